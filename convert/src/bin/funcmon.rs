@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    funcmon_convert::cli::funcmon(std::env::args_os().collect()).into()
+}

@@ -1,0 +1,3 @@
+//! funcmon's commands. They run after the job, or beside it, and never inside it.
+
+pub mod cli;

@@ -1,0 +1,96 @@
+//! The parts of a call's time, and the evidence that goes with them.
+
+use std::ops::{Index, IndexMut};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Part {
+    Cpu,
+    Gc,
+    PageFaults,
+    Gil,
+    Preempted,
+    Throttled,
+    Io,
+    Device,
+    Blocked,
+}
+
+impl Part {
+    pub const ALL: [Self; 9] = [
+        Self::Cpu,
+        Self::Gc,
+        Self::PageFaults,
+        Self::Gil,
+        Self::Preempted,
+        Self::Throttled,
+        Self::Io,
+        Self::Device,
+        Self::Blocked,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Gc => "gc",
+            Self::PageFaults => "page-faults",
+            Self::Gil => "gil",
+            Self::Preempted => "preempted",
+            Self::Throttled => "throttled",
+            Self::Io => "io",
+            Self::Device => "device",
+            Self::Blocked => "blocked",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|part| part.name() == name)
+    }
+}
+
+/// Nanoseconds for each part. They add up to the call's duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parts(pub [u64; Part::ALL.len()]);
+
+impl Parts {
+    pub fn iter(&self) -> impl Iterator<Item = (Part, u64)> {
+        Part::ALL.into_iter().zip(self.0)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.iter().fold(0, |sum, ns| sum.saturating_add(*ns))
+    }
+}
+
+impl Index<Part> for Parts {
+    type Output = u64;
+
+    fn index(&self, part: Part) -> &u64 {
+        &self.0[part as usize]
+    }
+}
+
+impl IndexMut<Part> for Parts {
+    fn index_mut(&mut self, part: Part) -> &mut u64 {
+        &mut self.0[part as usize]
+    }
+}
+
+/// What was seen during a call, beside its parts. A 0 means none, or not known, and is not logged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Evidence {
+    /// The oldest generation that was collected.
+    pub gc_generation: Option<u8>,
+    /// The thread that collected, when it was another one.
+    pub gc_tid: u32,
+    /// The core on which a call that was switched out ended.
+    pub core: Option<u16>,
+    pub migrations: u32,
+    pub major_faults: u32,
+    /// Bytes from and to storage.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    /// The CPU quota of a throttled call's cgroup, in thousandths of a core.
+    pub quota_millicores: u32,
+    /// The number of threads in a throttled call's process.
+    pub threads: u32,
+}

@@ -1,0 +1,16 @@
+//! The part of funcmon that runs inside the monitored process. It knows nothing of Python.
+//!
+//! Two rules hold throughout: an ordinary call costs almost nothing, and nothing here may harm the job.
+
+#![deny(unsafe_code)]
+
+pub mod causes;
+pub mod clock;
+pub mod counters;
+pub mod log;
+pub mod meter;
+pub mod ranges;
+pub mod settings;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod totals;

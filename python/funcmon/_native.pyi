@@ -1,0 +1,104 @@
+"""The native recorder. Nothing here is public: use the `funcmon` module."""
+
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal, Protocol, final
+
+__version__: str
+VARIABLES: dict[str, str]
+"""Each setting's keyword, and its environment variable."""
+
+class Host(Protocol):
+    """What the recorder asks of Python. None of it is called for an ordinary call."""
+
+    def describe_process(self, forked: bool) -> tuple[bool, dict[str, str]]:
+        """Once in each process, before its first region: whether it is a worker, and versions."""
+
+    def thread_name(self) -> str:
+        """Once in each thread, before its first region."""
+
+    def rank(self) -> int | None:
+        """The rank from the environment or `torch.distributed`. Asked now and then until there is one."""
+
+@final
+class Probe:
+    """A monitored function. Pickling it, or one of its bound methods, gives a probe of the same name."""
+
+    def __new__(
+        cls,
+        name: str,
+        threshold_ms: float | Literal["auto"] | None = None,
+        device_wait: bool = False,
+        process_name: str | None = None,
+    ) -> Probe: ...
+    @property
+    def name(self) -> str: ...
+    def enter(self) -> int | None:
+        """Begins a call. The token, None while off, goes to `leave` or `fail` on the same thread."""
+
+    def leave(self, token: int | None, /) -> None: ...
+    def fail(self, token: int | None, error: BaseException, /) -> None:
+        """Ends a call that raised. With no token, it ends the call whose `enter` was interrupted, if any."""
+
+    def region(self, tags: Mapping[Any, object] | None = None) -> Region: ...
+    def span(self) -> Span | None:
+        """Begins a coroutine's call, suspended. None while off."""
+
+@final
+class Region:
+    """A with-block. It may be entered again while it is open, and left on another thread."""
+
+    def __enter__(self) -> Region: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> Literal[False]: ...
+    async def __aenter__(self) -> Region: ...
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> Literal[False]: ...
+
+@final
+class Span:
+    """One call of a coroutine. Only the time between `resume` and `suspend` is measured as its own."""
+
+    def resume(self) -> None: ...
+    def suspend(self) -> None: ...
+    def finish(self, error: BaseException | None = None) -> None: ...
+
+def region(
+    name: str,
+    threshold_ms: float | Literal["auto"] | None,
+    tags: Mapping[Any, object] | None,
+    device_wait: bool,
+    /,
+) -> Region: ...
+def initialize(host: Host) -> None:
+    """Reads the settings from the environment. Called once, on import."""
+
+def configure(settings: Mapping[str, str]) -> None:
+    """Applies all of the settings, or raises `ValueError` and applies none."""
+
+def settings() -> dict[str, Any]:
+    """What is in force now: `log_dir`, `detail` (a list), and `profiling` (the step is in `profile_steps`)."""
+
+def step(number: int | None = None) -> int:
+    """Adds one to the step, or sets it. Returns the new step."""
+
+def flush() -> None: ...
+def status() -> dict[str, Any]: ...
+def warn(text: str) -> None:
+    """Prints a warning, once in a process, and keeps it in `status()` and the log."""
+
+def shutdown() -> None:
+    """Writes the last records and totals, waiting only briefly. Later records are written at once."""
+
+def funcmon_command(arguments: Sequence[str]) -> int: ...
+def log2trace_command(arguments: Sequence[str]) -> int: ...
