@@ -69,3 +69,6 @@ impl Meter {
         Measurement::default()
     }
 }
+
+/// Forgets the parent's threads in a forked child. Async-signal-safe.
+pub fn after_fork_in_child() {}

@@ -26,3 +26,8 @@ pub fn device_wait_ended() {}
 
 /// The driver yielded this thread's core, as it does again and again at a full queue.
 pub fn driver_yielded() {}
+
+/// The full collections, and any of half a millisecond or more, since the last call. Takes no lock.
+pub fn take_collections() -> Vec<crate::log::meta::Collection> {
+    Vec::new()
+}
