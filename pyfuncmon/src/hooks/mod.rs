@@ -1,10 +1,33 @@
 //! Tells `monitor_core::causes::waits` what the interpreter and the device runtime wait for.
+//!
+//! `collector` uses Python's own callbacks. `gil` and `device` point GOT slots at shims: `loader` lists the
+//! loaded objects, `elf` finds their slots, `slot` rewrites one, and `shim` is what it then points at.
+
+mod collector;
+mod device;
+mod elf;
+mod gil;
+mod loader;
+mod shim;
+mod slot;
+mod sweep;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use monitor_core::settings::Causes;
 use pyo3::prelude::*;
 
 /// Puts in place the hooks that `causes` allows, and silences the others. It may be called again.
-pub fn install(_py: Python<'_>, _causes: Causes) {}
+pub fn install(py: Python<'_>, causes: Causes) {
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        collector::switch(py, causes.on);
+        gil::switch(py, causes.on && causes.gil);
+        device::switch(causes.on && causes.device);
+        sweep::now();
+    }));
+}
 
 /// Catches the libraries that were loaded since the last call. It needs no GIL.
-pub fn patrol() {}
+pub fn patrol() {
+    let _ = catch_unwind(sweep::if_due);
+}

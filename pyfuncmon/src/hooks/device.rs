@@ -1,0 +1,142 @@
+//! Times the accelerator runtimes' waiting calls, and the CUDA driver's spin at a full queue.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use monitor_core::causes::{Part, waits};
+
+use super::elf::Object;
+use super::shim::Watcher;
+use super::slot::{self, Tally};
+
+/// The calls that may wait, by prefix. None takes more than the eight arguments that a shim passes on.
+const WAITING_CALLS: [(&str, &[&str]); 5] = [
+    // CUDA's runtime
+    (
+        "cuda",
+        &[
+            "DeviceSynchronize",
+            "StreamSynchronize",
+            "EventSynchronize",
+            "Memcpy",
+            "MemcpyAsync",
+            "Memcpy2D",
+            "Memcpy2DAsync",
+            "MemcpyPeer",
+            "MemcpyToSymbol",
+            "MemcpyFromSymbol",
+            "Free",
+            "FreeHost",
+        ],
+    ),
+    // CUDA's driver
+    ("cu", &["CtxSynchronize", "StreamSynchronize", "EventSynchronize", "MemcpyDtoH", "MemcpyHtoD"]),
+    // ROCm
+    (
+        "hip",
+        &[
+            "DeviceSynchronize",
+            "StreamSynchronize",
+            "EventSynchronize",
+            "Memcpy",
+            "MemcpyAsync",
+            "MemcpyWithStream",
+            "Memcpy2D",
+            "Memcpy2DAsync",
+            "MemcpyPeer",
+            "MemcpyToSymbol",
+            "MemcpyFromSymbol",
+            "Free",
+            "FreeHost",
+            "HostFree",
+        ],
+    ),
+    // Ascend
+    (
+        "aclrt",
+        &[
+            "SynchronizeDevice",
+            "SynchronizeDeviceWithTimeout",
+            "SynchronizeStream",
+            "SynchronizeStreamWithTimeout",
+            "SynchronizeEvent",
+            "SynchronizeEventWithTimeout",
+            "Memcpy",
+            "MemcpyAsync",
+            "Memcpy2d",
+            "Free",
+            "FreeHost",
+        ],
+    ),
+    // What Ascend's calls call in turn: torch_npu gets some of them from `dlsym`, which passes no slot.
+    (
+        "rt",
+        &[
+            "DeviceSynchronize",
+            "DeviceSynchronizeWithTimeout",
+            "StreamSynchronize",
+            "StreamSynchronizeWithTimeout",
+            "EventSynchronize",
+            "EventSynchronizeWithTimeout",
+        ],
+    ),
+];
+
+/// What the headers add to a name for a later revision, and for a default stream per thread.
+const SUFFIXES: [&str; 7] = ["", "_ptsz", "_ptds", "_spt", "_v2", "_v2_ptsz", "_v2_ptds"];
+
+static ON: AtomicBool = AtomicBool::new(false);
+
+static WAIT: Watcher = Watcher { before: wait_began, after: waits::device_wait_ended };
+static YIELD: Watcher = Watcher { before: |_, _| is_on(), after: waits::driver_yielded };
+
+pub fn switch(on: bool) {
+    ON.store(on, Relaxed);
+}
+
+pub fn is_on() -> bool {
+    ON.load(Relaxed)
+}
+
+/// Redirects one object's slots for the waiting calls.
+pub fn hook(object: &Object) -> Tally {
+    let is_driver = object.file_name().starts_with("libcuda.so");
+    slot::redirect(object, |name| {
+        if is_driver && name == c"sched_yield" { Some(&YIELD) } else { may_wait(name).then_some(&WAIT) }
+    })
+}
+
+/// Says how the hooks stand in the objects that have any, by their file names.
+pub fn report_on<'a>(objects: impl Iterator<Item = (&'a str, &'a Tally)>) {
+    let mut found = false;
+    for (name, tally) in objects {
+        if let Some(obstacle) = tally.obstacle {
+            return report(Err(&format!("{name} was left alone, as {obstacle}")));
+        }
+        found |= tally.redirected > 0;
+    }
+    report(if found { Ok(()) } else { Err("no loaded library calls the CUDA, ROCm or Ascend runtime") });
+}
+
+pub fn report(status: Result<(), &str>) {
+    let remedy = "mark any wait for a device with region(..., device_wait=True)";
+    waits::set_hook_status(Part::Device, status.map_err(|why| format!("{why}; {remedy}")));
+}
+
+fn wait_began(_: usize, _: usize) -> bool {
+    let on = is_on();
+    if on {
+        waits::device_wait_began();
+    }
+    on
+}
+
+fn may_wait(name: &CStr) -> bool {
+    WAITING_CALLS.iter().any(|(prefix, calls)| {
+        name.to_bytes().strip_prefix(prefix.as_bytes()).is_some_and(|rest| {
+            let mut endings = calls.iter().filter_map(|call| rest.strip_prefix(call.as_bytes()));
+            endings.any(|ending| SUFFIXES.iter().any(|suffix| suffix.as_bytes() == ending))
+        })
+    })
+}

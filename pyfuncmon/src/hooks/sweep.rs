@@ -1,0 +1,181 @@
+//! Decides when the loaded objects are searched for slots, and keeps that search out of the job's way.
+//!
+//! A sweep holds the loader's lock, which `fork` does not reset in the child. So no fork goes ahead during a
+//! sweep; and since one of the job's threads may hold that lock too, no thread of the job ever asks for it.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::thread;
+use std::time::Duration;
+
+use monitor_core::clock::raw_ns;
+use monitor_core::sys::process::at_fork;
+
+use super::elf::Object;
+use super::loader::{self, History};
+use super::slot::Tally;
+use super::{device, gil};
+
+/// The longest that the job waits for a sweep, which takes a few milliseconds unless it is stuck.
+const PATIENCE_NS: u64 = 1_000_000_000;
+/// How often unsettled slots are looked at again, after the last change to the list of objects.
+const RETRIES: u32 = 100;
+
+struct Findings {
+    /// As of the last look at the list.
+    history: Option<History>,
+    retries_left: u32,
+    /// The device's slots in each object, with its file name, by the object's id.
+    objects: BTreeMap<usize, (String, Tally)>,
+}
+
+static FINDINGS: Mutex<Findings> =
+    Mutex::new(Findings { history: None, retries_left: 0, objects: BTreeMap::new() });
+/// Whether someone has already waited in vain for the holder of `FINDINGS`.
+static STUCK: AtomicBool = AtomicBool::new(false);
+/// Asks for a sweep even though no object came or went.
+static REQUESTED: AtomicBool = AtomicBool::new(false);
+/// Whether a sweep has got the loader's lock in this process. Until then a patrol could hang on it.
+static LOADER_ANSWERS: AtomicBool = AtomicBool::new(false);
+static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static HELD_FOR_FORK: Cell<ManuallyDrop<Option<MutexGuard<'static, Findings>>>> =
+        const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+/// Sweeps on a thread of its own, and returns when that thread is gone or is taking too long.
+pub fn now() {
+    static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
+    if !gil::is_on() && !device::is_on() {
+        return;
+    }
+    if !HANDLES_FORKS.swap(true, SeqCst) {
+        at_fork(before_fork, after_fork, after_fork_in_child);
+    }
+    REQUESTED.store(true, SeqCst);
+    let sweep_when_free = || lock_when_free().map(|mut findings| findings.sweep());
+    let tid = Arc::new(AtomicI32::new(0));
+    let own_tid = Arc::clone(&tid);
+    let sweeper = thread::Builder::new().name("funcmon-hooks".into()).spawn(move || {
+        // SAFETY: it takes nothing and cannot fail.
+        own_tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, SeqCst);
+        sweep_when_free();
+    });
+    if sweeper.is_err() {
+        sweep_when_free();
+    } else if wait_for(|| has_ended(tid.load(SeqCst)).then_some(())).is_none() {
+        STUCK.store(true, SeqCst);
+    }
+    if !LOADER_ANSWERS.load(SeqCst) {
+        let why = "the dynamic loader is busy, or was when this process was forked";
+        gil::is_on().then(|| gil::report(Err(why)));
+        device::is_on().then(|| device::report(Err(why)));
+    }
+}
+
+/// Sweeps if an object came or went, or one needs another look.
+pub fn if_due() {
+    if LOADER_ANSWERS.load(SeqCst)
+        && FORKS_UNDER_WAY.load(SeqCst) == 0
+        && (gil::is_on() || device::is_on())
+        && let Some(mut findings) = try_lock()
+    {
+        findings.sweep();
+    }
+}
+
+impl Findings {
+    fn sweep(&mut self) {
+        let (mut due, mut unsettled) = (None, false);
+        let whole = loader::for_each_object(|object, history| {
+            if !*due.get_or_insert_with(|| self.is_due(history)) || FORKS_UNDER_WAY.load(SeqCst) > 0 {
+                return ControlFlow::Break(());
+            }
+            unsettled |= self.hook(object);
+            ControlFlow::Continue(())
+        });
+        LOADER_ANSWERS.store(true, SeqCst);
+        STUCK.store(false, SeqCst);
+        if whole {
+            self.retries_left = if unsettled { self.retries_left - 1 } else { 0 };
+            if device::is_on() {
+                device::report_on(self.objects.values().map(|(name, tally)| (name.as_str(), tally)));
+            }
+        }
+    }
+
+    fn is_due(&mut self, history: History) -> bool {
+        let previous = self.history.replace(history);
+        if previous.is_some_and(|previous| previous.unloads != history.unloads) {
+            // Another object may now have the id of one that went.
+            self.objects.clear();
+        }
+        if REQUESTED.swap(false, SeqCst) || previous != Some(history) {
+            self.retries_left = RETRIES;
+        }
+        self.retries_left > 0
+    }
+
+    /// Says whether the object needs another look.
+    fn hook(&mut self, object: &Object) -> bool {
+        let mut unsettled = gil::is_on() && gil::is_interpreter(object) && gil::hook(object).unsettled;
+        if device::is_on() && self.objects.get(&object.id()).is_none_or(|(_, tally)| tally.unsettled) {
+            let tally = device::hook(object);
+            self.objects.insert(object.id(), (object.file_name().into_owned(), tally));
+            unsettled |= tally.unsettled;
+        }
+        unsettled
+    }
+}
+
+fn try_lock() -> Option<MutexGuard<'static, Findings>> {
+    match FINDINGS.try_lock() {
+        Ok(findings) => Some(findings),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+fn lock_when_free() -> Option<MutexGuard<'static, Findings>> {
+    let findings = if STUCK.load(SeqCst) { try_lock() } else { wait_for(try_lock) };
+    STUCK.store(findings.is_none(), SeqCst);
+    findings
+}
+
+fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline_ns = raw_ns() + PATIENCE_NS;
+    loop {
+        match attempt() {
+            None if raw_ns() < deadline_ns => thread::sleep(Duration::from_micros(50)),
+            result => return result,
+        }
+    }
+}
+
+/// Joining is not enough: the kernel counts a thread a little longer, and Python warns of a fork by that count.
+fn has_ended(tid: i32) -> bool {
+    // SAFETY: signal 0 only asks whether the thread exists.
+    tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) } != 0
+}
+
+extern "C" fn before_fork() {
+    FORKS_UNDER_WAY.fetch_add(1, SeqCst);
+    HELD_FOR_FORK.set(ManuallyDrop::new(lock_when_free()));
+}
+
+extern "C" fn after_fork() {
+    drop(ManuallyDrop::into_inner(HELD_FOR_FORK.take()));
+    FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
+}
+
+extern "C" fn after_fork_in_child() {
+    after_fork();
+    FORKS_UNDER_WAY.store(0, SeqCst);
+    LOADER_ANSWERS.store(false, SeqCst);
+}
