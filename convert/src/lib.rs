@@ -1,3 +1,5 @@
 //! funcmon's commands. They run after the job, or beside it, and never inside it.
 
 pub mod cli;
+pub mod read;
+pub mod words;

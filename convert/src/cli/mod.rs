@@ -1,20 +1,72 @@
-//! The command line: one file for each command.
+//! The command line: one file for each command, with its `Arguments` and its `run`.
+//!
+//! Nothing here exits the process, because the wheel's commands run inside Python.
+
+mod completions;
+pub mod console;
+pub mod inputs;
+pub mod output;
+mod signals;
 
 use std::ffi::OsString;
+use std::io::Write;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
+
+pub const SUCCESS: u8 = 0;
+pub const FAILURE: u8 = 1;
+pub const USAGE: u8 = 2;
+
+/// A command's exit status. An error is printed as one line and is [`FAILURE`], or [`USAGE`] for a [`UsageError`].
+pub type Outcome = anyhow::Result<u8>;
+
+/// Arguments that clap accepts, but that make no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
 
 #[derive(Parser)]
-#[command(name = "funcmon", version, about = "Find the slow calls of a PyTorch job, and their causes")]
-struct Arguments {}
+#[command(name = "funcmon", bin_name = "funcmon", version, propagate_version = true, max_term_width = 110)]
+#[command(about = "Find the slow calls of a PyTorch job, and their causes")]
+#[command(after_help = "Examples:
+  funcmon run -o logs -- python train.py    Monitor a job without editing it
+  funcmon report logs                       What was slow, why, and what to do
+  funcmon convert logs -o trace.json        A timeline for Perfetto or MindStudio Insight")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions(completions::Arguments),
+}
 
 /// Runs `funcmon` and returns its exit status. The first argument is the program's name.
 pub fn funcmon(arguments: Vec<OsString>) -> u8 {
-    Arguments::parse_from(arguments);
-    0
+    execute(arguments, |Arguments { command }| match command {
+        Command::Completions(arguments) => completions::run(arguments),
+    })
 }
 
 /// Runs `log2trace` and returns its exit status.
 pub fn log2trace(arguments: Vec<OsString>) -> u8 {
     funcmon(arguments)
+}
+
+fn execute<A: Parser>(arguments: Vec<OsString>, run: impl FnOnce(A) -> Outcome) -> u8 {
+    let _signals = signals::Signals::take_over();
+    let outcome = match A::try_parse_from(arguments) {
+        Ok(arguments) => run(arguments),
+        Err(usage) => {
+            usage.print().map(|()| if usage.use_stderr() { USAGE } else { SUCCESS }).map_err(Into::into)
+        }
+    };
+    // Python does not flush Rust's buffer when it exits.
+    let flushed = std::io::stdout().flush();
+    outcome.and_then(|status| Ok(flushed.map(|()| status)?)).unwrap_or_else(|error| {
+        console::fail(&format!("{error:#}"));
+        if error.is::<UsageError>() { USAGE } else { FAILURE }
+    })
 }

@@ -2,6 +2,7 @@
 
 pub mod escape;
 pub mod meta;
+pub mod parse;
 pub mod record;
 
 /// The version of the format that this release writes.

@@ -1,0 +1,42 @@
+//! Standard error, for progress and warnings, and colour.
+
+use std::io::{IsTerminal, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::words::inert;
+
+/// Whether `stream` is a terminal whose user wants colour.
+pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    stream.is_terminal() && !refused && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// Each of these prints one line, whatever the text holds.
+pub fn note(text: &str) {
+    say("", "", text);
+}
+
+pub fn warn(text: &str) {
+    say("\x1b[1;33m", "warning: ", text);
+}
+
+pub fn fail(text: &str) {
+    say("\x1b[1;31m", "error: ", text);
+}
+
+fn say(colour: &str, label: &str, text: &str) {
+    let mut stream = std::io::stderr();
+    let (colour, reset) =
+        if wants_colour(&stream) && !colour.is_empty() { (colour, "\x1b[0m") } else { ("", "") };
+    // There is nowhere left to say that this failed.
+    let _ = stream.write_all(format!("funcmon: {colour}{label}{reset}{}\n", inert(text)).as_bytes());
+}
+
+/// A bar over `bytes`, which shows only on a terminal and goes when it is dropped.
+pub fn progress(action: &'static str, bytes: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(bytes).with_style(style).with_message(action).with_finish(ProgressFinish::AndClear)
+}

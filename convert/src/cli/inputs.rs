@@ -1,0 +1,104 @@
+//! The arguments that commands which read logs have in common. Add them with `#[command(flatten)]`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueHint};
+use monitor_core::ranges::Ranges;
+use monitor_core::settings::{Settings, default_log_dir};
+use wildmatch::WildMatch;
+
+use super::console;
+use crate::read::{Filter, Logs, RunChoice};
+
+#[derive(Args)]
+pub struct LogArguments {
+    /// Logs (plain or gzip) and folders, searched in depth [default: the log folder]
+    #[arg(value_name = "LOGS", value_hint = ValueHint::AnyPath)]
+    logs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub run: RunArgument,
+}
+
+impl LogArguments {
+    pub fn paths(&self) -> Vec<PathBuf> {
+        if self.logs.is_empty() {
+            return vec![Settings::from_environment().0.log_dir.unwrap_or_else(default_log_dir)];
+        }
+        self.logs.clone()
+    }
+
+    pub fn open(&self) -> Result<Logs> {
+        self.run.open(&self.paths())
+    }
+}
+
+#[derive(Args)]
+pub struct RunArgument {
+    /// Which of a folder's runs to take: its id, or `all` [default: the newest]
+    #[arg(long, value_name = "ID|all")]
+    run: Option<String>,
+}
+
+impl RunArgument {
+    pub fn choice(&self) -> RunChoice {
+        self.run.as_deref().map(RunChoice::from).unwrap_or_default()
+    }
+
+    /// Says which run it took. Print [`Logs::warnings`] after the first pass.
+    pub fn open(&self, paths: &[PathBuf]) -> Result<Logs> {
+        let logs = Logs::open(paths, &self.choice())?;
+        logs.notes.iter().for_each(|note| console::note(note));
+        Ok(logs)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArguments {
+    /// Only these ranks, such as 0 or 0-3,8
+    #[arg(long, value_name = "RANGES", allow_negative_numbers = true)]
+    ranks: Option<Ranges>,
+    /// Only these steps, such as 5-6 or 10,100-
+    #[arg(long, value_name = "RANGES")]
+    steps: Option<Ranges>,
+    /// Only functions whose whole name matches, with * and ?; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    name: Vec<String>,
+    /// Only calls that last at least this many milliseconds
+    #[arg(long = "min-ms", value_name = "MS", value_parser = nanoseconds_of_ms, allow_negative_numbers = true)]
+    min_ns: Option<u64>,
+}
+
+impl FilterArguments {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            ranks: self.ranks.clone().unwrap_or_default(),
+            steps: self.steps.clone().unwrap_or_default(),
+            names: self.name.iter().map(|glob| WildMatch::new(glob)).collect(),
+            min_ns: self.min_ns.unwrap_or(0),
+        }
+    }
+}
+
+fn nanoseconds_of_ms(text: &str) -> Result<u64, &'static str> {
+    let ms = text.parse::<f64>().ok().filter(|ms| ms.is_finite() && *ms >= 0.0);
+    ms.map(|ms| (ms * 1e6).round() as u64).ok_or("give a number of milliseconds, 0 or more")
+}
+
+#[derive(Args)]
+pub struct OffsetArgument {
+    /// Epoch minus raw time in nanoseconds, for logs that have no clock anchor
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub offset_ns: Option<i64>,
+}
+
+impl OffsetArgument {
+    pub fn apply(&self, logs: &mut Logs) {
+        let Some(offset_ns) = self.offset_ns else { return };
+        if logs.logs.iter().all(|log| log.clock.is_some()) {
+            console::warn("--offset-ns is not used: every log has clock anchors of its own");
+        }
+        logs.assume_offset(offset_ns);
+    }
+}

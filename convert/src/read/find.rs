@@ -1,0 +1,110 @@
+//! From the paths that the user gave to the files that may be logs.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::problems::{Problem, Problems};
+
+pub struct Found {
+    pub path: PathBuf,
+    /// The position of the folder in which it lay among the paths given; `None` if it was named itself.
+    pub folder: Option<usize>,
+}
+
+/// Each file once, however many ways lead to it.
+pub fn files(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<Found>> {
+    let mut search = Search { found: Vec::new(), files: HashMap::new(), folders: HashSet::new(), problems };
+    for (position, path) in paths.iter().enumerate() {
+        let metadata = fs::metadata(path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => {
+                anyhow!("{} does not exist; give a log, or the folder that the job logged to", path.display())
+            }
+            _ => anyhow!("cannot read {}: {error}", path.display()),
+        })?;
+        let kind = metadata.file_type();
+        if kind.is_dir() {
+            search
+                .folder(path, &metadata, position)
+                .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
+        } else if kind.is_char_device() || kind.is_block_device() {
+            bail!("{} is no log: it is a device; give a file, a folder or a pipe", path.display());
+        } else {
+            search.file(path.clone(), &metadata, None);
+        }
+    }
+    Ok(search.found)
+}
+
+struct Search<'a> {
+    found: Vec<Found>,
+    files: HashMap<(u64, u64), usize>,
+    folders: HashSet<(u64, u64)>,
+    problems: &'a mut Problems,
+}
+
+impl Search<'_> {
+    fn file(&mut self, path: PathBuf, metadata: &Metadata, folder: Option<usize>) {
+        let index = *self.files.entry((metadata.dev(), metadata.ino())).or_insert(self.found.len());
+        match self.found.get_mut(index) {
+            Some(found) => found.folder = found.folder.and(folder),
+            None => self.found.push(Found { path, folder }),
+        }
+    }
+
+    fn folder(&mut self, folder: &Path, metadata: &Metadata, position: usize) -> std::io::Result<()> {
+        if !self.folders.insert((metadata.dev(), metadata.ino())) {
+            return Ok(());
+        }
+        let mut paths =
+            fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+        paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        for path in paths {
+            let failure = match fs::metadata(&path) {
+                Ok(metadata) if metadata.is_dir() => self.folder(&path, &metadata, position).err(),
+                Ok(metadata) if metadata.is_file() => {
+                    self.file(path, &metadata, Some(position));
+                    continue;
+                }
+                other => other.err().filter(|_| has_a_logs_name(&path)),
+            };
+            if let Some(error) = failure {
+                self.problems.add(Problem::Unreadable, &path, 0, &error.to_string());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the file is named as funcmon and the original name theirs.
+pub fn has_a_logs_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("function_monitor_") && has_a_logs_ending(path)
+}
+
+/// `.log`, with or without a part's number and `.gz`.
+pub fn has_a_logs_ending(path: &Path) -> bool {
+    whole_logs_name(path).ends_with(".log")
+}
+
+fn whole_logs_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let numbered = name.rsplit_once('.').filter(|(_, number)| number.parse::<u32>().is_ok());
+    numbered.map_or(name, |(name, _)| name).to_owned()
+}
+
+/// The numbered files beside `path` that are named as parts of the same log.
+pub fn rotated_parts(path: &Path) -> Vec<PathBuf> {
+    let name = whole_logs_name(path);
+    let part = |number: u32| {
+        ["", ".gz"]
+            .into_iter()
+            .map(|end| path.with_file_name(format!("{name}.{number}{end}")))
+            .find(|part| part.is_file())
+    };
+    (1..).map_while(part).collect()
+}
