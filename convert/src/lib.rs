@@ -1,5 +1,6 @@
 //! funcmon's commands. They run after the job, or beside it, and never inside it.
 
+pub mod analysis;
 pub mod cli;
 pub mod read;
 pub mod words;
