@@ -6,10 +6,12 @@
 
 pub mod causes;
 pub mod clock;
+pub mod control;
 pub mod counters;
 pub mod log;
 pub mod meter;
 pub mod ranges;
+pub mod recorder;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;

@@ -1,6 +1,6 @@
 //! The settings, and how they are read from text: the environment, `configure()` and `funcmon control`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::ranges::Ranges;
 
@@ -77,6 +77,8 @@ pub struct Settings {
     pub counters: Option<bool>,
     pub events: Option<Vec<String>>,
     pub log_dir: Option<PathBuf>,
+    /// Looked up once, since the background thread must not read the environment.
+    pub default_log_dir: PathBuf,
     pub threshold: Threshold,
     pub causes: Causes,
     pub scope: Scope,
@@ -97,6 +99,7 @@ impl Default for Settings {
             counters: None,
             events: None,
             log_dir: None,
+            default_log_dir: default_log_dir(),
             threshold: Threshold::Nanoseconds(1_000_000),
             causes: Causes { on: true, gil: true, device: true },
             scope: Scope::Thread,
@@ -141,6 +144,10 @@ impl Settings {
             None => format!("the settings are {}", keys.join(", ")),
         };
         Err(format!("{key:?} is no setting; {remedy}"))
+    }
+
+    pub fn log_dir(&self) -> &Path {
+        self.log_dir.as_deref().unwrap_or(&self.default_log_dir)
     }
 
     /// The events to count: none while counters are off.

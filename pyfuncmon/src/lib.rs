@@ -1,1 +1,30 @@
+//! `funcmon._native`: a thin layer between Python and the recorder. `_native.pyi` documents it.
+
+#[cfg(Py_GIL_DISABLED)]
+compile_error!("funcmon does not support free-threaded CPython; install it for a build with the GIL");
+
+#[cfg(feature = "commands")]
+mod commands;
+mod detail;
+mod extras;
+mod fork;
 mod hooks;
+mod host;
+mod probe;
+mod process;
+mod region;
+mod span;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    process::register(module)?;
+    probe::register(module)?;
+    region::register(module)?;
+    module.add_class::<span::Span>()?;
+    #[cfg(feature = "commands")]
+    commands::register(module)?;
+    Ok(())
+}

@@ -4,6 +4,7 @@ pub mod escape;
 pub mod meta;
 pub mod parse;
 pub mod record;
+pub(crate) mod writer;
 
 /// The version of the format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;

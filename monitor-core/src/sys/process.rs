@@ -28,3 +28,14 @@ pub fn revalidate(path: &Path) {
         libc::syscall(libc::SYS_statx, folder, path.as_ptr(), flags, STATX_BASIC_STATS, result.as_mut_ptr())
     };
 }
+
+/// The name that the kernel has for this thread, as `top` shows it.
+pub fn kernel_thread_name() -> String {
+    nix::sys::prctl::get_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+/// Whether the kernel still lists this thread of the process. It does for a moment after a join.
+pub fn has_thread(tid: u64) -> bool {
+    // SAFETY: signal 0 only asks whether the thread exists.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid as libc::pid_t, 0) == 0 }
+}

@@ -1,3 +1,10 @@
 //! Totals that cover every call of a function, recorded or not.
 
 pub mod distribution;
+mod function;
+mod names;
+mod sample;
+
+pub use function::{Function, Turn};
+pub use names::{MAX_FUNCTIONS, Name, Names};
+pub use sample::Sample;

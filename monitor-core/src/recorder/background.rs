@@ -1,0 +1,157 @@
+//! The one background thread. It is native, blocks all signals and never calls the host's interpreter.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::lifecycle::guarded;
+use super::state::{self, warn};
+use crate::control::Watcher;
+
+const TICK: Duration = Duration::from_millis(10);
+const SLOW_TICK: Duration = Duration::from_millis(100);
+const CONTROL_TICK: Duration = Duration::from_millis(250);
+/// How long a fork waits for the thread to stop.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Held during the host's patrol, which takes the dynamic loader's lock: a fork must not inherit that.
+pub(super) static HOST_PATROL: Mutex<()> = Mutex::new(());
+
+const RUNNING: u8 = 0;
+const ASKED_TO_STOP: u8 = 1;
+const STOPPED: u8 = 2;
+
+/// Shared with the thread. Only `phase` decides anything, always by compare-and-swap.
+#[derive(Default)]
+struct Link {
+    phase: AtomicU8,
+    tid: AtomicU64,
+    /// It did not stop when asked, and has not come round since: it is in a write that blocks.
+    stuck: AtomicBool,
+}
+
+#[derive(Default)]
+pub(super) struct Background {
+    running: Option<(Thread, Arc<Link>)>,
+    /// A fork is under way, during which the thread must not come back.
+    pub held_back: bool,
+    failed: bool,
+}
+
+impl Background {
+    pub fn should_start(&self) -> bool {
+        !self.failed && self.running.as_ref().is_none_or(|(_, link)| link.phase.load(SeqCst) == STOPPED)
+    }
+
+    pub fn cannot_start(&self) -> bool {
+        self.failed
+    }
+}
+
+/// Starts or stops the thread, as the state wants.
+pub(super) fn reconcile() {
+    let mut state = state::lock();
+    if !state.wants_background() {
+        drop(state);
+        return stop();
+    }
+    if state.background.should_start() && !state.background.held_back {
+        match spawn() {
+            Ok(running) => state.background.running = Some(running),
+            Err(error) => {
+                state.background.failed = true;
+                state.publish();
+                drop(state);
+                return warn(&format!(
+                    "cannot start the background thread ({error}), so records are written at once and hangs go \
+                     unseen; raise the limit on threads (ulimit -u, pids.max)"
+                ));
+            }
+        }
+    }
+    state.update_gate();
+}
+
+/// Returns false if there is no thread to wake.
+pub(super) fn wake() -> bool {
+    let state = state::lock();
+    let running = state.background.running.as_ref().filter(|_| !state.background.should_start());
+    running.inspect(|(thread, _)| thread.unpark()).is_some()
+}
+
+/// Waits, for a bounded time, until the kernel no longer lists the thread.
+pub(super) fn stop() {
+    let Some((thread, link)) = state::lock().background.running.clone() else { return };
+    if link.stuck.load(Relaxed)
+        || link.phase.compare_exchange(RUNNING, ASKED_TO_STOP, SeqCst, SeqCst).is_err()
+    {
+        return;
+    }
+    thread.unpark();
+    wait_until(STOP_PATIENCE, || {
+        link.phase.load(SeqCst) == STOPPED && !crate::sys::process::has_thread(link.tid.load(SeqCst))
+    });
+    if link.phase.compare_exchange(ASKED_TO_STOP, RUNNING, SeqCst, SeqCst).is_ok() {
+        link.stuck.store(true, Relaxed);
+    }
+    state::lock().publish();
+}
+
+pub(super) fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() && start.elapsed() < patience {
+        std::thread::sleep(Duration::from_micros(50));
+    }
+}
+
+fn spawn() -> std::io::Result<(Thread, Arc<Link>)> {
+    let link = Arc::new(Link::default());
+    let shared = Arc::clone(&link);
+    // The thread inherits the mask, so none of the job's signals can ever land on it.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = std::thread::Builder::new().name("funcmon".into()).stack_size(512 << 10).spawn(move || {
+        shared.tid.store(nix::unistd::gettid().as_raw() as u64, SeqCst);
+        guarded(|| run(&shared));
+        shared.phase.store(STOPPED, SeqCst);
+    });
+    mask.thread_set_mask()?;
+    Ok((spawned?.thread().clone(), link))
+}
+
+fn run(link: &Link) {
+    let mut control = Watcher::default();
+    let mut last_control: Option<Instant> = None;
+    let mut last_slow_tick = Instant::now();
+    loop {
+        let state = state::lock();
+        let (recording, instruments) = (state.recording.clone(), state.instruments.clone());
+        let (enabled, host_patrol) = (state.is_enabled(), state.host_patrol);
+        let control_is_new = !state.control.has_started();
+        drop(state);
+
+        if control_is_new || last_control.is_none_or(|last| last.elapsed() >= CONTROL_TICK) {
+            last_control = Some(Instant::now());
+            control.poll();
+        }
+        instruments.iter().filter(|_| enabled).for_each(|instruments| instruments.plan.patrol());
+        recording.iter().for_each(|recording| recording.serve());
+        if enabled && last_slow_tick.elapsed() >= SLOW_TICK {
+            last_slow_tick = Instant::now();
+            if let (Some(patrol), Ok(_no_fork)) = (host_patrol, HOST_PATROL.try_lock()) {
+                patrol();
+            }
+        }
+
+        link.stuck.store(false, Relaxed);
+        if link.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
+            return;
+        }
+        if !recording.is_some_and(|recording| recording.has_backlog()) {
+            std::thread::park_timeout(if enabled { TICK } else { SLOW_TICK });
+        }
+    }
+}

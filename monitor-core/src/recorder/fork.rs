@@ -1,0 +1,62 @@
+//! Forks. The child abandons the parent's log, queue and instruments without touching them: a thread that
+//! did not come along may hold their locks, and the perf events still count the parent.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{MutexGuard, Once};
+use std::time::Duration;
+
+use super::background::{self, HOST_PATROL};
+use super::state::{self, FORK_DEPTH, State};
+use crate::sys;
+
+type Locks = (MutexGuard<'static, State>, Option<MutexGuard<'static, ()>>);
+
+thread_local! {
+    static HELD: RefCell<Option<Locks>> = const { RefCell::new(None) };
+}
+
+pub(super) fn register() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| sys::process::at_fork(before, in_parent, in_child));
+}
+
+/// Stops the background thread, for a host that warns when a process with threads forks.
+pub fn fork_is_coming() {
+    state::lock().background.held_back = true;
+    background::stop();
+}
+
+/// Lets the thread start again: at once, or else at the next entry or exit.
+pub fn fork_ended(restart_now: bool) {
+    state::lock().background.held_back = false;
+    if restart_now {
+        background::reconcile();
+    }
+}
+
+extern "C" fn before() {
+    let mut patrol = None;
+    background::wait_until(Duration::from_millis(500), || {
+        patrol = HOST_PATROL.try_lock().ok();
+        patrol.is_some()
+    });
+    let _ = HELD.try_with(|held| held.replace(Some((state::lock(), patrol))));
+}
+
+extern "C" fn in_parent() {
+    let _ = HELD.try_with(RefCell::take);
+}
+
+extern "C" fn in_child() {
+    FORK_DEPTH.fetch_add(1, Relaxed);
+    sys::descriptor::close_all();
+    crate::meter::after_fork_in_child();
+    let Ok(Some((mut state, _patrol))) = HELD.try_with(RefCell::take) else { return };
+    std::mem::forget(state.recording.take());
+    std::mem::forget(state.instruments.take());
+    std::mem::forget(state.identity.take());
+    std::mem::forget(std::mem::take(&mut state.background));
+    state.exiting = false;
+    state.publish();
+}

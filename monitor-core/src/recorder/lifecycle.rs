@@ -1,0 +1,205 @@
+//! What the host calls outside regions: settings, the step, the rank, flushing, status and exit.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::recording::{Flush, Instruments, Recording};
+pub use super::state::Identity;
+use super::state::{self, FORK_DEPTH, STEP, State, warn};
+use super::{background, fork};
+use crate::settings::{Enabled, Settings};
+
+/// How long each waits for a log that makes no progress.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_PATIENCE: Duration = Duration::from_millis(1500);
+const STATUS_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Reads the environment. `host_patrol` is then called on the background thread, ten times a second.
+pub fn initialize(host_patrol: fn()) {
+    let (settings, warnings) = Settings::from_environment();
+    warnings.iter().for_each(|warning| warn(warning));
+    fork::register();
+    state::lock().host_patrol = Some(host_patrol);
+    apply(settings);
+}
+
+/// Applies all of the settings, or none.
+pub fn configure<'a>(changes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<(), String> {
+    let mut settings = settings();
+    changes.into_iter().try_for_each(|(key, value)| settings.set(key, value))?;
+    apply(settings);
+    Ok(())
+}
+
+fn apply(settings: Settings) {
+    let before = self::settings();
+    let moves = settings.log_dir() != before.log_dir() || settings.run_id != before.run_id;
+    if moves {
+        flush_and_wait(Flush::End, EXIT_PATIENCE);
+    } else if settings.enabled == Enabled::Off {
+        flush_and_wait(Flush::Totals, EXIT_PATIENCE);
+    }
+    let standby = settings.enabled == Enabled::Standby;
+    let mut state = state::lock();
+    if moves {
+        state.recording = None;
+    }
+    if moves || settings.enabled == Enabled::Off {
+        state.control = Default::default();
+    }
+    state.settings = settings;
+    state.publish();
+    drop(state);
+    background::reconcile();
+    if standby {
+        // A command that is given from now on must count as new.
+        background::wait_until(STATUS_PATIENCE, || state::lock().control.has_started());
+    }
+}
+
+pub fn settings() -> Settings {
+    state::lock().settings.clone()
+}
+
+/// Adds one to the step, or sets it, and returns the new one.
+pub fn step(number: Option<i64>) -> i64 {
+    let state = state::lock();
+    let step = number.unwrap_or(STEP.load(Relaxed).saturating_add(1));
+    STEP.store(step, Relaxed);
+    state.update_gate();
+    step
+}
+
+pub fn current_step() -> i64 {
+    STEP.load(Relaxed)
+}
+
+pub fn is_enabled() -> bool {
+    state::lock().is_enabled()
+}
+
+/// Whether [`identify`] is due, and if so, whether the process is a forked child.
+pub fn needs_identity() -> Option<bool> {
+    let state = state::lock();
+    (state.identity.is_none() && state.settings.enabled == Enabled::On).then(|| FORK_DEPTH.load(Relaxed) > 0)
+}
+
+pub fn identify(mut identity: Identity, rank: Option<i64>) {
+    let mut state = state::lock();
+    // What stands in the state is still the parent's rank.
+    identity.worker &= FORK_DEPTH.load(Relaxed) == 0 || rank.is_none() || rank == state.rank;
+    state.rank = rank.or(state.rank);
+    state.identity.get_or_insert(identity);
+    state.publish();
+}
+
+pub fn rank() -> Option<i64> {
+    state::lock().rank
+}
+
+/// Gives a process the rank that it got late, from `torch.distributed`. It is then no worker.
+pub fn set_rank(rank: i64) {
+    let mut state = state::lock();
+    state.rank = Some(rank);
+    state.identity.iter_mut().for_each(|identity| identity.worker = false);
+    state.recording.iter().for_each(|recording| recording.set_rank(rank));
+    state.publish();
+}
+
+/// Returns when all records and totals so far are in the log, or the log has stopped making progress.
+pub fn flush() {
+    flush_and_wait(Flush::Totals, FLUSH_PATIENCE);
+}
+
+/// Ends the log in good order. It may be called again, for what was recorded since.
+pub fn shutdown() {
+    let mut state = state::lock();
+    let stuck = state.recording.as_ref().is_some_and(|recording| recording.is_stuck());
+    let first = !state.exiting;
+    drop(state);
+    if (first || !stuck) && flush_and_wait(Flush::End, EXIT_PATIENCE) {
+        state = state::lock();
+        state.exiting = true;
+        state.publish();
+    }
+}
+
+fn flush_and_wait(flush: Flush, patience: Duration) -> bool {
+    let Some(recording) = state::lock().recording.clone() else { return true };
+    background::reconcile();
+    let request = recording.request(flush);
+    if !background::wake() {
+        recording.serve_unless_busy();
+    }
+    recording.wait_for(request, patience)
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub enabled: bool,
+    pub standby: bool,
+    pub log_path: Option<PathBuf>,
+    pub events: BTreeMap<String, String>,
+    pub causes: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+    pub dropped: u64,
+}
+
+/// The answer to `status()`. While monitoring is on it starts the log, so as to give its path.
+pub fn report() -> Report {
+    let started = start_if(State::is_enabled);
+    if started.is_some() {
+        flush_and_wait(Flush::Records, STATUS_PATIENCE);
+    }
+    let status = super::recording::current_status();
+    let state = state::lock();
+    Report {
+        enabled: state.is_enabled(),
+        standby: state.settings.enabled == Enabled::Standby,
+        log_path: state.recording.as_ref().and_then(|recording| recording.log_path()),
+        events: status.events,
+        causes: status.causes,
+        notes: status.notes,
+        dropped: state.recording.as_ref().map_or(0, |recording| recording.dropped()),
+    }
+}
+
+pub(super) type Started = (std::sync::Arc<Recording>, std::sync::Arc<Instruments>);
+
+/// Starts whatever is missing of the log, the instruments and the background thread, if `wanted` holds.
+pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
+    let mut state = state::lock();
+    let started = (wanted(&state) && state.identity.is_some()).then(|| {
+        let known = (state.recording.is_some(), state.instruments.clone());
+        let started = (Recording::of(&mut state), Instruments::of(&mut state));
+        let unchanged = known.0 && known.1.is_some_and(|known| std::sync::Arc::ptr_eq(&known, &started.1));
+        (started, unchanged)
+    });
+    drop(state);
+    background::reconcile();
+    let (started, unchanged) = started?;
+    if !unchanged {
+        started.1.plan.status().warning.iter().for_each(|warning| warn(warning));
+    }
+    Some(started)
+}
+
+/// Runs funcmon's own work so that no panic reaches the job. After one, monitoring stays off.
+#[inline(always)]
+pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| give_up()).ok()
+}
+
+#[cold]
+fn give_up() {
+    let mut state = state::lock();
+    state.broken = true;
+    state.publish();
+    drop(state);
+    warn(
+        "a fault inside funcmon has switched monitoring off in this process; the job goes on. Please report it",
+    );
+}

@@ -1,0 +1,120 @@
+//! A thread's open regions, where the background thread can see a hang without the thread's help.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+
+use super::state::{FORK_DEPTH, unpoisoned};
+use crate::totals::Name;
+
+/// Regions past this many on one thread are timed, but not seen if they hang.
+pub const VISIBLE: usize = 64;
+
+/// Only the owning thread opens a cell. `start_ns` is 0 while it is closed, and differs for each call, so it
+/// is the cell's sequence number too. All stores release and all loads acquire: a reader that sees a later
+/// call's field then also sees that `start_ns` has changed.
+#[derive(Default)]
+struct Cell {
+    start_ns: AtomicU64,
+    step: AtomicI64,
+    function: AtomicU32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Open {
+    pub function: u32,
+    pub start_ns: u64,
+    pub step: i64,
+}
+
+pub struct OpenTable {
+    cells: [Cell; VISIBLE],
+    /// Slots whose regions ended elsewhere, for the owning thread to take back.
+    returned: Mutex<Vec<u32>>,
+    fork_depth: u64,
+    pub tid: u32,
+    pub thread_name: Name,
+    pub process_name: Name,
+}
+
+impl OpenTable {
+    pub fn new(tid: u32, thread_name: Name, process_name: Name) -> Self {
+        let cells = std::array::from_fn(|_| Cell::default());
+        Self {
+            cells,
+            returned: Mutex::default(),
+            fork_depth: FORK_DEPTH.load(Relaxed),
+            tid,
+            thread_name,
+            process_name,
+        }
+    }
+
+    /// Whether a fork has copied it from the parent.
+    pub fn is_inherited(&self) -> bool {
+        self.fork_depth != FORK_DEPTH.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn open(&self, slot: u32, open: Open) {
+        if let Some(cell) = self.cells.get(slot as usize) {
+            cell.function.store(open.function, Release);
+            cell.step.store(open.step, Release);
+            cell.start_ns.store(open.start_ns, Release);
+        }
+    }
+
+    #[inline(always)]
+    pub fn close(&self, slot: u32) {
+        if let Some(cell) = self.cells.get(slot as usize) {
+            cell.start_ns.store(0, Release);
+        }
+    }
+
+    /// Closes a slot from any thread. The lock orders this before the owner's next use of the cell.
+    pub fn give_back(&self, slot: u32) {
+        self.close(slot);
+        unpoisoned(&self.returned).push(slot);
+    }
+
+    pub fn take_returned(&self) -> Vec<u32> {
+        std::mem::take(&mut unpoisoned(&self.returned))
+    }
+
+    pub fn opened_before(&self, limit_ns: u64) -> impl Iterator<Item = Open> {
+        self.cells.iter().filter_map(move |cell| {
+            let start_ns = Some(cell.start_ns.load(Acquire)).filter(|ns| (1..=limit_ns).contains(ns))?;
+            let open =
+                Open { function: cell.function.load(Acquire), step: cell.step.load(Acquire), start_ns };
+            (cell.start_ns.load(Acquire) == start_ns).then_some(open)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_never_sees_two_calls_mixed() {
+        let table = OpenTable::new(1, Name::default(), Name::default());
+        let call = |n: u64| Open { function: n as u32, start_ns: n, step: -(n as i64) };
+        const CALLS: u64 = 300_000;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for n in 1..=CALLS {
+                    table.close(n as u32 % 2);
+                    table.open(n as u32 % 2, call(n));
+                }
+            });
+            let mut newest = 0;
+            while newest < CALLS {
+                for open in table.opened_before(u64::MAX) {
+                    assert_eq!(open, call(open.start_ns));
+                    newest = newest.max(open.start_ns);
+                }
+            }
+        });
+        assert_eq!(table.opened_before(CALLS - 1).collect::<Vec<_>>(), [call(CALLS - 1)]);
+    }
+}

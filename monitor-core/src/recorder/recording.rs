@@ -1,0 +1,253 @@
+//! One process's log while it is being made: the queue that leads to it, and requests to flush it.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use super::background;
+use super::open_table::OpenTable;
+use super::state::{self, State, unpoisoned, warn};
+use crate::log::escape::decode;
+use crate::log::meta::{OpenRegion, Status};
+use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
+use crate::meter::Plan;
+use crate::settings::{Causes, Scope, Threshold};
+
+/// What is measured. It is replaced when the settings for that change.
+pub(crate) struct Instruments {
+    pub plan: Arc<Plan>,
+    /// Records in the queue point at these, so they are never freed.
+    pub events: &'static [String],
+    asked: (Vec<String>, Scope, Causes),
+}
+
+impl Instruments {
+    pub fn of(state: &mut State) -> Arc<Self> {
+        if let Some(current) = state.instruments.as_ref().filter(|known| known.is_current(state)) {
+            return Arc::clone(current);
+        }
+        let asked = Self::asked(state);
+        let plan = Plan::new(&asked.0, asked.1, asked.2);
+        let events = plan.event_names().to_vec().leak();
+        Arc::clone(state.instruments.insert(Arc::new(Self { plan, events, asked })))
+    }
+
+    pub fn is_current(&self, state: &State) -> bool {
+        self.asked == Self::asked(state)
+    }
+
+    fn asked(state: &State) -> (Vec<String>, Scope, Causes) {
+        (state.settings.counted_events(), state.settings.scope, state.settings.causes)
+    }
+}
+
+/// How much a flush writes. Each includes those before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Flush {
+    #[default]
+    Records,
+    Totals,
+    End,
+}
+
+#[derive(Default)]
+struct Requests {
+    made: u64,
+    served: u64,
+    widest: Flush,
+    log_path: Option<PathBuf>,
+}
+
+/// The atomics are plain figures that publish nothing else.
+pub(crate) struct Recording {
+    queue: Queue,
+    writer: Mutex<Writer>,
+    threads: Mutex<Vec<Weak<OpenTable>>>,
+    requests: Mutex<Requests>,
+    request_served: Condvar,
+    rank: AtomicI64,
+    /// The writer's count of lost records, where it can be read while a write blocks.
+    lost: AtomicU64,
+    /// A wait for the writer has run out, and the writer has not come back since.
+    stuck: AtomicBool,
+}
+
+impl Recording {
+    pub fn of(state: &mut State) -> Arc<Self> {
+        if let Some(recording) = &state.recording {
+            return Arc::clone(recording);
+        }
+        state.names.functions().iter().for_each(|function| function.reset());
+        let identity = state.identity.clone().unwrap_or_default();
+        let header = describe_process(state.settings.run_id.clone(), identity.environment);
+        let recording = Self {
+            queue: Queue::default(),
+            writer: Mutex::new(Writer::new(header, &state.settings)),
+            threads: Mutex::default(),
+            requests: Mutex::default(),
+            request_served: Condvar::new(),
+            rank: AtomicI64::new(state.rank.unwrap_or(-1)),
+            lost: AtomicU64::new(0),
+            stuck: AtomicBool::new(false),
+        };
+        Arc::clone(state.recording.insert(Arc::new(recording)))
+    }
+
+    pub fn is_current(self: &Arc<Self>, state: &State) -> bool {
+        state.recording.as_ref().is_some_and(|current| Arc::ptr_eq(current, self))
+    }
+
+    pub fn make_queue(&self) {
+        self.queue.allocate();
+    }
+
+    pub fn set_rank(&self, rank: i64) {
+        self.rank.store(rank, Relaxed);
+    }
+
+    pub fn watch(&self, table: &Arc<OpenTable>) {
+        let mut threads = unpoisoned(&self.threads);
+        threads.retain(|thread| thread.strong_count() > 0);
+        threads.push(Arc::downgrade(table));
+    }
+
+    #[inline]
+    pub fn submit(&self, call: Call, directly: bool) {
+        if directly && !self.is_stuck() {
+            self.write_now(&call);
+        } else if self.queue.push(call) {
+            background::wake();
+        }
+    }
+
+    #[inline(never)]
+    fn write_now(&self, call: &Call) {
+        if call.recorded {
+            self.write(&mut unpoisoned(&self.writer), Some(call), None);
+        } else if let Ok(mut writer) = self.writer.try_lock() {
+            // A sample alone is worth no wait.
+            writer.add(call, self.rank.load(Relaxed));
+        }
+    }
+
+    /// Writes what is queued, what is due, and what has been asked for.
+    pub fn serve(&self) {
+        self.serve_with(&mut unpoisoned(&self.writer));
+    }
+
+    pub fn serve_unless_busy(&self) {
+        if let Ok(mut writer) = self.writer.try_lock() {
+            self.serve_with(&mut writer);
+        }
+    }
+
+    fn serve_with(&self, writer: &mut Writer) {
+        let mut requests = unpoisoned(&self.requests);
+        let request = requests.made;
+        let flush = (request > requests.served).then(|| std::mem::take(&mut requests.widest));
+        drop(requests);
+        self.write(writer, None, flush);
+        self.stuck.store(false, Relaxed);
+        if flush.is_some() {
+            let mut requests = unpoisoned(&self.requests);
+            requests.served = request;
+            requests.log_path = writer.path().map(Into::into);
+            self.request_served.notify_all();
+        }
+    }
+
+    fn write(&self, writer: &mut Writer, last: Option<&Call>, flush: Option<Flush>) {
+        let due = Due {
+            everything: flush.is_some(),
+            totals: flush >= Some(Flush::Totals),
+            end: flush == Some(Flush::End),
+        };
+        writer.write(&self.queue, last, self.rank.load(Relaxed), due, &|known| self.snapshot(known));
+        self.lost.store(writer.lost(), Relaxed);
+        writer.take_warning().iter().for_each(|warning| warn(warning));
+    }
+
+    /// `known` functions are left out: the writer has them.
+    fn snapshot(&self, known: usize) -> Snapshot {
+        let at_ns = crate::clock::raw_ns();
+        let threads: Vec<_> = unpoisoned(&self.threads).iter().filter_map(Weak::upgrade).collect();
+        let limit_ns = at_ns.saturating_sub(state::lock().settings.hang_ns);
+        let hung =
+            threads.iter().flat_map(|thread| thread.opened_before(limit_ns).map(move |open| (thread, open)));
+        let mut hung: Vec<_> = hung.collect();
+        hung.sort_unstable_by_key(|(thread, open)| (thread.tid, open.start_ns));
+
+        let state = state::lock();
+        let functions = state.names.functions();
+        let open = hung.into_iter().map(|(thread, open)| OpenRegion {
+            function: functions[open.function as usize].name.to_string(),
+            tid: thread.tid,
+            thread: decode(&String::from_utf8_lossy(&thread.thread_name)).into_owned(),
+            start_ns: open.start_ns,
+            step: open.step,
+        });
+        Snapshot {
+            at_ns,
+            open: open.collect(),
+            new_functions: functions[known..].to_vec(),
+            worker: state.is_worker(),
+            automatic: state.settings.threshold == Threshold::Auto,
+            max_log_bytes: state.settings.max_log_bytes,
+            status: current_status,
+        }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.queue.has_backlog()
+    }
+
+    pub fn request(&self, flush: Flush) -> u64 {
+        let mut requests = unpoisoned(&self.requests);
+        requests.widest = requests.widest.max(flush);
+        requests.made += 1;
+        requests.made
+    }
+
+    /// Returns whether the request was served in time.
+    pub fn wait_for(&self, request: u64, patience: Duration) -> bool {
+        let requests = unpoisoned(&self.requests);
+        let waited =
+            self.request_served.wait_timeout_while(requests, patience, |requests| requests.served < request);
+        let served = !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out();
+        self.stuck.store(!served, Relaxed);
+        served
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.stuck.load(Relaxed)
+    }
+
+    pub fn log_path(&self) -> Option<PathBuf> {
+        unpoisoned(&self.requests).log_path.clone()
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.queue.dropped() + self.lost.load(Relaxed)
+    }
+}
+
+pub(super) fn current_status() -> Status {
+    let plan = state::lock().instruments.as_ref().map(|instruments| Arc::clone(&instruments.plan));
+    let measured = plan.map(|plan| plan.status()).unwrap_or_default();
+    let state = state::lock();
+    let further =
+        measured.notes.into_iter().chain(measured.warning).filter(|note| !state.notes.contains(note));
+    Status {
+        rank: state.rank.unwrap_or(-1),
+        events: measured.events,
+        causes: measured.causes,
+        notes: state.notes.iter().cloned().chain(further).collect(),
+        threshold_ns: match state.settings.threshold {
+            Threshold::Nanoseconds(ns) => Some(ns),
+            Threshold::Auto => None,
+        },
+        scope: if state.settings.scope == Scope::Process { "process" } else { "thread" }.into(),
+    }
+}

@@ -1,0 +1,48 @@
+//! A place in the job's code that is monitored: a function or a block.
+
+use super::state;
+use crate::settings::Threshold;
+use crate::totals::{Function, MAX_FUNCTIONS, Name};
+
+#[derive(Clone)]
+pub struct Site {
+    pub(super) function: &'static Function,
+    /// `None` follows the setting.
+    pub threshold: Option<Threshold>,
+    pub device_wait: bool,
+    pub(super) name: Name,
+    /// Replaces the kernel's name for the thread as `pname`.
+    pub(super) process_name: Option<Name>,
+}
+
+impl Site {
+    pub fn new(name: &str, process_name: Option<&str>) -> Self {
+        let mut state = state::lock();
+        let max_log_bytes = state.settings.max_log_bytes;
+        let (function, name) = state.names.function(name, max_log_bytes);
+        let process_name = process_name.map(|name| state.names.label(name));
+        let site = Self { function, threshold: None, device_wait: false, name, process_name };
+        let warns = !site.has_own_totals()
+            && state.is_enabled()
+            && !std::mem::replace(&mut state.names_ran_out, true);
+        drop(state);
+        if warns {
+            state::warn(&format!(
+                "there are too many different names (at most {MAX_FUNCTIONS}, fewer if they are long or max_log_mb \
+                 is small), so further ones share the totals of {:?}; put what varies into a tag",
+                function.name
+            ));
+        }
+        site
+    }
+
+    /// The name that the function's totals have.
+    pub fn function_name(&self) -> &'static str {
+        &self.function.name
+    }
+
+    /// False past the limit on names.
+    pub fn has_own_totals(&self) -> bool {
+        matches!(self.name, Name::Borrowed(_))
+    }
+}

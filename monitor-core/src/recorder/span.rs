@@ -1,0 +1,104 @@
+//! One call of a coroutine: measured only while it runs, and `blocked` while it is suspended.
+
+use super::calls::{Entry, Measured, Ticket, Token, enter_anywhere, enter_with};
+use super::site::Site;
+use super::thread::with_thread;
+use crate::causes::{Part, Parts};
+use crate::log::record::Extras;
+use crate::meter::Measurement;
+
+pub struct Span {
+    ticket: Ticket,
+    /// The stretch that is running now.
+    running: Option<Token>,
+    sum: Option<Measured>,
+    /// A stretch could not be measured, so the sum would be too small.
+    incomplete: bool,
+}
+
+impl Span {
+    pub fn begin(site: &Site) -> Entry<Self> {
+        match enter_anywhere(site, true) {
+            Entry::Open(ticket) => Entry::Open(Self { ticket, running: None, sum: None, incomplete: false }),
+            Entry::Off => Entry::Off,
+            Entry::Unprepared => Entry::Unprepared,
+        }
+    }
+
+    pub fn token(&self) -> Token {
+        self.ticket.token()
+    }
+
+    /// The stretch must be suspended on the same thread.
+    pub fn resume(&mut self) -> Entry<()> {
+        self.suspend();
+        match enter_with(|thread| thread.begin_stretch()) {
+            Entry::Open(token) => {
+                self.running = Some(token);
+                Entry::Open(())
+            }
+            Entry::Off => Entry::Off,
+            Entry::Unprepared => Entry::Unprepared,
+        }
+    }
+
+    /// Notes that the coroutine runs without [`Self::resume`] having opened a stretch.
+    pub fn runs_unmeasured(&mut self) {
+        self.incomplete = true;
+    }
+
+    pub fn suspend(&mut self) {
+        let Some(token) = self.running.take() else { return };
+        let stretch = with_thread(|thread| {
+            if thread.table.is_inherited() || token as usize >= thread.slots.len() {
+                return None;
+            }
+            let end_ns = thread.end(token);
+            Some((thread.measure(token, end_ns)?, thread.instruments.events))
+        });
+        match (&mut self.sum, stretch) {
+            (None, Some(first)) => self.sum = Some(first),
+            (Some((sum, events)), Some((later, later_events))) if *events == later_events => add(sum, &later),
+            _ => self.incomplete = true,
+        }
+    }
+
+    pub fn finish(mut self, site: &Site, describe: impl FnOnce(&mut Extras, u64)) {
+        self.suspend();
+        let sum = self.sum.filter(|_| !self.incomplete);
+        let measure = |duration_ns: u64| {
+            let (mut measurement, events) = sum?;
+            if let Some(parts) = &mut measurement.parts {
+                fill_suspended_time(parts, duration_ns, site.device_wait);
+            }
+            Some((measurement, events))
+        };
+        self.ticket.leave_with(site, measure, describe);
+    }
+}
+
+fn add(sum: &mut Measurement, later: &Measurement) {
+    sum.counts.add(&later.counts);
+    sum.parts =
+        sum.parts.zip(later.parts).map(|(sum, later)| Parts(Part::ALL.map(|part| sum[part] + later[part])));
+    let (sum, later) = (&mut sum.evidence, &later.evidence);
+    sum.gc_generation = sum.gc_generation.max(later.gc_generation);
+    sum.gc_tid = sum.gc_tid.max(later.gc_tid);
+    sum.core = later.core.or(sum.core);
+    sum.migrations = sum.migrations.saturating_add(later.migrations);
+    sum.major_faults = sum.major_faults.saturating_add(later.major_faults);
+    sum.read_bytes += later.read_bytes;
+    sum.written_bytes += later.written_bytes;
+    sum.quota_millicores = sum.quota_millicores.max(later.quota_millicores);
+    sum.threads = sum.threads.max(later.threads);
+}
+
+fn fill_suspended_time(parts: &mut Parts, duration_ns: u64, device_wait: bool) {
+    parts[Part::Blocked] += duration_ns.saturating_sub(parts.total());
+    if device_wait {
+        // Throttling, preemption and collections come before the device; the rest comes after it.
+        for part in [Part::Cpu, Part::PageFaults, Part::Gil, Part::Io, Part::Blocked] {
+            parts[Part::Device] += std::mem::take(&mut parts[part]);
+        }
+    }
+}

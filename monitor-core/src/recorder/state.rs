@@ -1,0 +1,138 @@
+//! What the whole process shares: settings, names, its rank, and the word that every entry reads.
+//!
+//! The lock is never held while a file is written or the host is called, and is taken around a fork.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use super::background::Background;
+use super::recording::{Instruments, Recording};
+use crate::control::Cursor;
+use crate::settings::{Enabled, Settings, WriteMode};
+use crate::sys::process::write_to_stderr;
+use crate::totals::Names;
+
+const MAX_NOTES: usize = 64;
+
+/// Odd while entries must look further. Any change sends each thread through the slow path once, which
+/// takes the lock; that orders everything else, so relaxed access is enough.
+static GATE: AtomicU64 = AtomicU64::new(0);
+/// A plain number that publishes nothing.
+pub(super) static STEP: AtomicI64 = AtomicI64::new(0);
+/// How many forks lie between the first process and this one. Changes only while the child has one thread.
+pub(super) static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+
+/// What only the host's language can tell about the process.
+#[derive(Clone, Default)]
+pub struct Identity {
+    pub worker: bool,
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub settings: Settings,
+    pub names: Names,
+    pub names_ran_out: bool,
+    pub notes: Vec<String>,
+    pub rank: Option<i64>,
+    /// `None` until the first region of this process.
+    pub identity: Option<Identity>,
+    pub recording: Option<Arc<Recording>>,
+    pub instruments: Option<Arc<Instruments>>,
+    pub(super) background: Background,
+    pub control: Cursor,
+    pub host_patrol: Option<fn()>,
+    /// The last records have been flushed, so later ones are written at once.
+    pub exiting: bool,
+    /// A fault inside funcmon has switched it off for good.
+    pub broken: bool,
+}
+
+impl State {
+    /// On, and not left out by `ranks`.
+    pub fn is_enabled(&self) -> bool {
+        // A job without ranks is its own rank 0.
+        let ranks = &self.settings.ranks;
+        let chosen = self.rank.map_or(ranks.contains(0) || ranks.contains(-1), |rank| ranks.contains(rank));
+        self.settings.enabled == Enabled::On && chosen && !self.broken
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.identity.as_ref().is_some_and(|identity| identity.worker)
+    }
+
+    /// Whether a region that begins now is monitored.
+    pub fn is_recording(&self) -> bool {
+        self.is_enabled() && (self.is_worker() || self.settings.steps.contains(STEP.load(Relaxed)))
+    }
+
+    pub fn writes_directly(&self) -> bool {
+        let usual = if self.is_worker() { WriteMode::Direct } else { WriteMode::Background };
+        self.settings.write.unwrap_or(usual) == WriteMode::Direct
+            || self.exiting
+            || self.background.cannot_start()
+    }
+
+    pub fn wants_background(&self) -> bool {
+        match self.settings.enabled {
+            _ if self.broken => false,
+            Enabled::Off => false,
+            Enabled::Standby => true,
+            Enabled::On => self.recording.is_some() || self.control.has_started(),
+        }
+    }
+
+    /// Makes every thread take up what has changed, at its next entry or exit.
+    pub fn publish(&self) {
+        GATE.store(((GATE.load(Relaxed) | 1) + 1) | u64::from(self.needs_entries()), Relaxed);
+    }
+
+    /// Publishes only if entries are to be let in or kept out.
+    pub fn update_gate(&self) {
+        if self.needs_entries() != is_open(gate()) {
+            self.publish();
+        }
+    }
+
+    fn needs_entries(&self) -> bool {
+        let on = self.settings.enabled == Enabled::On && !self.broken;
+        // Who the process is may yet bring it into a window.
+        let undecided = on && (self.identity.is_none() || (self.rank.is_none() && !self.is_enabled()));
+        self.is_recording() || undecided || (self.wants_background() && self.background.should_start())
+    }
+}
+
+#[inline(always)]
+pub(super) fn gate() -> u64 {
+    GATE.load(Relaxed)
+}
+
+#[inline(always)]
+pub(super) fn is_open(gate: u64) -> bool {
+    gate & 1 == 1
+}
+
+pub(crate) fn lock() -> MutexGuard<'static, State> {
+    unpoisoned(&STATE)
+}
+
+/// A panic elsewhere has switched recording off; what the lock guards is still good for saying so.
+pub(crate) fn unpoisoned<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Prints a warning once, and keeps it for `status()` and the log.
+pub fn warn(text: &str) {
+    let mut state = lock();
+    if state.notes.len() < MAX_NOTES && !state.notes.iter().any(|note| note == text) {
+        state.notes.push(text.to_owned());
+        drop(state);
+        let shown = |character: char| if character.is_control() { '\u{fffd}' } else { character };
+        write_to_stderr(&format!("funcmon: {}\n", text.chars().map(shown).collect::<String>()));
+    }
+}

@@ -1,0 +1,221 @@
+//! One thread's state: its clock, its meter, and a slot for each of its open regions.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lifecycle::Started;
+use super::open_table::{Open, OpenTable, VISIBLE};
+use super::recording::{Instruments, Recording};
+use super::site::Site;
+use super::state::STEP;
+use crate::causes::waits;
+use crate::clock::Clock;
+use crate::meter::{Measurement, Meter, Reading};
+use crate::settings::Threshold;
+use crate::totals::Function;
+
+thread_local! {
+    pub(super) static THREAD: RefCell<Option<Box<ThreadState>>> = const { RefCell::new(None) };
+}
+
+/// Gives `None` on a thread that has no state, is ending, or is inside funcmon already.
+#[inline(always)]
+pub(super) fn with_thread<T>(work: impl FnOnce(&mut ThreadState) -> Option<T>) -> Option<T> {
+    THREAD.try_with(|thread| work(thread.try_borrow_mut().ok()?.as_mut()?)).ok()?
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    /// `None` while it is free, and for a region that began in the parent process.
+    pub function: Option<&'static Function>,
+    pub start_ns: u64,
+    pub step: i64,
+    /// Whether `reading` holds this region's starting values.
+    measured: bool,
+    waits_for_device: bool,
+    reading: Reading,
+}
+
+pub(super) struct ThreadState {
+    /// The value of the gate for which all of this is up to date.
+    pub gate: u64,
+    pub clock: Clock,
+    pub threshold: Threshold,
+    pub slots: Vec<Slot>,
+    /// A bit for each free slot that has a cell in the table.
+    free_visible: u64,
+    free_hidden: Vec<u32>,
+    pub table: Arc<OpenTable>,
+    pub writes_directly: bool,
+    pub recording: Arc<Recording>,
+    pub instruments: Arc<Instruments>,
+    /// `None` only while it is being replaced.
+    meter: Option<Meter>,
+}
+
+impl ThreadState {
+    pub fn new(table: OpenTable, (recording, instruments): Started) -> Self {
+        let table = Arc::new(table);
+        recording.watch(&table);
+        Self {
+            gate: 0,
+            clock: Clock::default(),
+            threshold: Threshold::Auto,
+            // The first few are made now, so that no region pays for an inner one's.
+            slots: std::iter::repeat_with(Slot::default).take(8).collect(),
+            free_visible: u64::MAX,
+            free_hidden: Vec::new(),
+            table,
+            writes_directly: false,
+            meter: Some(Meter::open(&instruments.plan)),
+            recording,
+            instruments,
+        }
+    }
+
+    /// Keeps the slots of the regions that were open at a fork taken, since their tokens will come back.
+    pub fn reserve_slots_of(&mut self, parent: &mut Self) {
+        self.slots.resize_with(parent.slots.len().max(self.slots.len()), Slot::default);
+        self.free_visible = parent.free_visible;
+        self.free_hidden = std::mem::take(&mut parent.free_hidden);
+    }
+
+    /// Takes up a new log or new instruments. Regions that are open keep their time and lose their counts.
+    pub fn renew(&mut self, (recording, instruments): Started) {
+        if !Arc::ptr_eq(&recording, &self.recording) {
+            recording.watch(&self.table);
+            self.recording = recording;
+        }
+        if !Arc::ptr_eq(&instruments, &self.instruments) {
+            self.meter = None;
+            self.meter = Some(Meter::open(&instruments.plan));
+            self.instruments = instruments;
+            self.slots
+                .iter_mut()
+                .for_each(|slot| (slot.measured, slot.reading) = (false, Reading::default()));
+        }
+        self.take_back_slots();
+    }
+
+    /// Begins a region that holds the thread until it ends.
+    #[inline(always)]
+    pub fn begin(&mut self, site: &Site) -> u32 {
+        let index = self.take_slot(u64::MAX);
+        self.start_measuring(index);
+        self.publish(index, site);
+        if site.device_wait {
+            self.slots[index as usize].waits_for_device = true;
+            waits::device_wait_began();
+        }
+        index
+    }
+
+    /// Begins a region that others may overtake. It is not measured, and leaves half of the table to the rest.
+    pub fn begin_suspendable(&mut self, site: &Site) -> u32 {
+        let index = self.take_slot(u64::MAX << (VISIBLE / 2));
+        let slot = &mut self.slots[index as usize];
+        (slot.measured, slot.start_ns) = (false, self.clock.now());
+        self.publish(index, site);
+        index
+    }
+
+    /// Begins a stretch that is measured but is no region.
+    pub fn begin_stretch(&mut self) -> u32 {
+        let index = self.take_slot(u64::MAX);
+        self.start_measuring(index);
+        index
+    }
+
+    /// Frees the slot and gives the time. The slot keeps its values until the thread's next entry.
+    #[inline(always)]
+    pub fn end(&mut self, index: u32) -> u64 {
+        self.end_device_wait(index);
+        let end_ns = self.clock.now();
+        self.table.close(index);
+        self.free(index);
+        end_ns
+    }
+
+    /// Measures what has just ended in the slot.
+    #[inline]
+    pub fn measure(&mut self, index: u32, end_ns: u64) -> Option<Measurement> {
+        let slot = self.slots.get(index as usize).filter(|slot| slot.measured)?;
+        Some(self.meter.as_mut()?.finish(&slot.reading, slot.start_ns, end_ns.max(slot.start_ns)))
+    }
+
+    #[inline(always)]
+    fn start_measuring(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        if let Some(meter) = &mut self.meter {
+            meter.start(&mut slot.reading);
+        }
+        slot.measured = true;
+        slot.start_ns = self.clock.now();
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, index: u32, site: &Site) {
+        let slot = &mut self.slots[index as usize];
+        slot.function = Some(site.function);
+        slot.step = STEP.load(Relaxed);
+        self.table.open(index, Open { function: site.function.id, start_ns: slot.start_ns, step: slot.step });
+    }
+
+    #[inline(always)]
+    fn take_slot(&mut self, among: u64) -> u32 {
+        let index = (self.free_visible & among).trailing_zeros();
+        if index as usize >= self.slots.len().min(VISIBLE) {
+            return self.take_new_slot(among);
+        }
+        self.free_visible &= !(1 << index);
+        index
+    }
+
+    #[cold]
+    fn take_new_slot(&mut self, among: u64) -> u32 {
+        self.take_back_slots();
+        let index = match self.free_visible & among {
+            0 => self.free_hidden.pop().unwrap_or(self.slots.len().max(VISIBLE) as u32),
+            free => {
+                self.free_visible &= !(1 << free.trailing_zeros());
+                free.trailing_zeros()
+            }
+        };
+        self.slots.resize_with(self.slots.len().max(index as usize + 1), Slot::default);
+        index
+    }
+
+    fn take_back_slots(&mut self) {
+        for index in self.table.take_returned() {
+            self.end_device_wait(index);
+            self.free(index);
+        }
+    }
+
+    #[inline(always)]
+    fn end_device_wait(&mut self, index: u32) {
+        if std::mem::take(&mut self.slots[index as usize].waits_for_device) {
+            waits::device_wait_ended();
+        }
+    }
+
+    #[inline(always)]
+    fn free(&mut self, index: u32) {
+        self.slots[index as usize].function = None;
+        if (index as usize) < VISIBLE {
+            self.free_visible |= 1 << index
+        } else {
+            self.free_hidden.push(index)
+        }
+    }
+}
+
+impl Drop for ThreadState {
+    fn drop(&mut self) {
+        if self.table.is_inherited() {
+            // Its mappings are gone in a child, and their addresses may be the job's by now.
+            std::mem::forget(self.meter.take());
+        }
+    }
+}

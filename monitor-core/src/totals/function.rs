@@ -1,0 +1,188 @@
+//! One function's totals, shared by all threads.
+//!
+//! Each atomic stands alone and publishes nothing else, so relaxed access is enough. A snapshot that is
+//! taken during a call may have it in one figure and not yet in another.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::distribution::{BUCKETS_PER_OCTAVE, Distribution, LEAST_EXCESS_NS, OCTAVES, bucket_of};
+use crate::log::meta::Totals;
+
+/// The first calls are all sampled, so that a baseline is there early.
+const EARLY_SAMPLES: u32 = 16;
+/// After those, about one call is sampled in this much of the function's time.
+const SAMPLE_EVERY_NS: u64 = 20_000_000;
+/// Fewer calls than this do not tell what is slow.
+const CALLS_FOR_AUTO: u64 = 8;
+
+type Octave = Box<[AtomicU64; BUCKETS_PER_OCTAVE]>;
+
+/// What is wanted of a call, whatever its duration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Ordinary,
+    First,
+    Sampled,
+}
+
+#[repr(C)] // What every call touches comes first, in one cache line.
+pub struct Function {
+    total_ns: AtomicU64,
+    max_ns: AtomicU64,
+    auto_threshold_ns: AtomicU64,
+    recorded: AtomicU64,
+    until_sample: AtomicU32,
+    samples: AtomicU32,
+    /// Its position among the process's functions.
+    pub id: u32,
+    first_ns: AtomicU64,
+    pub name: Box<str>,
+    octaves: [OnceLock<Octave>; OCTAVES],
+}
+
+impl Function {
+    pub(super) fn new(id: u32, name: &str) -> Self {
+        Self {
+            total_ns: AtomicU64::new(0),
+            max_ns: AtomicU64::new(0),
+            auto_threshold_ns: AtomicU64::new(LEAST_EXCESS_NS),
+            recorded: AtomicU64::new(0),
+            until_sample: AtomicU32::new(0),
+            samples: AtomicU32::new(0),
+            id,
+            first_ns: AtomicU64::new(0),
+            name: name.into(),
+            octaves: [const { OnceLock::new() }; OCTAVES],
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&self, duration_ns: u64) -> Turn {
+        let bucket = bucket_of(duration_ns);
+        let octave = self.octaves[bucket / BUCKETS_PER_OCTAVE].get_or_init(new_octave);
+        octave[bucket % BUCKETS_PER_OCTAVE].fetch_add(1, Relaxed);
+        self.total_ns.fetch_add(duration_ns, Relaxed);
+        if duration_ns > self.max_ns.load(Relaxed) {
+            self.max_ns.fetch_max(duration_ns, Relaxed);
+        }
+        // A race between threads only moves a sample by a call.
+        match self.until_sample.load(Relaxed) {
+            0 => self.take_turn(duration_ns),
+            calls => {
+                self.until_sample.store(calls - 1, Relaxed);
+                Turn::Ordinary
+            }
+        }
+    }
+
+    /// A call's own duration never decides whether it is sampled, or the sample would lean to long calls.
+    #[cold]
+    fn take_turn(&self, duration_ns: u64) -> Turn {
+        if self.samples.load(Relaxed) > EARLY_SAMPLES {
+            // The duration's last bit varies the gap, so that it does not keep time with the job's own period.
+            let gap = (SAMPLE_EVERY_NS / duration_ns.max(1)).clamp(2, 4096) + duration_ns % 2;
+            self.until_sample.store(gap as u32, Relaxed);
+        } else if self.samples.fetch_add(1, Relaxed) == 0 {
+            self.first_ns.store(duration_ns, Relaxed);
+            return Turn::First;
+        }
+        Turn::Sampled
+    }
+
+    #[inline]
+    pub fn add_recorded(&self) {
+        self.recorded.fetch_add(1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn auto_threshold_ns(&self) -> u64 {
+        self.auto_threshold_ns.load(Relaxed)
+    }
+
+    /// Sets `auto` a little under the slow limit, since the report draws that from the whole run.
+    pub fn update_auto_threshold(&self) {
+        let distribution = self.distribution();
+        if distribution.calls() >= CALLS_FOR_AUTO
+            && let Some((median, limit)) = distribution.median_and_slow_limit_ns()
+        {
+            self.auto_threshold_ns.store(limit - (limit - median) / 10, Relaxed);
+        }
+    }
+
+    /// Grows with every call, so it tells whether the totals have changed.
+    pub fn progress(&self) -> u64 {
+        self.total_ns.load(Relaxed) + self.recorded.load(Relaxed) + u64::from(self.samples.load(Relaxed))
+    }
+
+    /// The totals so far, without a time or a typical call.
+    pub fn totals(&self) -> Totals {
+        let buckets = self.distribution();
+        Totals {
+            function: self.name.to_string(),
+            calls: buckets.calls(),
+            recorded: self.recorded.load(Relaxed),
+            total_ns: self.total_ns.load(Relaxed),
+            max_ns: self.max_ns.load(Relaxed),
+            first_ns: self.first_ns.load(Relaxed),
+            buckets,
+            ..Totals::default()
+        }
+    }
+
+    /// Starts again from nothing, for a new log.
+    pub fn reset(&self) {
+        self.buckets().for_each(|(_, calls)| calls.store(0, Relaxed));
+        for figure in [&self.total_ns, &self.max_ns, &self.recorded, &self.first_ns] {
+            figure.store(0, Relaxed);
+        }
+        self.until_sample.store(0, Relaxed);
+        self.samples.store(0, Relaxed);
+        self.auto_threshold_ns.store(LEAST_EXCESS_NS, Relaxed);
+    }
+
+    fn distribution(&self) -> Distribution {
+        let filled = self.buckets().map(|(bucket, calls)| (bucket as u16, calls.load(Relaxed)));
+        filled.filter(|(_, calls)| *calls > 0).collect::<Vec<_>>().into()
+    }
+
+    fn buckets(&self) -> impl Iterator<Item = (usize, &AtomicU64)> {
+        let octaves =
+            self.octaves.iter().enumerate().filter_map(|(index, octave)| Some((index, octave.get()?)));
+        octaves.flat_map(|(index, octave)| (index * BUCKETS_PER_OCTAVE..).zip(octave.iter()))
+    }
+}
+
+fn new_octave() -> Octave {
+    Box::new([const { AtomicU64::new(0) }; BUCKETS_PER_OCTAVE])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_lose_no_call() {
+        let function = Function::new(0, "f");
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| (1..=10_000).for_each(|ns| _ = function.add(ns)));
+            }
+        });
+        let totals = function.totals();
+        assert_eq!((totals.calls, totals.total_ns, totals.max_ns), (40_000, 4 * 50_005_000, 10_000));
+    }
+
+    #[test]
+    fn the_sample_is_thin_and_auto_follows_the_median() {
+        let function = Function::new(0, "f");
+        assert!(function.add(9_000_000) == Turn::First);
+        let sampled = (0..1500).filter(|_| function.add(2_000_000) == Turn::Sampled).count();
+        assert!((100..200).contains(&sampled), "{sampled}");
+        function.update_auto_threshold();
+        assert!((2_850_000..2_950_000).contains(&function.auto_threshold_ns()));
+        function.reset();
+        assert_eq!(function.totals(), Totals { function: "f".into(), ..Totals::default() });
+    }
+}

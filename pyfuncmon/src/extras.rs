@@ -1,0 +1,96 @@
+//! Turns Python's names, tags and exceptions into a record's text. Nothing a user passes makes it raise.
+
+use std::borrow::Cow;
+
+use monitor_core::log::escape::is_number;
+use monitor_core::log::record::{Extras, Value, key};
+use monitor_core::recorder::{Site, Token};
+use pyo3::exceptions::PyException;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyInt, PyMapping, PyString};
+
+use crate::{detail, host};
+
+/// What is known of a call when it ends.
+#[derive(Clone, Copy, Default)]
+pub struct Ending<'a, 'py> {
+    pub tags: Option<&'a Bound<'py, PyAny>>,
+    pub error: Option<&'a Bound<'py, PyAny>>,
+}
+
+impl<'py> Ending<'_, 'py> {
+    /// Fills a recorded call's extras. An error is one that a signal's handler raised meanwhile.
+    #[inline]
+    pub fn describe(
+        self,
+        py: Python<'py>,
+        site: &Site,
+        token: Token,
+        extras: &mut Extras,
+        end_ns: u64,
+    ) -> PyResult<()> {
+        if let Some(name) = self.error.and_then(|error| error.get_type().name().ok()) {
+            extras.add_error(&text(&name));
+        }
+        self.tags.map_or(Ok(()), |tags| add_pairs(extras, key::TAG, tags))?;
+        host::look_for_rank_now_and_then(py, end_ns)?;
+        detail::describe(py, site, token, extras)
+    }
+}
+
+/// A lone surrogate, which no file can hold, becomes its `\udXXX` escape.
+pub fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
+    string.to_str().map(Cow::Borrowed).unwrap_or_else(|_| {
+        let encoded = string.call_method1(intern!(string.py(), "encode"), ("utf-8", "backslashreplace"));
+        let bytes = encoded.ok().and_then(|bytes| bytes.cast_into::<PyBytes>().ok());
+        bytes.map(|bytes| String::from_utf8_lossy(bytes.as_bytes()).into_owned()).unwrap_or_default().into()
+    })
+}
+
+/// `str(object)`, or the name of its type if that fails.
+pub fn string_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
+    match object.cast::<PyString>() {
+        Ok(string) => Ok(string.clone()),
+        Err(_) => forgiving(object.py(), object.str())?.map_or_else(|| object.get_type().name(), Ok),
+    }
+}
+
+/// Adds a mapping's pairs, each key after `prefix`.
+pub fn add_pairs(extras: &mut Extras, prefix: &str, mapping: &Bound<'_, PyAny>) -> PyResult<()> {
+    // The pairs are copied first, since `str()` may run code that changes the mapping.
+    let pairs = match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => Ok(dict.items()),
+        Err(_) => mapping.cast::<PyMapping>().map_err(PyErr::from).and_then(|mapping| mapping.items()),
+    };
+    let Some(pairs) = forgiving(mapping.py(), pairs)? else {
+        monitor_core::recorder::warn(
+            "tags that are no mapping are left out; give a dict such as {\"tokens\": 4096}",
+        );
+        return Ok(());
+    };
+    for (name, value) in pairs.iter().filter_map(|pair| pair.extract::<(Bound<PyAny>, Bound<PyAny>)>().ok()) {
+        let name = string_of(&name)?;
+        if let Some(number) = value.cast_exact::<PyInt>().ok().and_then(|int| int.extract::<i64>().ok()) {
+            extras.add(prefix, &text(&name), Value::Integer(number.into()));
+            continue;
+        }
+        let shown = string_of(&value)?;
+        let shown = text(&shown);
+        // Floats, and NumPy's scalars too, are numbers because they print as numbers.
+        let number = (!value.is_instance_of::<PyString>() && is_number(&shown)).then(|| {
+            let float = || shown.parse().ok().filter(|_| shown.contains(['.', 'e'])).map(Value::Float);
+            shown.parse().ok().map(Value::Integer).or_else(float)
+        });
+        extras.add(prefix, &text(&name), number.flatten().unwrap_or(Value::Text(&shown)));
+    }
+    Ok(())
+}
+
+/// Swallows an ordinary exception from a user's object, but not `KeyboardInterrupt` or `SystemExit`.
+fn forgiving<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<Option<T>> {
+    match result {
+        Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,135 @@
+//! What the recorder needs from Python before a region: who the process and the thread are, and the hooks.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use monitor_core::recorder::{self, Entry, Identity, Site, guarded};
+use pyo3::call::PyCallArgs;
+use pyo3::exceptions::{PyMemoryError, PyRecursionError};
+use pyo3::prelude::*;
+
+use crate::extras::{string_of, text};
+use crate::{detail, hooks};
+
+const ASK_FOR_RANK_EVERY_NS: u64 = 5_000_000;
+
+static HOST: OnceLock<Py<PyAny>> = OnceLock::new();
+/// A plain time that publishes nothing. It is `u64::MAX` once the rank is known.
+static ASK_FOR_RANK_AT_NS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// What the host calls may be monitored itself.
+    static ASKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Returns whether this is the first host.
+pub fn set(host: Py<PyAny>) -> bool {
+    HOST.set(host).is_ok()
+}
+
+/// Calls one of the host's methods, if it can be called now. The host raises nothing on its own account, so an
+/// exception comes from a signal's handler and belongs to the job.
+pub fn ask<'py>(
+    py: Python<'py>,
+    method: &str,
+    arguments: impl PyCallArgs<'py>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    // SAFETY: it only reads a flag, which is cleared when the interpreter begins to take its modules apart.
+    let is_whole = unsafe { pyo3::ffi::Py_IsInitialized() } != 0;
+    let Some(host) = HOST.get().filter(|_| is_whole && !ASKING.replace(true)) else { return Ok(None) };
+    let answer = host.bind(py).call_method1(method, arguments);
+    ASKING.set(false);
+    match answer {
+        Err(error)
+            if error.is_instance_of::<PyRecursionError>(py) || error.is_instance_of::<PyMemoryError>(py) =>
+        {
+            Ok(None)
+        }
+        answer => answer.map(Some),
+    }
+}
+
+/// Enters a region, after any set-up that is due. Gives `None` while off.
+#[inline(always)]
+pub fn enter<T>(
+    py: Python<'_>,
+    site: &Site,
+    mut attempt: impl FnMut(&Site) -> Entry<T>,
+) -> PyResult<Option<T>> {
+    detail::before_entry(py, site)?;
+    match guarded(|| attempt(site)) {
+        Some(Entry::Open(token)) => Ok(Some(token)),
+        Some(Entry::Unprepared) => prepare_and_enter(py, site, &mut attempt),
+        Some(Entry::Off) | None => Ok(None),
+    }
+}
+
+#[cold]
+fn prepare_and_enter<T>(
+    py: Python<'_>,
+    site: &Site,
+    attempt: &mut dyn FnMut(&Site) -> Entry<T>,
+) -> PyResult<Option<T>> {
+    // Another thread may change the settings between the two steps.
+    for _ in 0..4 {
+        if ASKING.get() || !prepare(py)? {
+            break;
+        }
+        detail::before_entry(py, site)?;
+        if let Some(Entry::Open(token)) = guarded(|| attempt(site)) {
+            return Ok(Some(token));
+        }
+    }
+    Ok(None)
+}
+
+fn prepare(py: Python<'_>) -> PyResult<bool> {
+    prepare_process(py)?;
+    let name = match recorder::thread_has_name() {
+        true => None,
+        false => ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,
+    };
+    Ok(guarded(|| recorder::prepare_thread(&name.as_ref().map(text).unwrap_or_default())).unwrap_or(false))
+}
+
+pub fn prepare_process(py: Python<'_>) -> PyResult<()> {
+    if let Some(forked) = recorder::needs_identity() {
+        let Some(answer) = ask(py, "describe_process", (forked,))? else { return Ok(()) };
+        let (worker, environment) = answer.extract().unwrap_or_default();
+        recorder::identify(Identity { worker, environment }, ask_rank(py)?);
+        ASK_FOR_RANK_AT_NS.store(0, Relaxed);
+    } else {
+        look_for_rank(py)?;
+    }
+    if recorder::is_enabled() {
+        let settings = recorder::settings();
+        detail::take_up(settings.detail);
+        guarded(|| hooks::install(py, settings.causes));
+    }
+    Ok(())
+}
+
+/// `torch.distributed` may give a rank long after the first region.
+pub fn look_for_rank(py: Python<'_>) -> PyResult<()> {
+    if recorder::rank().is_some() {
+        ASK_FOR_RANK_AT_NS.store(u64::MAX, Relaxed);
+    } else if let Some(rank) = ask_rank(py)? {
+        recorder::set_rank(rank);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub fn look_for_rank_now_and_then(py: Python<'_>, now_ns: u64) -> PyResult<()> {
+    if now_ns < ASK_FOR_RANK_AT_NS.load(Relaxed) {
+        return Ok(());
+    }
+    ASK_FOR_RANK_AT_NS.store(now_ns + ASK_FOR_RANK_EVERY_NS, Relaxed);
+    look_for_rank(py)
+}
+
+fn ask_rank(py: Python<'_>) -> PyResult<Option<i64>> {
+    Ok(ask(py, "rank", ())?.and_then(|rank| rank.extract().ok()).filter(|rank| *rank >= 0))
+}

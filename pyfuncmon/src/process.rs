@@ -1,0 +1,107 @@
+//! The module's functions that concern the whole process.
+
+use std::collections::BTreeMap;
+
+use monitor_core::recorder::{self, guarded};
+use monitor_core::settings::VARIABLES;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping, PyString};
+
+use crate::extras::text;
+use crate::{fork, hooks, host};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VARIABLES", BTreeMap::from(VARIABLES))?;
+    module.add_function(wrap_pyfunction!(initialize, module)?)?;
+    module.add_function(wrap_pyfunction!(configure, module)?)?;
+    module.add_function(wrap_pyfunction!(settings, module)?)?;
+    module.add_function(wrap_pyfunction!(step, module)?)?;
+    module.add_function(wrap_pyfunction!(flush, module)?)?;
+    module.add_function(wrap_pyfunction!(status, module)?)?;
+    module.add_function(wrap_pyfunction!(warn, module)?)?;
+    module.add_function(wrap_pyfunction!(shutdown, module)?)
+}
+
+#[pyfunction]
+fn initialize(host: Bound<'_, PyAny>) -> PyResult<()> {
+    let py = host.py();
+    if !host::set(host.unbind()) {
+        return Ok(());
+    }
+    guarded(|| recorder::initialize(hooks::patrol));
+    // SAFETY: the function calls nothing of Python, as one that runs after finalisation must not.
+    unsafe { pyo3::ffi::Py_AtExit(Some(after_finalisation)) };
+    fork::register(py)
+}
+
+/// Finalizers may still call monitored code after the `atexit` handlers have run.
+extern "C" fn after_finalisation() {
+    guarded(recorder::shutdown);
+}
+
+#[pyfunction]
+fn configure(settings: &Bound<'_, PyMapping>) -> PyResult<()> {
+    let pairs: Vec<(Bound<PyString>, Bound<PyString>)> = settings.items()?.extract()?;
+    let pairs: Vec<_> = pairs.iter().map(|(key, value)| (text(key), text(value))).collect();
+    let applied = guarded(|| recorder::configure(pairs.iter().map(|(key, value)| (&**key, &**value))));
+    applied.unwrap_or(Ok(())).map_err(PyValueError::new_err)
+}
+
+#[pyfunction]
+fn settings(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    let settings = recorder::settings();
+    let detail = settings.detail;
+    let details = [
+        ("shapes", detail.shapes),
+        ("stack", detail.stack),
+        ("memory", detail.memory),
+        ("module", detail.module),
+    ];
+    let in_window =
+        settings.profile_steps.as_ref().is_some_and(|steps| steps.contains(recorder::current_step()));
+    let answer = PyDict::new(py);
+    answer.set_item("log_dir", settings.log_dir().as_os_str())?;
+    answer
+        .set_item("detail", details.iter().filter(|(_, on)| *on).map(|(name, _)| name).collect::<Vec<_>>())?;
+    answer.set_item("profiling", in_window && recorder::is_enabled())?;
+    Ok(answer)
+}
+
+#[pyfunction]
+#[pyo3(signature = (number=None))]
+fn step(number: Option<i64>) -> i64 {
+    recorder::step(number)
+}
+
+#[pyfunction]
+fn flush(py: Python<'_>) -> PyResult<()> {
+    host::look_for_rank(py)?;
+    py.detach(|| guarded(recorder::flush));
+    Ok(())
+}
+
+#[pyfunction]
+fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    host::prepare_process(py)?;
+    let report = guarded(recorder::report).unwrap_or_default();
+    let answer = PyDict::new(py);
+    answer.set_item("enabled", report.enabled)?;
+    answer.set_item("standby", report.standby)?;
+    answer.set_item("log_path", report.log_path.as_ref().map(|path| path.as_os_str()))?;
+    answer.set_item("events", report.events)?;
+    answer.set_item("causes", report.causes)?;
+    answer.set_item("notes", report.notes)?;
+    answer.set_item("dropped", report.dropped)?;
+    Ok(answer)
+}
+
+#[pyfunction]
+fn warn(message: &Bound<'_, PyString>) {
+    recorder::warn(&text(message));
+}
+
+#[pyfunction]
+fn shutdown() {
+    guarded(recorder::shutdown);
+}

@@ -1,0 +1,54 @@
+//! One call of a coroutine.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use monitor_core::recorder::{self, Site, guarded};
+use pyo3::prelude::*;
+
+use crate::extras::Ending;
+use crate::host;
+
+#[pyclass(frozen, module = "funcmon._native")]
+pub struct Span {
+    site: Site,
+    /// Never held while Python code runs. `None` once the call has ended.
+    call: Mutex<Option<recorder::Span>>,
+}
+
+impl Span {
+    pub fn begin(py: Python<'_>, site: &Site) -> PyResult<Option<Self>> {
+        let call = host::enter(py, site, recorder::Span::begin)?;
+        Ok(call.is_some().then(|| Self { site: site.clone(), call: Mutex::new(call) }))
+    }
+
+    fn call(&self) -> MutexGuard<'_, Option<recorder::Span>> {
+        self.call.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Span {
+    fn resume(&self, py: Python<'_>) -> PyResult<()> {
+        let attempt = |_: &Site| self.call().as_mut().map_or(recorder::Entry::Off, recorder::Span::resume);
+        if host::enter(py, &self.site, attempt)?.is_none() {
+            self.call().iter_mut().for_each(recorder::Span::runs_unmeasured);
+        }
+        Ok(())
+    }
+
+    fn suspend(&self) {
+        guarded(|| self.call().iter_mut().for_each(recorder::Span::suspend));
+    }
+
+    #[pyo3(signature = (error=None))]
+    fn finish<'py>(&self, py: Python<'py>, error: Option<&Bound<'py, PyAny>>) -> PyResult<()> {
+        let Some(call) = self.call().take() else { return Ok(()) };
+        let (ending, token, mut result) = (Ending { tags: None, error }, call.token(), Ok(()));
+        guarded(|| {
+            call.finish(&self.site, |extras, end_ns| {
+                result = ending.describe(py, &self.site, token, extras, end_ns)
+            })
+        });
+        result
+    }
+}
