@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread;
 use std::time::Duration;
 
 use monitor_core::clock::raw_ns;
-use monitor_core::sys::process::at_fork;
+use monitor_core::sys::process::{at_fork, has_thread};
 
 use super::elf::Object;
 use super::loader::{self, History};
@@ -42,6 +42,8 @@ static STUCK: AtomicBool = AtomicBool::new(false);
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 /// Whether a sweep has got the loader's lock in this process. Until then a patrol could hang on it.
 static LOADER_ANSWERS: AtomicBool = AtomicBool::new(false);
+/// A bit for each hook that was on at the last call of [`now`].
+static SWEPT_FOR: AtomicU8 = AtomicU8::new(0);
 static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -50,9 +52,11 @@ thread_local! {
 }
 
 /// Sweeps on a thread of its own, and returns when that thread is gone or is taking too long.
+/// It does nothing if this process has already swept for the hooks that are on.
 pub fn now() {
     static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
-    if !gil::is_on() && !device::is_on() {
+    let hooks = u8::from(gil::is_on()) | u8::from(device::is_on()) << 1;
+    if SWEPT_FOR.swap(hooks, SeqCst) == hooks || hooks == 0 {
         return;
     }
     if !HANDLES_FORKS.swap(true, SeqCst) {
@@ -60,11 +64,11 @@ pub fn now() {
     }
     REQUESTED.store(true, SeqCst);
     let sweep_when_free = || lock_when_free().map(|mut findings| findings.sweep());
-    let tid = Arc::new(AtomicI32::new(0));
+    let tid = Arc::new(AtomicU64::new(0));
     let own_tid = Arc::clone(&tid);
     let sweeper = thread::Builder::new().name("funcmon-hooks".into()).spawn(move || {
         // SAFETY: it takes nothing and cannot fail.
-        own_tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, SeqCst);
+        own_tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as u64, SeqCst);
         sweep_when_free();
     });
     if sweeper.is_err() {
@@ -159,9 +163,8 @@ fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 /// Joining is not enough: the kernel counts a thread a little longer, and Python warns of a fork by that count.
-fn has_ended(tid: i32) -> bool {
-    // SAFETY: signal 0 only asks whether the thread exists.
-    tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) } != 0
+fn has_ended(tid: u64) -> bool {
+    tid != 0 && !has_thread(tid)
 }
 
 extern "C" fn before_fork() {
@@ -178,4 +181,5 @@ extern "C" fn after_fork_in_child() {
     after_fork();
     FORKS_UNDER_WAY.store(0, SeqCst);
     LOADER_ANSWERS.store(false, SeqCst);
+    SWEPT_FOR.store(0, SeqCst);
 }
