@@ -25,6 +25,11 @@ pub fn fail(text: &str) {
     say("\x1b[1;31m", "error: ", text);
 }
 
+/// The same on standard output.
+pub fn result(text: &str) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{}", inert(text))
+}
+
 fn say(colour: &str, label: &str, text: &str) {
     let mut stream = std::io::stderr();
     let (colour, reset) =

@@ -4,7 +4,9 @@
 
 mod completions;
 pub mod console;
+mod convert;
 pub mod inputs;
+mod log2trace;
 pub mod output;
 mod signals;
 
@@ -39,6 +41,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
+    Convert(convert::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
 }
@@ -46,13 +50,14 @@ enum Command {
 /// Runs `funcmon` and returns its exit status. The first argument is the program's name.
 pub fn funcmon(arguments: Vec<OsString>) -> u8 {
     execute(arguments, |Arguments { command }| match command {
+        Command::Convert(arguments) => convert::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     })
 }
 
 /// Runs `log2trace` and returns its exit status.
 pub fn log2trace(arguments: Vec<OsString>) -> u8 {
-    funcmon(arguments)
+    execute(arguments, log2trace::run)
 }
 
 fn execute<A: Parser>(arguments: Vec<OsString>, run: impl FnOnce(A) -> Outcome) -> u8 {

@@ -75,6 +75,23 @@ impl Logs {
         })
     }
 
+    /// Visits the records of at most `most_batches` batches from first to last, and tells whether that was all.
+    pub fn sample_records(
+        &self,
+        log: &Log,
+        most_batches: usize,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<bool> {
+        let (all, mut buffer, filter) = (log.chunks.len(), Vec::new(), Filter::default());
+        let taken = all.min(most_batches);
+        for index in (0..taken).map(|nth| nth * (all - 1) / (taken - 1).max(1)) {
+            self.with_batch(log, index, Direction::Forward, &mut buffer, |batch| {
+                batch.for_each(&filter, &mut visit)
+            })?;
+        }
+        Ok(taken == all)
+    }
+
     /// Reads all logs on all cores, whether they are many and small or few and large.
     ///
     /// Each thread has an `S` of its own, which it keeps from batch to batch. `prepare` fills it from a batch, in

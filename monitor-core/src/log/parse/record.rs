@@ -34,6 +34,8 @@ pub struct Record<'a> {
     pub asynchronous: bool,
     /// The pairs of `extraInfo`, in the line's order.
     pub fields: Vec<Field<'a>>,
+    /// Two records of one text with the same layout have the same keys in the same order.
+    pub layout: u64,
     /// Nothing in the line needs decoding, or escaping in JSON.
     pub plain: bool,
     /// funcmon wrote it, and not the original.
@@ -223,8 +225,15 @@ impl<'a> Record<'a> {
                     continue;
                 };
                 match self.fields.get_mut(count) {
-                    Some(slot) => *slot = field,
-                    None => self.fields.push(field),
+                    Some(slot) => {
+                        self.layout +=
+                            u64::from((slot.raw_key, slot.encoded) != (field.raw_key, field.encoded));
+                        *slot = field;
+                    }
+                    None => {
+                        self.layout += 1;
+                        self.fields.push(field);
+                    }
                 }
             }
             let field = &self.fields[count];
@@ -236,6 +245,7 @@ impl<'a> Record<'a> {
             }
             count += 1;
         }
+        self.layout += u64::from(count < self.fields.len());
         self.fields.truncate(count);
         Ok(())
     }
@@ -257,9 +267,9 @@ impl<'a> Record<'a> {
 /// Updates `field` if `text` starts with its key and an integer, and gives what follows the pair.
 #[inline(always)]
 fn repeat<'a>(field: &mut Field<'a>, text: &'a str, encoded: bool) -> Option<&'a str> {
-    let value = text.strip_prefix(field.raw_key)?.strip_prefix(':')?;
+    let value = text.strip_prefix(field.raw_key).filter(|_| field.encoded == encoded)?.strip_prefix(':')?;
     let (integer, rest) = digits(value).filter(|(integer, _)| i64::try_from(*integer).is_ok())?;
     let after = if rest.is_empty() { rest } else { rest.strip_prefix(';')? };
-    (field.raw_value, field.integer, field.encoded) = (&value[..value.len() - rest.len()], integer, encoded);
+    (field.raw_value, field.integer) = (&value[..value.len() - rest.len()], integer);
     Some(after)
 }

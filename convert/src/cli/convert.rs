@@ -1,0 +1,156 @@
+//! `funcmon convert`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::{ValueEnum, ValueHint};
+use indicatif::DecimalBytes;
+
+use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
+use super::output::Output;
+use super::{Outcome, SUCCESS, console};
+use crate::read::{Log, Logs};
+use crate::trace::{Clock, Options, Summary, Trace, insight};
+use crate::words::counted;
+
+/// Viewers are slow past this size, and a browser gives Perfetto only a few times as much memory.
+const LARGE_BYTES: u64 = 500_000_000;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  funcmon convert                                  The newest run in the log folder, as trace.json
+  funcmon convert logs -o step5.json --steps 5     One step of every rank
+  funcmon convert logs --ranks 0,3 --min-ms 10     The long calls of two ranks")]
+pub struct Arguments {
+    #[command(flatten)]
+    logs: LogArguments,
+    /// The trace to write; - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "trace.json", value_hint = ValueHint::FilePath)]
+    output: PathBuf,
+    /// The time axis; auto is the epoch where every log has an anchor, else raw
+    #[arg(long, value_enum, default_value_t = ClockChoice::Auto)]
+    clock: ClockChoice,
+    #[command(flatten)]
+    offset: OffsetArgument,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum ClockChoice {
+    Auto,
+    Epoch,
+    Raw,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let mut logs = arguments.logs.open()?;
+    arguments.offset.apply(&mut logs);
+    let clock = choose_clock(&logs, arguments.clock)?;
+    if clock == Clock::Raw && arguments.offset.offset_ns.is_some() {
+        console::warn("--offset-ns is not used with --clock raw");
+    }
+    write(&logs, &Options { clock, filter: &arguments.filter.filter() }, &arguments.output)
+}
+
+fn choose_clock(logs: &Logs, choice: ClockChoice) -> Result<Clock> {
+    let remedy = "give --offset-ns with its host's epoch minus raw time";
+    let unanchored = logs.logs.iter().find(|log| log.clock.is_none()).map(|log| log.path.display());
+    match (choice, unanchored) {
+        (ClockChoice::Raw, _) => return Ok(Clock::Raw),
+        (ClockChoice::Epoch, Some(path)) => bail!("{path} has no clock anchor; {remedy}, or use --clock raw"),
+        (ClockChoice::Auto, Some(path)) => {
+            if logs.logs.iter().any(|log| log.clock.is_some()) {
+                console::warn(&format!(
+                    "the trace is on the raw clock, because {path} has no anchor; {remedy}"
+                ));
+            }
+            return Ok(Clock::Raw);
+        }
+        (_, None) => {}
+    }
+    let stepped = |log: &Log| {
+        log.clock.as_ref().map(|clock| clock.stepped_ns).filter(|ns| ns.unsigned_abs() >= 1_000_000)
+    };
+    if let Some((log, ns)) = logs.logs.iter().find_map(|log| Some((log, stepped(log)?))) {
+        console::warn(&format!(
+            "the wall clock was stepped by {:+.3} s during {}; all of its times are on the clock as it stood last",
+            ns as f64 / 1e9,
+            log.path.display()
+        ));
+    }
+    Ok(Clock::Epoch)
+}
+
+/// Writes the trace, and says what is in it.
+pub fn write(logs: &Logs, options: &Options<'_>, path: &Path) -> Outcome {
+    let mut output = Output::create(path, &logs.inputs)?;
+    let bar = console::progress("converting", logs.bytes());
+    let mut trace = Trace::new(&mut output);
+    trace.write_logs(logs, options, |bytes| bar.inc(bytes))?;
+    let summary = trace.finish()?;
+    drop(bar);
+    let is_file = output.is_file();
+    output.finish()?;
+
+    let viewer_warnings = if is_file { insight::prepare(path, summary.bytes) } else { Vec::new() };
+    for warning in [logs.warnings(), warnings(logs, options, &summary), viewer_warnings].concat() {
+        console::warn(&warning);
+    }
+    let open = match summary.open_regions {
+        0 => String::new(),
+        count => format!(" and {}", counted(count, "open region")),
+    };
+    let line = format!(
+        "Wrote {} ({}): {}{open} of {}, on the {} clock. Open it at ui.perfetto.dev, or import it in MindStudio Insight.",
+        path.display(),
+        DecimalBytes(summary.bytes),
+        counted(summary.calls, "call"),
+        counted(summary.processes, "process"),
+        if options.clock == Clock::Epoch { "epoch" } else { "raw" },
+    );
+    if is_file {
+        console::result(&line)?
+    } else {
+        console::note(&line)
+    }
+    Ok(SUCCESS)
+}
+
+fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if summary.calls == 0 && !logs.logs.is_empty() {
+        let headerless = logs.logs.iter().all(|log| log.facts.header.is_none());
+        warnings.push(match () {
+            () if options.filter.is_all() => {
+                "the logs have no record; only calls that reach threshold_ms get one".into()
+            }
+            () if headerless && !options.filter.steps.is_all() => {
+                "no call matches the filters; the original's logs have no steps".into()
+            }
+            () => "no call matches the filters; --name must match a whole name, as in '*forward*'".to_owned(),
+        });
+    }
+    let dropped = logs.logs.iter().fold(0, |sum: u64, log| sum.saturating_add(log.facts.dropped));
+    if dropped > 0 {
+        warnings.push(format!(
+            "the trace lacks {} that the job dropped: its log was over max_log_mb, or could not be written in time",
+            counted(dropped, "record")
+        ));
+    }
+    let mut boots =
+        logs.logs.iter().filter_map(|log| log.facts.header.as_ref()).map(|header| &header.boot_id);
+    if options.clock == Clock::Raw && boots.next().is_some_and(|first| boots.any(|other| other != first)) {
+        warnings.push(
+            "the logs are from several hosts or boots, whose raw clocks do not line up; use --clock epoch"
+                .into(),
+        );
+    }
+    if summary.bytes > LARGE_BYTES {
+        warnings.push(format!(
+            "at {} the trace is large, and a viewer may fail to load it; narrow it with the --steps, --ranks, --name or --min-ms of funcmon convert",
+            DecimalBytes(summary.bytes)
+        ));
+    }
+    warnings
+}

@@ -1,0 +1,54 @@
+//! `log2trace`: the original's command, with its flags, its default name and its clock.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, ValueHint};
+
+use super::{Outcome, console, convert};
+use crate::read::{Filter, Logs, RunChoice};
+use crate::trace::{Clock, Options};
+
+/// Turn one log into a Chrome trace on the raw clock. `funcmon convert` takes many logs, and has filters
+#[derive(Parser)]
+#[command(name = "log2trace", bin_name = "log2trace", version, max_term_width = 110, infer_long_args = true)]
+#[command(after_help = "Examples:
+  log2trace --input function_monitor_1234.log
+  log2trace --input function_monitor_1234.log --output rank0")]
+pub struct Arguments {
+    /// The log
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    input: PathBuf,
+    /// The trace; .json is added when missing [default: <the log's stem>_trace.json in the current folder]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let logs = Logs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
+    logs.notes.iter().for_each(|note| console::note(note));
+    let output = arguments.output.map_or_else(|| default_output(&arguments.input), with_json_ending);
+    convert::write(&logs, &Options { clock: Clock::Raw, filter: &Filter::default() }, &output)
+}
+
+fn default_output(input: &Path) -> PathBuf {
+    let unpacked = if input.extension().is_some_and(|ending| ending == "gz") {
+        input.with_extension("")
+    } else {
+        input.into()
+    };
+    let mut name = unpacked.file_stem().unwrap_or_default().to_owned();
+    name.push("_trace.json");
+    name.into()
+}
+
+fn with_json_ending(path: PathBuf) -> PathBuf {
+    let is_stream = path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+    let name = path.as_os_str().as_encoded_bytes();
+    if is_stream || path == Path::new("/dev/stdout") || name.ends_with(b".json") || name.ends_with(b"/") {
+        return path;
+    }
+    let mut name = OsString::from(path);
+    name.push(".json");
+    name.into()
+}

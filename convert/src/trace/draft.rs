@@ -1,0 +1,140 @@
+//! A batch's events, made on any core, before their processes and lanes have ids.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::num::NonZeroU64;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+
+use super::Options;
+use super::call::{CallWriter, push_mark};
+use super::counters::Series;
+use super::lanes::Kin;
+use super::slow::Baselines;
+use super::timeline::{Span, Timeline};
+use crate::analysis::cause::Cause;
+use crate::read::{Batch, ProcessId, Record};
+
+/// So many functions of a process are weighed for counter lanes in each batch.
+const MOST_SERIES: usize = 1024;
+
+#[derive(Default)]
+pub struct Draft {
+    pub text: Vec<u8>,
+    /// By falling end, the outer first: the order in which they get lanes.
+    pub calls: Vec<Call>,
+    /// Positions in `calls` by rising start, the outer first: the order in which they are written.
+    pub order: Vec<usize>,
+    /// Scratch space for the lane of each call.
+    pub lanes: Vec<usize>,
+    pub threads: Vec<Thread>,
+    pub processes: Vec<Process>,
+    thread_positions: HashMap<(ProcessId, u32), usize>,
+    process_positions: HashMap<ProcessId, usize>,
+    writer: CallWriter,
+}
+
+pub struct Call {
+    pub span: Span,
+    pub kin: Kin,
+    /// A position in [`Draft::threads`].
+    pub thread: usize,
+    pub text: Range<usize>,
+}
+
+pub struct Thread {
+    /// A position in [`Draft::processes`].
+    pub process: usize,
+    pub tid: u32,
+    pub name: String,
+    pub process_name: String,
+}
+
+pub struct Process {
+    pub id: ProcessId,
+    /// By the function's name as it is written.
+    pub series: HashMap<Box<str>, Series>,
+    /// Where in [`Draft::text`] the marks of its slow calls lie.
+    pub marks: Vec<Range<usize>>,
+}
+
+impl Draft {
+    pub fn fill(
+        &mut self,
+        batch: &Batch<'_>,
+        options: &Options<'_>,
+        baselines: &HashMap<ProcessId, Baselines>,
+        stride: u64,
+    ) {
+        self.clear();
+        let timeline = Timeline::new(options.clock, batch.log);
+        let mut last_caller = None;
+        batch.for_each(options.filter, |record| {
+            let caller = (batch.log.process_of(record), record.tid);
+            let (thread, own_baselines) = match last_caller {
+                Some((last, known)) if last == caller => known,
+                _ => (self.thread(caller, record), baselines.get(&caller.0)),
+            };
+            last_caller = Some((caller, (thread, own_baselines)));
+            let slow = own_baselines.and_then(|baselines| baselines.judge(record));
+            let span = timeline.span(record.start_ns, record.end_ns());
+            let start = self.text.len();
+            self.writer.push(&mut self.text, record, span, slow);
+            self.calls.push(Call { span, kin: kin(record), thread, text: start..self.text.len() });
+            let process = &mut self.processes[self.threads[thread].process];
+            process.count(record, span, stride);
+            if let Some(slow) = slow.filter(|slow| slow.cause != Cause::Unknown) {
+                let start = self.text.len();
+                push_mark(&mut self.text, record, span, slow);
+                process.marks.push(start..self.text.len());
+            }
+        });
+        // Of two calls with the same span, the one that was logged later is the outer.
+        self.calls.reverse();
+        self.calls.sort_by_key(|call| (Reverse(call.span.end), call.span.start));
+        self.order.extend((0..self.calls.len()).rev());
+        self.order.sort_by_key(|position| (self.calls[*position].span.start, *position));
+    }
+
+    fn clear(&mut self) {
+        self.text.clear();
+        self.calls.clear();
+        self.order.clear();
+        self.lanes.clear();
+        self.threads.clear();
+        self.processes.clear();
+        self.thread_positions.clear();
+        self.process_positions.clear();
+        self.writer.start_batch();
+    }
+
+    fn thread(&mut self, (id, tid): (ProcessId, u32), record: &Record<'_>) -> usize {
+        *self.thread_positions.entry((id, tid)).or_insert_with(|| {
+            let process = *self.process_positions.entry(id).or_insert_with(|| {
+                self.processes.push(Process { id, series: HashMap::default(), marks: Vec::new() });
+                self.processes.len() - 1
+            });
+            let (name, process_name) = (record.thread_name().into(), record.process_name().into());
+            self.threads.push(Thread { process, tid, name, process_name });
+            self.threads.len() - 1
+        })
+    }
+}
+
+impl Process {
+    #[inline]
+    fn count(&mut self, record: &Record<'_>, span: Span, stride: u64) {
+        if let Some(series) = self.series.get_mut(record.raw_name) {
+            series.add(record, span, stride);
+        } else if self.series.len() < MOST_SERIES && record.counts().next().is_some() {
+            self.series.entry(record.raw_name.into()).or_default().add(record, span, stride);
+        }
+    }
+}
+
+#[inline]
+fn kin(record: &Record<'_>) -> Kin {
+    record.asynchronous.then(|| NonZeroU64::MIN | FixedState::default().hash_one(record.raw_name))
+}

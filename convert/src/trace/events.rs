@@ -1,0 +1,124 @@
+//! The file: a stream of events, and the ids that its processes and lanes go by.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use super::json::push_string;
+
+/// Made-up ids start above the kernel's highest.
+const FIRST_MADE_UP_ID: u32 = 5_000_000;
+const FLUSH_BYTES: usize = 256 << 10;
+
+/// The start of every event on one lane: `{"pid":…,"tid":…`.
+#[derive(Clone, Default)]
+pub struct Track(Vec<u8>);
+
+impl Track {
+    pub fn new(pid: u32, tid: u32) -> Self {
+        Self(format!(r#"{{"pid":{pid},"tid":{tid}"#).into())
+    }
+}
+
+pub struct Events<W> {
+    out: W,
+    buffer: Vec<u8>,
+    separator: &'static [u8],
+    written: u64,
+}
+
+impl<W: Write> Events<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, buffer: br#"{"traceEvents": ["#.to_vec(), separator: b"\n", written: 0 }
+    }
+
+    /// `rest` has the other keys, each after a comma and `ph` last, and the closing brace.
+    #[inline]
+    pub fn push(&mut self, track: &Track, rest: &[u8]) -> io::Result<()> {
+        self.push_with(|out| {
+            out.extend_from_slice(&track.0);
+            out.extend_from_slice(rest);
+        })
+    }
+
+    /// `write` appends one whole event.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        self.buffer.extend_from_slice(std::mem::replace(&mut self.separator, b",\n"));
+        write(&mut self.buffer);
+        if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn name_process(&mut self, pid: u32, name: &str, position: usize) -> io::Result<()> {
+        let track = Track::new(pid, 0);
+        self.metadata(&track, "process_name", "name", |out| push_string(out, name))?;
+        self.metadata(&track, "process_sort_index", "sort_index", |out| {
+            out.extend(position.to_string().bytes())
+        })
+    }
+
+    /// Insight puts a process with this label among the host's lanes.
+    pub fn label_as_host(&mut self, pid: u32) -> io::Result<()> {
+        self.metadata(&Track::new(pid, 0), "process_labels", "labels", |out| push_string(out, "CPU"))
+    }
+
+    pub fn name_lane(&mut self, track: &Track, name: &str, position: usize) -> io::Result<()> {
+        self.metadata(track, "thread_name", "name", |out| push_string(out, name))?;
+        self.metadata(track, "thread_sort_index", "sort_index", |out| {
+            out.extend(position.to_string().bytes())
+        })
+    }
+
+    fn metadata(
+        &mut self,
+        track: &Track,
+        name: &str,
+        key: &str,
+        value: impl FnOnce(&mut Vec<u8>),
+    ) -> io::Result<()> {
+        let mut rest = format!(r#","name":"{name}","args":{{"{key}":"#).into_bytes();
+        value(&mut rest);
+        rest.extend_from_slice(br#"},"ph":"M"}"#);
+        self.push(track, &rest)
+    }
+
+    /// Ends the file, and gives its size.
+    pub fn finish(mut self) -> io::Result<u64> {
+        self.buffer.extend_from_slice(b"\n]}\n");
+        self.flush()?;
+        Ok(self.written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.write_all(&self.buffer)?;
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+/// Hands out each id once.
+#[derive(Default)]
+pub struct Ids {
+    taken: HashSet<u32>,
+    made_up: u32,
+}
+
+impl Ids {
+    /// `wanted` itself, unless it is taken or is one that the viewers treat apart.
+    pub fn claim(&mut self, wanted: u32) -> u32 {
+        if wanted > 0 && i32::try_from(wanted).is_ok() && self.taken.insert(wanted) {
+            wanted
+        } else {
+            self.make_up()
+        }
+    }
+
+    pub fn make_up(&mut self) -> u32 {
+        loop {
+            self.made_up += 1;
+            if self.taken.insert(FIRST_MADE_UP_ID + self.made_up) {
+                return FIRST_MADE_UP_ID + self.made_up;
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The slices that are not records: open regions and collections.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use monitor_core::log::meta::{Collection, OpenRegion};
+
+use super::json::{push_milliseconds, push_string};
+use super::layout::Owner;
+use super::timeline::{Span, Timeline};
+use super::{Options, Trace};
+use crate::read::Log;
+
+impl<W: Write> Trace<W> {
+    /// They reach to the last that is known of their process, so they come before all of its calls.
+    pub(super) fn write_open_regions(&mut self, log: &Log, options: &Options<'_>) -> io::Result<()> {
+        let (filter, end_ns) = (options.filter, log.facts.last_seen_ns);
+        let is_kept = |region: &&OpenRegion| {
+            filter.ranks.contains(log.rank)
+                && filter.keeps_step(Some(region.step))
+                && filter.keeps_name(&region.function)
+                && end_ns.saturating_sub(region.start_ns) >= filter.min_ns
+        };
+        let mut regions: Vec<_> = log.facts.open_regions.iter().filter(is_kept).collect();
+        regions.sort_by_key(|region| region.start_ns);
+        for region in regions {
+            let span = Timeline::new(options.clock, log).span(region.start_ns, end_ns);
+            let mut event = br#","name":"#.to_vec();
+            push_string(&mut event, &region.function);
+            event.extend_from_slice(br#","cat":"open""#);
+            span.push(&mut event);
+            write!(
+                event,
+                r#","args":{{"rankId":{},"step":{},"state":"never ended","open_ms":"#,
+                log.rank, region.step
+            )?;
+            push_milliseconds(&mut event, end_ns.saturating_sub(region.start_ns));
+            event.extend_from_slice(br#"},"ph":"X"}"#);
+            self.write_slice(log, (Owner::Thread(region.tid), &region.thread), span, &event)?;
+            self.cover(span);
+            self.summary.open_regions += 1;
+        }
+        Ok(())
+    }
+
+    /// A collection stops every Python thread, so it has a lane of the process. Under a filter, only those
+    /// between the first and the last call that was kept are written.
+    pub(super) fn write_collections(&mut self, log: &Log, options: &Options<'_>) -> io::Result<()> {
+        let timeline = Timeline::new(options.clock, log);
+        let span_of =
+            |it: &Collection| timeline.span(it.start_ns, it.start_ns.saturating_add(it.duration_ns));
+        let is_kept = |span: Span| {
+            options.filter.is_all()
+                || self.covered.is_some_and(|all| span.start <= all.end && all.start <= span.end)
+        };
+        let mut collections: Vec<_> =
+            log.facts.collections.iter().filter(|it| is_kept(span_of(it))).collect();
+        collections.sort_by_key(|it| Reverse(it.start_ns));
+        for collection in collections {
+            let Collection { tid, duration_ns, generation, .. } = collection;
+            let mut event = format!(r#","name":"gc (generation {generation})","cat":"gc""#).into_bytes();
+            span_of(collection).push(&mut event);
+            write!(
+                event,
+                r#","args":{{"generation":{generation},"thread":{tid},"duration_ns":{duration_ns}}},"ph":"X"}}"#
+            )?;
+            self.write_slice(log, (Owner::Collector, ""), span_of(collection), &event)?;
+        }
+        Ok(())
+    }
+
+    fn write_slice(
+        &mut self,
+        log: &Log,
+        (owner, name): (Owner, &str),
+        span: Span,
+        event: &[u8],
+    ) -> io::Result<()> {
+        let thread = self.layout.thread(&mut self.registry, log.process(), owner, name);
+        let lane = self.layout.place(thread, span, None);
+        self.events.push(self.layout.track(thread, lane), event)
+    }
+}

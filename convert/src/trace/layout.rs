@@ -1,0 +1,170 @@
+//! One log's processes, threads and lanes in the trace.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use foldhash::{HashMap, HashSet};
+
+use super::counters::{MOST_FUNCTIONS, Series};
+use super::events::{Events, Ids, Track};
+use super::lanes::{Kin, Lanes};
+use super::timeline::Span;
+use crate::read::{Log, ProcessId};
+
+/// The ids of the whole trace.
+#[derive(Default)]
+pub struct Registry {
+    pub pids: Ids,
+
+    /// The `pid` of each process that has an event.
+    pub processes: BTreeMap<ProcessId, u32>,
+}
+
+/// What a lane, with any that its overlaps need, belongs to. The viewers show them in this order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    SlowCalls,
+    Thread(u32),
+    Collector,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    processes: BTreeMap<ProcessId, Process>,
+    threads: Vec<Thread>,
+    positions: HashMap<(ProcessId, Owner), usize>,
+}
+
+struct Process {
+    pid: u32,
+    tids: Ids,
+    name: String,
+    /// The functions that have counter lanes.
+    counted: HashSet<Box<str>>,
+}
+
+struct Thread {
+    process: ProcessId,
+    owner: Owner,
+    name: String,
+    lanes: Lanes,
+    tracks: Vec<Track>,
+}
+
+impl Layout {
+    /// The thread's position, for [`Self::place`] and [`Self::track`].
+    pub fn thread(&mut self, registry: &mut Registry, id: ProcessId, owner: Owner, name: &str) -> usize {
+        self.processes.entry(id).or_insert_with(|| {
+            let pid = registry.pids.claim(id.pid);
+            registry.processes.insert(id, pid);
+            Process { pid, tids: Ids::default(), name: String::new(), counted: HashSet::default() }
+        });
+        *self.positions.entry((id, owner)).or_insert_with(|| {
+            self.threads.push(Thread {
+                process: id,
+                owner,
+                name: name.into(),
+                lanes: Lanes::default(),
+                tracks: Vec::new(),
+            });
+            self.threads.len() - 1
+        })
+    }
+
+    /// Each thread may give its process another name. The main thread's holds.
+    pub fn offer_process_name(&mut self, thread: usize, name: &str) {
+        let Thread { process: id, owner, .. } = &self.threads[thread];
+        if let Some(process) = self.processes.get_mut(id)
+            && (process.name.is_empty() || *owner == Owner::Thread(id.pid))
+        {
+            name.clone_into(&mut process.name);
+        }
+    }
+
+    /// Gives a slice its lane. See [`Lanes::place`] for the order.
+    #[inline]
+    pub fn place(&mut self, thread: usize, span: Span, kin: Kin) -> usize {
+        let thread = &mut self.threads[thread];
+        let lane = thread.lanes.place(span, kin);
+        if lane == thread.tracks.len()
+            && let Some(process) = self.processes.get_mut(&thread.process)
+        {
+            let tid = match thread.owner {
+                Owner::Thread(tid) if lane == 0 => process.tids.claim(tid),
+                _ => process.tids.make_up(),
+            };
+            thread.tracks.push(Track::new(process.pid, tid));
+        }
+        lane
+    }
+
+    #[inline]
+    pub fn track(&self, thread: usize, lane: usize) -> &Track {
+        &self.threads[thread].tracks[lane]
+    }
+
+    /// The lane of a process's marks. They have no length, so they never need a second.
+    pub fn marks_track(&mut self, registry: &mut Registry, id: ProcessId) -> &Track {
+        let thread = self.thread(registry, id, Owner::SlowCalls, "");
+        let lane = self.place(thread, Span::new(0, 0), None);
+        self.track(thread, lane)
+    }
+
+    /// Writes the points of the functions that have counter lanes. While there is room, those that took longest get them.
+    pub fn write_counters(
+        &mut self,
+        events: &mut Events<impl Write>,
+        id: ProcessId,
+        series: &HashMap<Box<str>, Series>,
+    ) -> io::Result<()> {
+        let Some(process) = self.processes.get_mut(&id) else { return Ok(()) };
+        let mut series: Vec<_> = series.iter().collect();
+        series.sort_unstable_by_key(|(name, series)| (std::cmp::Reverse(series.total_ns), *name));
+        let track = Track::new(process.pid, 0);
+        for (name, series) in series {
+            if process.counted.len() < MOST_FUNCTIONS {
+                process.counted.insert(name.clone());
+            }
+            if process.counted.contains(name) {
+                series.events().try_for_each(|event| events.push(&track, event))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Names every process and lane. `position` is the first process's place in the viewer.
+    pub fn write_names(
+        mut self,
+        events: &mut Events<impl Write>,
+        log: &Log,
+        position: usize,
+    ) -> io::Result<()> {
+        for (offset, (id, process)) in self.processes.iter().enumerate() {
+            let worker = if log.is_worker() && *id == log.process() { " worker" } else { "" };
+            let name = if process.name.is_empty() { String::new() } else { format!(" {}", process.name) };
+            let host = log.host().map(|host| format!("{host}, ")).unwrap_or_default();
+            let title = format!("rank {}{worker}{name} ({host}pid {})", id.rank, id.pid);
+            events.name_process(process.pid, &title, position + offset)?;
+            events.label_as_host(process.pid)?;
+        }
+        self.threads.sort_by_key(|thread| (thread.process, thread.owner));
+        let lanes = self
+            .threads
+            .iter()
+            .flat_map(|thread| thread.tracks.iter().enumerate().map(move |lane| (thread, lane)));
+        for (position, (thread, (lane, track))) in lanes.enumerate() {
+            let owner = match thread.owner {
+                Owner::SlowCalls => "Slow calls".into(),
+                Owner::Thread(tid) => format!("Thread {tid} ({})", thread.name),
+                Owner::Collector => "Python's collector".into(),
+            };
+            let title = if lane == 0 { owner } else { format!("{owner}, lane {}", lane + 1) };
+            events.name_lane(track, &title, position)?;
+        }
+        Ok(())
+    }
+
+    pub fn process_count(&self) -> usize {
+        self.processes.len()
+    }
+}

@@ -1,0 +1,140 @@
+//! Logs as one Chrome trace, which MindStudio Insight and Perfetto both load whole.
+//!
+//! Each log's batches are taken from last to first. Records are logged as calls end, so that meets a parent before
+//! its children, as Insight needs, and lets lanes be chosen with only the open slices in memory.
+//!
+//! Other sources add their events through [`Trace::events`], before or after [`Trace::write_logs`], with ids
+//! from [`Trace::registry`].
+
+mod call;
+mod counters;
+mod draft;
+pub mod events;
+mod facts;
+pub mod insight;
+pub mod json;
+pub mod lanes;
+mod layout;
+mod slow;
+pub mod timeline;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use crate::read::{Batch, Direction, Filter, Logs};
+use draft::Draft;
+use events::Events;
+pub use layout::Registry;
+use layout::{Layout, Owner};
+use slow::Baselines;
+pub use timeline::Clock;
+use timeline::Span;
+
+pub struct Options<'a> {
+    pub clock: Clock,
+    pub filter: &'a Filter,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    pub calls: u64,
+    pub open_regions: u64,
+    pub processes: u64,
+    pub bytes: u64,
+}
+
+pub struct Trace<W> {
+    pub events: Events<W>,
+    pub registry: Registry,
+    summary: Summary,
+    /// These are about the log that is being written.
+    layout: Layout,
+    covered: Option<Span>,
+    begun: bool,
+}
+
+impl<W: Write + Send> Trace<W> {
+    /// `progress` is told how many bytes of the logs each step took in.
+    pub fn write_logs(
+        &mut self,
+        logs: &Logs,
+        options: &Options<'_>,
+        progress: impl Fn(u64) + Send,
+    ) -> Result<()> {
+        let baselines = Baselines::of_all(logs)?;
+        let stride = counters::stride(logs.bytes());
+        logs.pass(
+            Direction::Backward,
+            |draft: &mut Draft, batch| draft.fill(batch, options, &baselines, stride),
+            move |draft, batch| {
+                progress(batch.bytes());
+                Ok(self.write_batch(draft, batch, options)?)
+            },
+        )
+    }
+}
+
+impl<W: Write> Trace<W> {
+    pub fn new(out: W) -> Self {
+        let (registry, summary, layout) = Default::default();
+        Self { events: Events::new(out), registry, summary, layout, covered: None, begun: false }
+    }
+
+    pub fn finish(self) -> io::Result<Summary> {
+        Ok(Summary { bytes: self.events.finish()?, ..self.summary })
+    }
+
+    fn write_batch(&mut self, draft: &mut Draft, batch: &Batch<'_>, options: &Options<'_>) -> io::Result<()> {
+        if !std::mem::replace(&mut self.begun, !batch.is_last) {
+            self.write_open_regions(batch.log, options)?;
+        }
+        self.write_calls(draft)?;
+        for process in &draft.processes {
+            for mark in &process.marks {
+                self.events.push(
+                    self.layout.marks_track(&mut self.registry, process.id),
+                    &draft.text[mark.clone()],
+                )?;
+            }
+            self.layout.write_counters(&mut self.events, process.id, &process.series)?;
+        }
+        if batch.is_last {
+            self.write_collections(batch.log, options)?;
+            self.covered = None;
+            let (layout, position) = (std::mem::take(&mut self.layout), self.summary.processes as usize);
+            self.summary.processes += layout.process_count() as u64;
+            layout.write_names(&mut self.events, batch.log, position)?;
+        }
+        Ok(())
+    }
+
+    fn write_calls(&mut self, draft: &mut Draft) -> io::Result<()> {
+        let threads = draft.threads.iter().map(|thread| {
+            let id = draft.processes[thread.process].id;
+            let position =
+                self.layout.thread(&mut self.registry, id, Owner::Thread(thread.tid), &thread.name);
+            self.layout.offer_process_name(position, &thread.process_name);
+            position
+        });
+        let threads: Vec<_> = threads.collect();
+        draft.lanes.extend(
+            draft.calls.iter().map(|call| self.layout.place(threads[call.thread], call.span, call.kin)),
+        );
+        for position in &draft.order {
+            let call = &draft.calls[*position];
+            let track = self.layout.track(threads[call.thread], draft.lanes[*position]);
+            self.events.push(track, &draft.text[call.text.clone()])?;
+        }
+        if let (Some(first), Some(last)) = (draft.order.first(), draft.calls.first()) {
+            self.cover(Span { start: draft.calls[*first].span.start, end: last.span.end });
+        }
+        self.summary.calls += draft.calls.len() as u64;
+        Ok(())
+    }
+
+    fn cover(&mut self, span: Span) {
+        let all = self.covered.unwrap_or(span);
+        self.covered = Some(Span { start: all.start.min(span.start), end: all.end.max(span.end) });
+    }
+}
