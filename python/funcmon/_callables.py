@@ -1,0 +1,148 @@
+"""Monitors each kind of callable so that it stays what it was."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import FunctionType, MethodType
+
+from funcmon import _native
+from funcmon._wrappers import is_wrapper, wrap_function
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    MakeProbe = Callable[[str], _native.Probe]
+
+
+def monitored(target: Any, name: str | None, make_probe: MakeProbe) -> Any:
+    name = default_name(target) if name is None else name
+    if isinstance(target, property):
+        return _property(target, name, make_probe)
+    return with_probe(target, make_probe(name))
+
+
+def with_probe(target: Any, probe: _native.Probe) -> Any:
+    kind = type(target)
+    if kind is FunctionType:
+        return wrap_function(target, probe)
+    if kind is MethodType:
+        return MethodType(with_probe(target.__func__, probe), target.__self__)
+    if issubclass(kind, (classmethod, staticmethod)):
+        return kind(with_probe(target.__func__, probe))
+    if issubclass(kind, functools.cached_property):
+        twin = kind(with_probe(target.func, probe))
+        twin.attrname = target.attrname
+        return twin
+    if issubclass(kind, type) and _monitor_construction(target, probe):
+        return target
+    if issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        from funcmon.torch._modules import watch_module
+
+        watch_module(target, probe)
+        return target
+    if not callable(target) and not hasattr(kind, "__get__"):
+        raise TypeError(f"funcmon cannot monitor {target!r}: give a callable, or a name as text")
+    from funcmon._proxy import proxy
+
+    return proxy(target, probe)
+
+
+def underlying(target: Any) -> Any:
+    """The callable inside a method, a property or a partial."""
+    while True:
+        if isinstance(target, (MethodType, classmethod, staticmethod)):
+            target = target.__func__
+        elif isinstance(target, property):
+            target = target.fget or target.fset
+        elif isinstance(target, _HOLDERS_OF_FUNC):
+            target = target.func
+        else:
+            return target
+
+
+_HOLDERS_OF_FUNC = (
+    functools.partial,
+    functools.partialmethod,
+    functools.cached_property,
+    functools.singledispatchmethod,
+)
+
+
+def default_name(target: Any, attribute: str = "__qualname__") -> str:
+    target = underlying(target)
+    name = getattr(target, attribute, None)
+    return name if isinstance(name, str) else str(getattr(type(target), attribute))
+
+
+def is_monitored(target: Any) -> bool:
+    """Whether `target`, or a function that it decorates, is a wrapper of funcmon's."""
+    for _ in range(100):  # `__wrapped__` can go round in a circle.
+        target = underlying(target)
+        if hasattr(type(target), "_funcmon_proxy"):
+            return True
+        if type(target) is FunctionType and is_wrapper(target.__code__):
+            return True
+        target = getattr(target, "__wrapped__", None)
+        if target is None:
+            break
+    return False
+
+
+def _property(target: property, name: str, make_probe: MakeProbe) -> property:
+    accessors = (
+        ("getter", target.fget, ""),
+        ("setter", target.fset, ".setter"),
+        ("deleter", target.fdel, ".deleter"),
+    )
+    for method, accessor, suffix in accessors:
+        # Above `@x.setter`, the property arrives again with its getter.
+        if accessor is not None and not is_monitored(accessor):
+            target = getattr(target, method)(with_probe(accessor, make_probe(name + suffix)))
+    return target
+
+
+def _monitor_construction(cls: Any, probe: _native.Probe) -> bool:
+    """Times the constructor in place, so that the class stays a class. False if it cannot be changed."""
+    own = vars(cls)
+    if "__init__" in own:
+        attribute, constructor = "__init__", own["__init__"]
+    elif "__new__" in own:
+        attribute, constructor = "__new__", own["__new__"]
+    elif cls.__init__ is object.__init__ and cls.__new__ is not object.__new__:
+        attribute, constructor = "__new__", staticmethod(_inherited_new(cls))
+    elif "__dataclass_fields__" not in own and getattr(cls, "__annotations__", None):
+        # `@dataclass` would keep an `__init__` that we added, in place of its own.
+        _native.warn(
+            f"{cls.__qualname__} is not monitored: it has fields and no __init__ yet; "
+            "put the monitor above @dataclass, or give the class an __init__"
+        )
+        return True
+    else:
+        attribute, constructor = "__init__", _inherited_init(cls)
+    try:
+        setattr(cls, attribute, with_probe(constructor, probe))
+    except (TypeError, AttributeError):
+        return False
+    return True
+
+
+def _inherited_init(cls: Any) -> Callable[..., None]:
+    def __init__(self: object, /, *args: object, **kwargs: object) -> None:
+        super(cls, self).__init__(*args, **kwargs)
+
+    return functools.wraps(_no_arguments if cls.__init__ is object.__init__ else cls.__init__)(__init__)
+
+
+def _no_arguments(self: object) -> None:
+    pass
+
+
+def _inherited_new(cls: Any) -> Callable[..., object]:
+    @functools.wraps(cls.__new__)
+    def __new__(subclass: type, /, *args: object, **kwargs: object) -> object:
+        return super(cls, subclass).__new__(subclass, *args, **kwargs)
+
+    return __new__

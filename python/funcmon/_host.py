@@ -1,0 +1,87 @@
+"""Answers the recorder's questions about the Python process, and ends the log when the process ends."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+
+from funcmon import _children, _native, _ranks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+before_first_region: list[Callable[[], None]] = []
+
+
+class Host:
+    def describe_process(self, forked: bool) -> tuple[bool, dict[str, str]]:
+        for action in before_first_region:
+            action()
+        multiprocessing_child = _is_multiprocessing_child()
+        if multiprocessing_child:
+            _shut_down_with_multiprocessing(self)
+        return forked or (multiprocessing_child and not _ranks.has_own_rank()), _versions()
+
+    def thread_name(self) -> str:
+        # `current_thread()` would add a thread that Python did not start to the program's list.
+        threads = getattr(sys.modules.get("threading"), "_active", {})
+        thread = threads.get(_thread.get_ident())
+        return _unnamed_thread() if thread is None else str(thread.name)
+
+    def rank(self) -> int | None:
+        _children.join_multiprocessing()
+        return _ranks.rank()
+
+
+def start() -> None:
+    _native.initialize(Host())
+    atexit.register(_native.shutdown)
+    _children.join_multiprocessing()
+
+
+def _is_multiprocessing_child() -> bool:
+    module = sys.modules.get("multiprocessing.process")
+    # A spawned child is `_inheriting` while it imports the main module, before it knows its parent.
+    importing = getattr(getattr(module, "_current_process", None), "_inheriting", False)
+    return importing or getattr(module, "_parent_process", None) is not None
+
+
+def _shut_down_with_multiprocessing(host: Host) -> None:
+    """Its children leave through `os._exit`, which skips `atexit` but not its own finalizers."""
+    from multiprocessing import util
+
+    def register(_: Host) -> None:
+        util.Finalize(None, _native.shutdown, exitpriority=-sys.maxsize)
+
+    register(host)
+    # The finalizers are cleared when the child's own work begins, which may be yet to come.
+    util.register_after_fork(host, register)
+
+
+def _versions() -> dict[str, str]:
+    found = {
+        "python": sys.version.split()[0],
+        "torch": _loaded("torch", "__version__"),
+        "cuda": _loaded("torch.version", "cuda"),
+        "rocm": _loaded("torch.version", "hip"),
+        "torch_npu": _loaded("torch_npu", "__version__"),
+    }
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def _loaded(module: str, attribute: str) -> object:
+    return getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+
+
+def _unnamed_thread() -> str:
+    """The kernel's name for a thread that `threading` does not know, such as `pt_autograd_0`."""
+    if _thread.get_native_id() == os.getpid():
+        return "MainThread"
+    try:
+        with open("/proc/thread-self/comm", "rb") as file:
+            return os.fsdecode(file.read().rstrip(b"\n"))
+    except OSError:
+        return "Thread"

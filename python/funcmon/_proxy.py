@@ -1,0 +1,78 @@
+"""Stands in for a callable that is no Python function: a partial, a cache, a built-in, an object."""
+
+from __future__ import annotations
+
+import sys
+from types import BuiltinFunctionType, MethodType
+
+from funcmon._callables import underlying, with_probe
+from funcmon._wrappers import KINDS, wrap_any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from funcmon._native import Probe
+
+# Python looks these up on the type, so `__getattr__` never sees them.
+_SPECIAL_METHODS = (
+    *("repr", "str", "dir", "bool", "hash", "len", "iter", "next", "reversed", "contains", "set_name"),
+    *("getitem", "setitem", "delitem", "enter", "exit", "aenter", "aexit", "setattr", "delattr"),
+)
+
+
+def proxy(target: Any, probe: Probe) -> Any:
+    """Each has a class of its own, whose `__call__` is the wrapper and whose other methods are the target's."""
+    kind = type(target)
+
+    def forward(name: str) -> Any:
+        return staticmethod(getattr(kind, name).__get__(target, kind))
+
+    def get(self: Any, instance: object, owner: type | None = None) -> Any:
+        bound = kind.__get__(target, instance, owner)
+        if bound is target:
+            return self
+        if type(bound) is MethodType and bound.__func__ is target:
+            return MethodType(self, bound.__self__)
+        return with_probe(bound, probe) if callable(bound) else bound
+
+    def reduce(self: Any, protocol: int) -> Any:
+        return self.__qualname__ if _is_importable(self) else (with_probe, (target, probe))
+
+    special = (f"__{name}__" for name in _SPECIAL_METHODS)
+    members = {name: forward(name) for name in special if hasattr(getattr(kind, name, None), "__get__")}
+    members.update(
+        _funcmon_proxy=True,
+        __slots__=("__weakref__",),
+        __module__=getattr(target, "__module__", None),
+        __doc__=target.__doc__,
+        __wrapped__=property(lambda self: target),
+        __call__=staticmethod(wrap_any(target, probe, _kind_of_call(target))),
+        __getattr__=lambda self, name: getattr(target, name),
+        __eq__=lambda self, other: self is other or target == other,
+        __reduce_ex__=reduce,
+    )
+    if hasattr(kind, "__get__"):
+        members["__get__"] = get
+    # Dynamo would take an instance of these for the real thing, and fail to find it in its tables.
+    if not isinstance(target, (BuiltinFunctionType, type)):
+        members["__class__"] = property(lambda self: kind)
+    return type(kind.__name__, (), members)()
+
+
+def _kind_of_call(target: Any) -> int:
+    """Whether calling it gives a generator or a coroutine, as a code object's flags say it."""
+    function = underlying(target)
+    for candidate in (function, type(function).__call__):
+        flags = getattr(getattr(candidate, "__code__", None), "co_flags", None)
+        if isinstance(flags, int):
+            return flags & KINDS
+    return 0
+
+
+def _is_importable(target: Any) -> bool:
+    """Whether it is found under its own name, as a decorated `lru_cache` function is."""
+    found: object = sys.modules.get(target.__module__)
+    for name in getattr(target, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is target

@@ -1,0 +1,100 @@
+"""`PerformanceMonitor`: counts events between two calls, and chooses the events of regions."""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from funcmon import _native, _settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+_DEFAULT_EVENTS = ("cycles", "instructions", "LLC-load-misses", "LLC-loads", "page-faults")
+_THIS_THREAD, _ANY_CPU = 0, -1
+
+
+class PerformanceMonitor:
+    """`pid_list` and `cpu_list` choose other processes or CPUs; by default it counts the calling thread."""
+
+    def __init__(
+        self,
+        evt_list: Iterable[str] | None = None,
+        pid_list: Iterable[int] | None = None,
+        cpu_list: Iterable[int] | None = None,
+    ) -> None:
+        self.evt_list = evt_list or list(_DEFAULT_EVENTS)
+        self.pid_list = pid_list or [_THIS_THREAD]
+        self.cpu_list = cpu_list or [_ANY_CPU]
+        self.monitor_enabled = True
+        # Each thread's open counter, which goes when the thread does.
+        self._opened = _thread._local()
+        self._running: dict[int, tuple[int, _native.EventCounter]] = {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "evt_list" and self is _regions_monitor:
+            use_for_regions(self)
+
+    def start(self) -> None:
+        """Starts from zero. An event that cannot be counted is left out, with one warning."""
+        if not self.monitor_enabled:
+            return
+        try:
+            counter = self._counter()
+            counter.start()
+        except (TypeError, ValueError, OverflowError, OSError) as error:
+            _native.warn(f"PerformanceMonitor counts nothing: {error}; give lists of names, PIDs and CPUs")
+            return
+        self._running[_thread.get_ident()] = (os.getpid(), counter)
+
+    def stop_and_get_perf_info(self) -> str:
+        """The counts since this thread's `start()`, as `event-cycles:123;event-page-faults:4`."""
+        started = self._running.pop(_thread.get_ident(), None)
+        if started is None and len(self._running) == 1 and not self._counts_this_thread():
+            started = self._running.popitem()[1]
+        if started is None or started[0] != os.getpid():
+            return ""
+        counts = started[1].stop()
+        for event, why in started[1].problems().items():
+            _native.warn(f"PerformanceMonitor leaves out {event}: {why}")
+        return ";".join(f"event-{event}:{count}" for event, count in counts.items())
+
+    def _counts_this_thread(self) -> bool:
+        return (self.pid_list, self.cpu_list) == ([_THIS_THREAD], [_ANY_CPU])
+
+    def _counter(self) -> _native.EventCounter:
+        lists = (_names(self.evt_list), list(self.pid_list), list(self.cpu_list))
+        opened: Any = self._opened
+        if getattr(opened, "made_for", None) != (os.getpid(), lists):
+            opened.counter = _native.EventCounter(*lists)
+            opened.made_for = (os.getpid(), lists)
+        return opened.counter  # type: ignore[no-any-return]
+
+
+_regions_monitor: object = None
+_regions_events = list(_DEFAULT_EVENTS)
+
+
+def use_for_regions(monitor: object) -> None:
+    global _regions_monitor, _regions_events
+    _regions_monitor = monitor
+    switch = os.environ.get(_native.VARIABLES["counters"])
+    if not switch:
+        # Naming events would switch counters on, which only the variable does in the original.
+        return
+    if isinstance(monitor, PerformanceMonitor) and not monitor._counts_this_thread():
+        _native.warn("a region counts its own thread, whatever pid_list and cpu_list say; see FUNCMON_SCOPE")
+    try:
+        events = _names(getattr(monitor, "evt_list", None) or _DEFAULT_EVENTS)
+        if events != _regions_events:
+            _native.configure({"counters": switch, "events": _settings.as_text("events", events)})
+            _regions_events = events
+    except (TypeError, ValueError) as error:
+        _native.warn(f"perf_monitor.evt_list is ignored: {error}")
+
+
+def _names(events: Iterable[str]) -> list[str]:
+    return [events] if isinstance(events, str) else list(events)
