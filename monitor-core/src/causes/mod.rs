@@ -1,6 +1,16 @@
 //! Where a thread's time went.
 
+mod fault_cost;
+pub(crate) mod ledger;
 mod parts;
+pub(crate) mod quota;
+pub(crate) mod scheduler;
+mod shared_waits;
+mod sleeps;
+mod switches;
+pub(crate) mod tracker;
 pub mod waits;
+pub(crate) mod watch;
 
 pub use parts::{Evidence, Part, Parts};
+pub use quota::Quota;

@@ -3,31 +3,191 @@
 //! Each function may be called on any thread, monitored or not, at any moment of its life. None of them
 //! blocks or panics.
 
-use super::Part;
+use std::cell::Cell;
+
+use crossbeam_queue::ArrayQueue;
+
+use super::ledger::Activity;
+use super::tracker::Tracker;
+use super::{Part, shared_waits};
+use crate::clock::raw_ns;
+use crate::log::meta::Collection;
+use crate::sys::leaked::Leaked;
+use crate::sys::perf_page::forks;
+use crate::sys::usage::thread_id;
+
+const FULL_GENERATION: u8 = shared_waits::GENERATIONS as u8 - 1;
+const NOTABLE_COLLECTION_NS: u64 = 500_000;
+const KEPT_COLLECTIONS: usize = 512;
+/// Yields that are closer together than this are one wait.
+const YIELD_GAP_NS: u64 = 20_000;
+/// PyTorch runs a device's backward pass on a thread with this name and a number.
+const AUTOGRAD_THREAD: &[u8] = b"pt_autograd_";
+
+/// Hooks stay in place in a forked child, so their status does too.
+static HOOKS: [Leaked<Result<(), String>>; Part::ALL.len()] = [const { Leaked::empty() }; Part::ALL.len()];
+static COLLECTIONS: Leaked<ArrayQueue<Collection>> = Leaked::empty();
+
+thread_local! {
+    /// It has no destructor, so it outlasts every other part of the thread.
+    static WAITS: Cell<Waits> = const { Cell::new(Waits::NONE) };
+}
+
+#[derive(Clone, Copy)]
+struct Waits {
+    forks: u32,
+    /// 0 until it is needed.
+    tid: u32,
+    is_autograd: Option<bool>,
+    /// The start and the generation.
+    collection: Option<(u64, u8)>,
+    waiting_for_gil: bool,
+    device_depth: u32,
+    device_since_ns: u64,
+    yielded_at_ns: u64,
+}
+
+impl Waits {
+    const NONE: Self = Self {
+        forks: 0,
+        tid: 0,
+        is_autograd: None,
+        collection: None,
+        waiting_for_gil: false,
+        device_depth: 0,
+        device_since_ns: 0,
+        yielded_at_ns: 0,
+    };
+
+    fn current() -> Self {
+        let waits = WAITS.get();
+        if waits.forks == forks() { waits } else { Self { forks: forks(), ..Self::NONE } }
+    }
+
+    fn activity(&self) -> Activity {
+        Activity {
+            collecting: self.collection.map(|(_, generation)| generation),
+            waiting_for_device: self.device_depth > 0,
+            waiting_for_gil: self.waiting_for_gil,
+        }
+    }
+
+    fn tid(&mut self) -> u32 {
+        if self.tid == 0 {
+            self.tid = thread_id();
+        }
+        self.tid
+    }
+
+    fn is_autograd(&mut self) -> bool {
+        let by_name =
+            || nix::sys::prctl::get_name().is_ok_and(|name| name.to_bytes().starts_with(AUTOGRAD_THREAD));
+        *self.is_autograd.get_or_insert_with(by_name)
+    }
+}
+
+/// Applies a change at this moment, and books the thread's time so far to what it was doing before.
+fn change(apply: impl FnOnce(&mut Waits, u64)) {
+    let (mut waits, now_ns) = (Waits::current(), raw_ns());
+    let before = waits.activity();
+    apply(&mut waits, now_ns);
+    WAITS.set(waits);
+    if waits.activity() != before
+        && let Some(tracker) = Tracker::current()
+    {
+        tracker.change_activity(waits.activity(), now_ns);
+    }
+}
 
 /// Says whether the hook for `gc`, `gil` or `device` is in place, and if it is not, why.
-pub fn set_hook_status(_part: Part, _status: Result<(), String>) {}
+pub fn set_hook_status(part: Part, status: Result<(), String>) {
+    if hook_status(part) != Some(&status) {
+        HOOKS[part as usize].set(status);
+    }
+}
 
 /// A collection begins on this thread.
-pub fn collection_began(_generation: u8) {}
+pub fn collection_began(generation: u8) {
+    let generation = generation.min(FULL_GENERATION);
+    change(|waits, now_ns| {
+        waits.collection = Some((now_ns, generation));
+        shared_waits::begin_collection(generation, now_ns, waits.tid());
+    });
+}
 
 /// The collection that began on this thread ends.
-pub fn collection_ended() {}
+pub fn collection_ended() {
+    change(|waits, now_ns| {
+        let Some((start_ns, generation)) = waits.collection.take() else { return };
+        shared_waits::end_collection(generation, now_ns);
+        let duration_ns = now_ns.saturating_sub(start_ns);
+        if generation == FULL_GENERATION || duration_ns >= NOTABLE_COLLECTION_NS {
+            let queue = COLLECTIONS.get_or_init(|| ArrayQueue::new(KEPT_COLLECTIONS));
+            let _ = queue.push(Collection { tid: waits.tid(), start_ns, duration_ns, generation });
+        }
+    });
+}
 
 /// This thread begins to wait for the GIL.
-pub fn gil_wait_began() {}
+pub fn gil_wait_began() {
+    change(|waits, _| waits.waiting_for_gil = true);
+}
 
-pub fn gil_wait_ended() {}
+pub fn gil_wait_ended() {
+    change(|waits, _| waits.waiting_for_gil = false);
+}
 
 /// This thread begins to wait for the accelerator. Such waits may nest.
-pub fn device_wait_began() {}
+pub fn device_wait_began() {
+    change(|waits, now_ns| {
+        if waits.device_depth == 0 {
+            waits.device_since_ns = now_ns;
+        }
+        waits.device_depth = waits.device_depth.saturating_add(1);
+    });
+}
 
-pub fn device_wait_ended() {}
+pub fn device_wait_ended() {
+    change(|waits, now_ns| {
+        if waits.device_depth == 1 && waits.is_autograd() {
+            shared_waits::add_autograd_wait(now_ns.saturating_sub(waits.device_since_ns), now_ns);
+        }
+        waits.device_depth = waits.device_depth.saturating_sub(1);
+    });
+}
 
 /// The driver yielded this thread's core, as it does again and again at a full queue.
-pub fn driver_yielded() {}
+pub fn driver_yielded() {
+    change(|waits, now_ns| {
+        let gap_ns = now_ns.saturating_sub(std::mem::replace(&mut waits.yielded_at_ns, now_ns));
+        if gap_ns >= YIELD_GAP_NS || waits.device_depth > 0 {
+            return;
+        }
+        if waits.is_autograd() {
+            shared_waits::add_autograd_wait(gap_ns, now_ns);
+        }
+        if let Some(tracker) = Tracker::current() {
+            tracker.add_spin(gap_ns);
+        }
+    });
+}
 
 /// The full collections, and any of half a millisecond or more, since the last call. Takes no lock.
-pub fn take_collections() -> Vec<crate::log::meta::Collection> {
-    Vec::new()
+pub fn take_collections() -> Vec<Collection> {
+    let queue = COLLECTIONS.get();
+    std::iter::from_fn(|| queue?.pop()).take(KEPT_COLLECTIONS).collect()
+}
+
+pub(crate) fn hook_status(part: Part) -> Option<&'static Result<(), String>> {
+    HOOKS[part as usize].get()
+}
+
+pub(super) fn activity() -> Activity {
+    Waits::current().activity()
+}
+
+/// Async-signal-safe.
+pub(crate) fn after_fork_in_child() {
+    COLLECTIONS.clear();
+    shared_waits::reset();
 }

@@ -1,5 +1,20 @@
 //! Events as `perf` spells them, and how they are counted.
 
+mod catalog;
 mod counts;
+#[cfg(test)]
+pub(crate) mod fake;
+pub(crate) mod groups;
+pub(crate) mod host;
+mod names;
+mod pmus;
+pub(crate) mod process;
+pub(crate) mod sample;
+pub(crate) mod selection;
+pub(crate) mod software;
+mod stopwatch;
 
+pub use catalog::{CatalogEntry, EventKind, catalog};
 pub use counts::{Counts, MAX_EVENTS};
+pub use host::Rung;
+pub use stopwatch::Stopwatch;

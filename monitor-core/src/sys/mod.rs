@@ -1,5 +1,9 @@
 //! System calls, and all of the crate's unsafe code.
 
 pub mod descriptor;
+pub mod leaked;
+pub mod perf;
+pub mod perf_page;
 pub mod process;
 pub mod time;
+pub mod usage;

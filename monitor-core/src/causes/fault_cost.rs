@@ -1,0 +1,92 @@
+//! Estimates the time that a call spent in page faults.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sys::usage::{KernelFile, page_bytes, tick_ns, time_page_faults};
+
+/// Stands until the background thread has measured the cost.
+const USUAL_FAULT_NS: u64 = 1_000;
+const MEASURED_FAULTS: usize = 9;
+/// A fault can cost this many times as much when memory must be reclaimed, or fetched from a hypervisor.
+const DEAREST_FAULT: u64 = 16;
+
+/// The atomics are measurements with one writer, so relaxed access is enough.
+pub struct FaultCost {
+    fault_ns: AtomicU64,
+    grown_pages: AtomicU64,
+    tick_ns: u64,
+    pages_per_huge_page: u64,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    statm: Option<KernelFile>,
+    resident_pages: Option<u64>,
+    measured: bool,
+}
+
+impl FaultCost {
+    pub fn new() -> Self {
+        Self {
+            fault_ns: USUAL_FAULT_NS.into(),
+            grown_pages: 0.into(),
+            tick_ns: tick_ns(),
+            pages_per_huge_page: page_bytes() as u64 / 8,
+            memory: Mutex::default(),
+        }
+    }
+
+    /// The sum of the increases in the process's resident memory.
+    pub fn grown_pages(&self) -> u64 {
+        self.grown_pages.load(Relaxed)
+    }
+
+    /// The count times the cost is fair for small pages, and far too little for huge ones. The time in the
+    /// kernel is right for both once it has moved by more than two ticks, but it has other system calls in it.
+    pub fn estimate_ns(&self, faults: u64, system_ns: u64, grown_pages: u64) -> u64 {
+        let fault_ns = self.fault_ns.load(Relaxed);
+        if system_ns <= 2 * self.tick_ns {
+            return (faults * fault_ns).min(3 * self.tick_ns);
+        }
+        let pages = grown_pages.clamp(faults, faults * self.pages_per_huge_page);
+        system_ns.min((faults * DEAREST_FAULT).max(pages * 2) * fault_ns)
+    }
+
+    pub fn patrol(&self) {
+        let Ok(mut memory) = self.memory.try_lock() else { return };
+        if !std::mem::replace(&mut memory.measured, true) {
+            let mut times = time_page_faults(MEASURED_FAULTS);
+            times.sort_unstable();
+            self.fault_ns.store(times.get(times.len() / 2).copied().unwrap_or(USUAL_FAULT_NS), Relaxed);
+            memory.statm = KernelFile::open("/proc/self/statm").ok();
+        }
+        let Some(statm) = &memory.statm else { return };
+        let mut buffer = [0; 64];
+        let Some(text) = statm.read_text(&mut buffer) else {
+            memory.statm = KernelFile::open("/proc/self/statm").ok();
+            return;
+        };
+        let resident = text.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
+        if let Some((now, before)) = resident.zip(std::mem::replace(&mut memory.resident_pages, resident)) {
+            self.grown_pages.fetch_add(now.saturating_sub(before), Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_in_the_kernel_counts_only_as_far_as_faults_can_explain_it() {
+        let cost = FaultCost { tick_ns: 4_000_000, pages_per_huge_page: 512, ..FaultCost::new() };
+        assert_eq!(cost.estimate_ns(3_000, 4_000_000, 3_000), 3_000_000);
+        assert_eq!(cost.estimate_ns(30_000, 90_000_000, 0), 90_000_000);
+        assert_eq!(cost.estimate_ns(64, 40_000_000, 64 * 512), 40_000_000, "huge pages");
+        assert_eq!(cost.estimate_ns(64, 40_000_000, 0), 1_024_000, "other system calls");
+        assert_eq!(cost.estimate_ns(0, 40_000_000, 1 << 20), 0, "another thread's memory");
+    }
+}

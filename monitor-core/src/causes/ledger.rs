@@ -1,0 +1,231 @@
+//! One thread's running totals, in which each moment of its life is booked to one part.
+//!
+//! What a call did is the difference between the ledger at its end and at its start.
+
+use super::scheduler::Stretch;
+use super::shared_waits::GENERATIONS;
+use super::{Evidence, Part, Parts};
+use crate::counters::software::SoftwareCounts;
+use crate::sys::usage::Usage;
+
+/// What the hooks say that the thread is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    /// The generation.
+    pub collecting: Option<u8>,
+    pub waiting_for_device: bool,
+    pub waiting_for_gil: bool,
+}
+
+impl Activity {
+    /// The part for the thread's time, asleep or not, unless it has no core.
+    #[inline(always)]
+    fn part(self) -> Option<Part> {
+        match self {
+            Self { collecting: Some(_), .. } => Some(Part::Gc),
+            Self { waiting_for_device: true, .. } => Some(Part::Device),
+            Self { waiting_for_gil: true, .. } => Some(Part::Gil),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn running_part(self) -> Part {
+        self.part().unwrap_or(Part::Cpu)
+    }
+}
+
+/// What else went on during a stretch. Each time is an upper bound of its part.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub throttled_ns: u64,
+    /// Another thread was collecting.
+    pub collection_ns: u64,
+    /// The autograd thread waited for the device on this thread's behalf.
+    pub autograd_wait_ns: u64,
+    /// This thread spun at the device's full queue.
+    pub spun_ns: u64,
+    pub storage_wait_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ledger {
+    /// Everything before this moment is booked.
+    pub at_ns: u64,
+    pub activity: Activity,
+    pub usage: Usage,
+    /// The process's growth, which tells huge pages from small ones.
+    pub grown_pages: u64,
+    parts: Parts,
+    off_ns: u64,
+    switches: u64,
+    migrations: u32,
+    /// Stretches in which some migrations may have gone unseen.
+    migration_gaps: u32,
+    /// The collections that this thread ran or waited for, by generation.
+    collections: [u32; GENERATIONS],
+    collections_elsewhere: u32,
+    collecting_tid: u32,
+}
+
+impl Ledger {
+    /// Books a stretch, in the order of precedence of the parts.
+    pub fn book(&mut self, stretch: &Stretch, around: &Circumstances) {
+        let parts = &mut self.parts;
+        let mut take = |from: &mut u64, part: Part, at_most: u64| {
+            let taken = at_most.min(*from);
+            *from -= taken;
+            parts[part] += taken;
+        };
+        let Stretch { mut waiting_ns, mut asleep_ns, .. } = *stretch;
+        let mut running_ns = stretch.length_ns - waiting_ns - asleep_ns;
+        take(&mut waiting_ns, Part::Throttled, around.throttled_ns);
+        take(&mut waiting_ns, Part::Preempted, u64::MAX);
+        if self.activity.waiting_for_gil {
+            take(&mut asleep_ns, Part::Gc, around.collection_ns);
+        }
+        if let Some(part) = self.activity.part() {
+            take(&mut asleep_ns, part, u64::MAX);
+            take(&mut running_ns, part, u64::MAX);
+        }
+        take(&mut running_ns, Part::Device, around.spun_ns);
+        take(&mut running_ns, Part::Cpu, u64::MAX);
+        take(&mut asleep_ns, Part::Device, around.autograd_wait_ns);
+        take(&mut asleep_ns, Part::Io, around.storage_wait_ns);
+        take(&mut asleep_ns, Part::Blocked, u64::MAX);
+
+        self.at_ns += stretch.length_ns;
+        self.off_ns += stretch.waiting_ns + stretch.asleep_ns;
+        self.switches += stretch.switches;
+        self.migrations = self.migrations.wrapping_add(stretch.migrations.unwrap_or(0));
+        self.migration_gaps = self.migration_gaps.wrapping_add(stretch.migrations.is_none().into());
+    }
+
+    /// Notes a collection on this thread, or one on the thread `elsewhere` that this thread waited for.
+    pub fn note_collection(&mut self, generation: u8, elsewhere: Option<u32>) {
+        let count = &mut self.collections[usize::from(generation)];
+        *count = count.wrapping_add(1);
+        if let Some(tid) = elsewhere {
+            (self.collecting_tid, self.collections_elsewhere) =
+                (tid, self.collections_elsewhere.wrapping_add(1));
+        }
+    }
+
+    pub fn software_since(&self, start: &Self, duration_ns: u64) -> SoftwareCounts {
+        let migrations = self.migrations.wrapping_sub(start.migrations);
+        SoftwareCounts {
+            minor_faults: self.usage.minor_faults.saturating_sub(start.usage.minor_faults),
+            major_faults: self.usage.major_faults.saturating_sub(start.usage.major_faults),
+            switches: self.switches.saturating_sub(start.switches),
+            running_ns: duration_ns.saturating_sub(self.off_ns.saturating_sub(start.off_ns)),
+            migrations: (self.migration_gaps == start.migration_gaps).then_some(migrations.into()),
+        }
+    }
+
+    /// The parts of the time from `start_ns` to `end_ns`. The thread ran on from each ledger to its moment.
+    pub fn parts_since(&self, start: &Self, start_ns: u64, end_ns: u64) -> Parts {
+        let total_at = |ledger: &Self, part: Part, at_ns: u64| {
+            let is_running = part == ledger.activity.running_part();
+            ledger.parts[part] + if is_running { at_ns.saturating_sub(ledger.at_ns) } else { 0 }
+        };
+        let mut parts = Parts::default();
+        let mut left_ns = end_ns.saturating_sub(start_ns);
+        use Part::*;
+        for part in [Throttled, Preempted, Gc, Device, Gil, Io, Blocked] {
+            parts[part] =
+                total_at(self, part, end_ns).saturating_sub(total_at(start, part, start_ns)).min(left_ns);
+            left_ns -= parts[part];
+        }
+        parts[Cpu] = left_ns;
+        parts
+    }
+
+    pub fn evidence_since(&self, start: &Self) -> Evidence {
+        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let collected = |generation: &u8| {
+            self.collections[usize::from(*generation)] != start.collections[usize::from(*generation)]
+        };
+        let waited_for_one = self.collections_elsewhere != start.collections_elsewhere;
+        Evidence {
+            gc_generation: (0..GENERATIONS as u8).rfind(collected),
+            gc_tid: if waited_for_one { self.collecting_tid } else { 0 },
+            migrations: self.migrations.wrapping_sub(start.migrations),
+            major_faults: narrow(self.usage.major_faults.saturating_sub(start.usage.major_faults)),
+            read_bytes: self.usage.read_bytes.saturating_sub(start.usage.read_bytes),
+            written_bytes: self.usage.written_bytes.saturating_sub(start.usage.written_bytes),
+            ..Evidence::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use Part::*;
+
+    const AROUND: Circumstances = Circumstances {
+        throttled_ns: 4,
+        collection_ns: 20,
+        autograd_wait_ns: 7,
+        spun_ns: 5,
+        storage_wait_ns: 11,
+    };
+
+    fn activity(bits: u8) -> Activity {
+        Activity {
+            collecting: (bits & 4 != 0).then_some(0),
+            waiting_for_device: bits & 2 != 0,
+            waiting_for_gil: bits & 1 != 0,
+        }
+    }
+
+    fn booked(activity: Activity) -> Vec<(Part, u64)> {
+        let start = Ledger { activity, ..Ledger::default() };
+        let mut end = start;
+        end.book(&Stretch { length_ns: 100, waiting_ns: 10, asleep_ns: 60, ..Stretch::default() }, &AROUND);
+        let parts = end.parts_since(&start, 0, 100);
+        assert_eq!((parts[Throttled], parts[Preempted]), (4, 6));
+        parts.iter().filter(|(part, ns)| *ns > 0 && !matches!(part, Throttled | Preempted)).collect()
+    }
+
+    #[test]
+    fn parts_take_their_time_in_order_of_precedence() {
+        assert_eq!(booked(activity(0b000)), [(Cpu, 25), (Io, 11), (Device, 12), (Blocked, 42)]);
+        assert_eq!(booked(activity(0b001)), [(Gc, 20), (Gil, 70)]);
+        assert_eq!(booked(activity(0b010)), [(Device, 90)]);
+        assert_eq!(booked(activity(0b011)), [(Gc, 20), (Device, 70)]);
+        assert_eq!(booked(activity(0b111)), [(Gc, 90)]);
+    }
+
+    #[test]
+    fn a_call_inside_a_device_wait_has_only_its_own_share_of_it() {
+        let start = Ledger { activity: activity(0b010), ..Ledger::default() };
+        let mut end = start;
+        end.book(&Stretch { length_ns: 70, ..Stretch::default() }, &Circumstances::default());
+        end.activity = Activity::default();
+        let parts = end.parts_since(&start, 40, 100);
+        assert_eq!((parts[Device], parts[Cpu]), (30, 30));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(4), ..Default::default() })]
+        #[test]
+        fn parts_add_up_exactly(
+            stretches in prop::collection::vec((0..50u64, 0..50u64, 0..50u64, 0..8u8), 0..8),
+            start_ns in 0..100u64,
+            duration_ns in 0..1000u64,
+        ) {
+            let mut ledger = Ledger::default();
+            for (running_ns, waiting_ns, asleep_ns, bits) in stretches {
+                ledger.activity = activity(bits);
+                let length_ns = running_ns + waiting_ns + asleep_ns;
+                ledger.book(&Stretch { length_ns, waiting_ns, asleep_ns, ..Stretch::default() }, &AROUND);
+            }
+            prop_assert_eq!(ledger.parts.total(), ledger.at_ns);
+            let parts = ledger.parts_since(&Ledger::default(), start_ns, start_ns + duration_ns);
+            prop_assert_eq!(parts.total(), duration_ns);
+        }
+    }
+}

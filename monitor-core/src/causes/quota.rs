@@ -1,0 +1,296 @@
+//! The CPU quotas of the process's cgroup and of those above it, v1 or v2, and the time that they held it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{PoisonError, RwLock};
+
+use crate::clock::raw_ns;
+use crate::sys::usage::KernelFile;
+
+/// How often the patrol looks whether the process has been moved to another cgroup.
+const CHECK_EVERY_NS: u64 = 100_000_000;
+/// A thread that waited this long for a core looks at once.
+const LONG_WAIT_NS: u64 = 10_000_000;
+
+/// The tightest quota that applies to the process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub folder: PathBuf,
+    /// 1 or 2.
+    pub cgroup_version: u8,
+    pub quota_us: u64,
+    pub period_us: u64,
+}
+
+impl Quota {
+    pub fn millicores(&self) -> u32 {
+        u32::try_from(self.quota_us.saturating_mul(1000) / self.period_us.max(1)).unwrap_or(u32::MAX)
+    }
+
+    fn read(folder: &Path, cgroup_version: u8) -> Option<Self> {
+        let read = |name| fs::read_to_string(folder.join(name)).ok();
+        let text = match cgroup_version {
+            1 => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
+            _ => read("cpu.max")?,
+        };
+        // No quota reads -1 or `max`.
+        let mut numbers = text.split_ascii_whitespace().map(|number| number.parse().ok());
+        Some(Self {
+            folder: folder.into(),
+            cgroup_version,
+            quota_us: numbers.next()??,
+            period_us: numbers.next()??,
+        })
+    }
+}
+
+/// The atomics only ever grow and are measurements, so relaxed access is enough.
+pub struct Throttling {
+    process_folder: PathBuf,
+    cgroups: RwLock<Cgroups>,
+    total_ns: AtomicU64,
+    checked_at_ns: AtomicU64,
+}
+
+#[derive(Default)]
+struct Cgroups {
+    membership_file: Option<KernelFile>,
+    membership: String,
+    version: u8,
+    /// Those that can have a quota, even if they have none now.
+    levels: Vec<Level>,
+    problem: Option<String>,
+}
+
+struct Level {
+    folder: PathBuf,
+    stat: KernelFile,
+    throttled_ns: AtomicU64,
+}
+
+impl Throttling {
+    /// `process_folder` is `/proc/self`.
+    pub fn find(process_folder: PathBuf) -> Self {
+        let cgroups = Cgroups::find(&process_folder).into();
+        Self { process_folder, cgroups, total_ns: 0.into(), checked_at_ns: raw_ns().into() }
+    }
+
+    /// The time for which the process has been held so far, summed over its cores.
+    pub fn total_ns(&self) -> u64 {
+        self.total_ns.load(Relaxed)
+    }
+
+    /// Why throttling cannot be seen.
+    pub fn problem(&self) -> Option<String> {
+        self.cgroups.read().ok()?.problem.clone()
+    }
+
+    pub fn quota(&self) -> Option<Quota> {
+        let cgroups = self.cgroups.try_read().ok()?;
+        let quotas = cgroups.levels.iter().filter_map(|level| Quota::read(&level.folder, cgroups.version));
+        quotas.min_by_key(Quota::millicores)
+    }
+
+    pub fn patrol(&self, now_ns: u64) {
+        self.update(now_ns, now_ns > self.checked_at_ns.load(Relaxed) + CHECK_EVERY_NS);
+    }
+
+    /// Brings the total up to date for a thread that has just waited for a core.
+    pub fn look(&self, now_ns: u64, waited_ns: u64) {
+        self.update(now_ns, waited_ns >= LONG_WAIT_NS);
+    }
+
+    fn update(&self, now_ns: u64, check_membership: bool) {
+        let cgroups = self.cgroups.read().unwrap_or_else(PoisonError::into_inner);
+        let all_open = cgroups.levels.iter().all(|level| {
+            let Some(throttled_ns) = read_throttled_ns(&level.stat) else { return false };
+            let before_ns = level.throttled_ns.fetch_max(throttled_ns, Relaxed);
+            self.total_ns.fetch_add(throttled_ns.saturating_sub(before_ns), Relaxed);
+            true
+        });
+        if all_open && !check_membership {
+            return;
+        }
+        let unchecked_ns = now_ns.saturating_sub(self.checked_at_ns.fetch_max(now_ns, Relaxed));
+        if all_open && !cgroups.has_moved() {
+            return;
+        }
+        drop(cgroups);
+        let found = Cgroups::find(&self.process_folder);
+        let mut cgroups = self.cgroups.write().unwrap_or_else(PoisonError::into_inner);
+        for level in &found.levels {
+            // A cgroup that the process has just joined can have held it only since the last check.
+            let known = cgroups.levels.iter().find(|old| old.folder == level.folder);
+            let known_ns = known.map_or(0, |old| old.throttled_ns.load(Relaxed));
+            let new_ns = level.throttled_ns.fetch_max(known_ns, Relaxed).saturating_sub(known_ns);
+            self.total_ns.fetch_add(new_ns.min(unchecked_ns), Relaxed);
+        }
+        *cgroups = found;
+    }
+}
+
+impl Cgroups {
+    fn find(process_folder: &Path) -> Self {
+        let membership_file = KernelFile::open(process_folder.join("cgroup")).ok();
+        let membership = membership_file.as_ref().and_then(read_membership).unwrap_or_default();
+        let mounts = fs::read(process_folder.join("mountinfo")).unwrap_or_default();
+        let mut cgroups = Self { membership_file, ..Self::default() };
+        match locate(&membership, &String::from_utf8_lossy(&mounts)) {
+            Some((version, mount, folder)) => {
+                let folders = folder.ancestors().take_while(|folder| folder.starts_with(&mount));
+                (cgroups.version, cgroups.levels) = (version, folders.filter_map(Level::open).collect());
+            }
+            None => {
+                cgroups.problem = Some(
+                    "the process's cgroup is not visible, so time held by a CPU quota reads as preempted; \
+                     mount /sys/fs/cgroup, read-only if you like"
+                        .into(),
+                );
+            }
+        }
+        Self { membership, ..cgroups }
+    }
+
+    fn has_moved(&self) -> bool {
+        self.membership_file
+            .as_ref()
+            .is_some_and(|file| read_membership(file).as_ref() != Some(&self.membership))
+    }
+}
+
+impl Level {
+    fn open(folder: &Path) -> Option<Self> {
+        // The root of a v1 hierarchy has the files, but takes no quota.
+        if folder.join("release_agent").exists() {
+            return None;
+        }
+        let stat = KernelFile::open(folder.join("cpu.stat")).ok()?;
+        Some(Self { folder: folder.into(), throttled_ns: read_throttled_ns(&stat)?.into(), stat })
+    }
+}
+
+fn read_throttled_ns(stat: &KernelFile) -> Option<u64> {
+    stat.read_text(&mut [0; 1024])?.lines().find_map(|line| match line.split_once(' ')? {
+        ("throttled_time", ns) => ns.parse().ok(),
+        ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
+        _ => None,
+    })
+}
+
+/// The line of `/proc/self/cgroup` for the `cpu` controller: v1's if there is one, else v2's.
+fn read_membership(file: &KernelFile) -> Option<String> {
+    let mut buffer = [0; 8192];
+    let text = String::from_utf8_lossy(file.read(&mut buffer)?);
+    let is_v1_cpu = |line: &&str| line.split(':').nth(1).is_some_and(has_cpu);
+    text.lines().find(is_v1_cpu).or(text.lines().find(|line| line.starts_with("0::"))).map(str::to_owned)
+}
+
+fn has_cpu(controllers: &str) -> bool {
+    controllers.split(',').any(|name| name == "cpu")
+}
+
+/// The cgroup's version, its hierarchy's mount point, and its folder.
+fn locate(membership: &str, mounts: &str) -> Option<(u8, PathBuf, PathBuf)> {
+    let (controllers, path) = membership.split_once(':')?.1.split_once(':')?;
+    let version = if controllers.is_empty() { 2 } else { 1 };
+    mounts.lines().rev().find_map(|line| {
+        let (mount, source) = line.split_once(" - ")?;
+        let source: Vec<&str> = source.split(' ').collect();
+        match (version, &source[..]) {
+            (1, ["cgroup", _, options]) if has_cpu(options) => {}
+            (2, ["cgroup2", ..]) => {}
+            _ => return None,
+        }
+        let mut fields =
+            mount.split(' ').skip(3).map(|field| field.replace("\\040", " ").replace("\\134", "\\"));
+        let (root, point) = (fields.next()?, PathBuf::from(fields.next()?));
+        // A container may see only its own branch of the hierarchy.
+        let folder = point.join(Path::new(path).strip_prefix(root).ok()?).components().collect::<PathBuf>();
+        (!path.contains("/..") && folder.is_dir()).then_some((version, point, folder))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Fixture(tempfile::TempDir);
+
+    impl Fixture {
+        fn new(membership: &str, root: &str, source: &str) -> Self {
+            let fixture = Self(tempfile::tempdir().unwrap());
+            let point = fixture.0.path().join("cg fs").display().to_string().replace(' ', "\\040");
+            fixture.write("cgroup", membership);
+            fixture.write(
+                "mountinfo",
+                &format!("1 0 8:1 / / rw - ext4 /dev/sda rw\n9 1 0:9 {root} {point} ro - {source}\n"),
+            );
+            fixture
+        }
+
+        fn write(&self, path: &str, text: &str) {
+            let path = self.0.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+
+        fn write_v2(&self, cgroup: &str, max: &str, throttled_us: u64) {
+            self.write(&format!("cg fs/{cgroup}/cpu.max"), max);
+            let stat = format!("usage_usec 9\nnr_periods 7\nnr_throttled 3\nthrottled_usec {throttled_us}\n");
+            self.write(&format!("cg fs/{cgroup}/cpu.stat"), &stat);
+        }
+
+        fn find(&self) -> Throttling {
+            Throttling::find(self.0.path().into())
+        }
+    }
+
+    #[test]
+    fn v2_counts_a_quota_further_up_from_now_on() {
+        let fixture = Fixture::new("0::/pod/job\n", "/", "cgroup2 cgroup2 rw");
+        fixture.write_v2("pod", "150000 100000\n", 5_000);
+        fixture.write_v2("pod/job", "max 100000\n", 0);
+        let throttling = fixture.find();
+        fixture.write_v2("pod", "150000 100000\n", 85_000);
+        throttling.patrol(0);
+        assert_eq!((throttling.total_ns(), throttling.problem()), (80_000_000, None));
+        assert_eq!(
+            throttling.quota().map(|quota| (quota.millicores(), quota.cgroup_version)),
+            Some((1500, 2))
+        );
+    }
+
+    #[test]
+    fn v1_is_found_in_a_container_that_sees_only_its_branch() {
+        let membership = "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n0::/\n";
+        let fixture = Fixture::new(membership, "/docker/abc", "cgroup cgroup rw,cpu,cpuacct");
+        fixture.write("cg fs/cpu.cfs_quota_us", "25000\n");
+        fixture.write("cg fs/cpu.cfs_period_us", "100000\n");
+        fixture.write("cg fs/cpu.stat", "nr_periods 1\nthrottled_time 10\n");
+        let throttling = fixture.find();
+        fixture.write("cg fs/cpu.stat", "nr_periods 2\nthrottled_time 75000010\n");
+        throttling.look(0, 1);
+        assert_eq!((throttling.total_ns(), throttling.quota().unwrap().millicores()), (75_000_000, 250));
+        fixture.write("cg fs/cpu.cfs_quota_us", "-1\n");
+        assert_eq!(throttling.quota(), None);
+    }
+
+    #[test]
+    fn a_move_to_another_cgroup_is_followed_without_its_past() {
+        let fixture = Fixture::new("0::/a\n", "/", "cgroup2 cgroup2 rw");
+        fixture.write_v2("a", "max 100000\n", 0);
+        fixture.write_v2("b", "50000 100000\n", 9_000_000);
+        let throttling = fixture.find();
+        fixture.write("cgroup", "0::/b\n");
+        throttling.look(throttling.checked_at_ns.load(Relaxed) + 60_000_000, 50_000_000);
+        assert_eq!((throttling.total_ns(), throttling.quota().unwrap().millicores()), (60_000_000, 500));
+    }
+
+    #[test]
+    fn a_cgroup_that_is_not_mounted_is_a_stated_problem() {
+        let throttling = Fixture::new("0::/job\n", "/", "tmpfs tmpfs rw").find();
+        assert!(throttling.problem().unwrap().contains("mount /sys/fs/cgroup"));
+    }
+}

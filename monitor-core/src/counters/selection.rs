@@ -1,0 +1,143 @@
+//! Chooses a source for each event that the user named, by trying it.
+
+use std::sync::Arc;
+
+use super::groups::{Groups, Layout, PerfEvent};
+use super::host::{Host, Rung, needs_kernel};
+use super::names::{self, Event};
+use super::sample::Samples;
+use super::software::{Software, SoftwareCounts};
+use super::{Counts, MAX_EVENTS};
+use crate::clock::raw_ns;
+use crate::sys::perf::{Kernel, Modes, Target};
+
+/// For whom events are counted, which decides the sources that there are besides perf's counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A monitored thread, which has `getrusage` and a switch ring.
+    Monitored,
+    /// This process or one of its threads, which has `getrusage`.
+    Own,
+    /// Another process or a CPU.
+    Other,
+}
+
+pub struct Selection {
+    pub kernel: Arc<dyn Kernel>,
+    /// The events that the kernel counts anyway, each with its position.
+    pub software: Vec<(usize, Software)>,
+    pub perf: Vec<PerfEvent>,
+    pub layout: Layout,
+    /// For each name, why it is not counted.
+    pub problems: Vec<Option<String>>,
+    /// Hardware events opened, but something else holds all the counters.
+    pub starved: bool,
+}
+
+impl Selection {
+    pub fn new(host: &Host, names: &[String], subject: Subject) -> Self {
+        let (kernel, layout) = (host.kernel.clone(), Layout::default());
+        let mut selection = Self {
+            kernel,
+            software: Vec::new(),
+            perf: Vec::new(),
+            layout,
+            problems: Vec::new(),
+            starved: false,
+        };
+        for (index, name) in names.iter().enumerate() {
+            let problem = selection.choose(host, index, name, subject).err();
+            selection.problems.push(problem);
+        }
+        selection.shrink_groups_until_one_runs();
+        selection.layout.user_reads = subject == Subject::Monitored && selection.user_reads_are_faster(host);
+        selection
+    }
+
+    pub fn open(&self, target: Target) -> Groups {
+        Groups::open(&*self.kernel, &self.perf, target, self.layout)
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        self.perf.iter().any(|event| event.on_core)
+    }
+
+    #[inline(always)]
+    pub fn count_software(&self, software: &SoftwareCounts, counts: &mut Counts) {
+        for (index, event) in &self.software {
+            if let Some(count) = software.get(*event) {
+                counts.set(*index, count);
+            }
+        }
+    }
+
+    fn choose(&mut self, host: &Host, index: usize, name: &str, subject: Subject) -> Result<(), String> {
+        if index >= MAX_EVENTS {
+            return Err(format!("at most {MAX_EVENTS} events are counted at once; name fewer"));
+        }
+        let event = names::parse(name, host.pmus())?;
+        let software = event.software();
+        if let Some(software) = software.filter(|software| is_kept_anyway(host, *software, subject)) {
+            self.software.push((index, software));
+            return Ok(());
+        }
+        let widest = host.rung.modes()?;
+        let modes = match software {
+            Some(software) if software.needs_kernel() && widest != Modes::Both => return Err(needs_kernel()),
+            Some(software) if !software.is_fault() => widest,
+            _ => event.modes.unwrap_or(widest),
+        };
+        self.perf.push(try_alone(host, &event, index, modes)?);
+        Ok(())
+    }
+
+    /// The kernel accepts a group that needs every counter, although its watchdog may hold one for good.
+    fn shrink_groups_until_one_runs(&mut self) {
+        while let Some(size) = self.has_hardware().then(|| self.open(Target::CALLER).starved_size()).flatten()
+        {
+            self.layout.largest_group = (size - 1).max(1);
+            if size == 1 {
+                self.starved = true;
+                break;
+            }
+        }
+    }
+
+    /// Under a hypervisor the instruction may trap, and cost more than the system call.
+    fn user_reads_are_faster(&self, host: &Host) -> bool {
+        // Adding up a hybrid CPU's units takes the running times, which only the system call gives.
+        if !self.has_hardware() || host.pmus().iter().filter(|pmu| pmu.is_core()).count() > 1 {
+            return false;
+        }
+        let time = |user_reads| {
+            let groups =
+                Groups::open(&*self.kernel, &self.perf, Target::CALLER, Layout { user_reads, ..self.layout });
+            let mut samples = Samples::default();
+            let once = |_| {
+                let before = raw_ns();
+                groups.sample(&mut samples);
+                raw_ns() - before
+            };
+            (groups.has_pages() == user_reads).then(|| (0..8).map(once).min()).flatten()
+        };
+        time(true).is_some_and(|from_user_space| Some(from_user_space) < time(false))
+    }
+}
+
+fn is_kept_anyway(host: &Host, software: Software, subject: Subject) -> bool {
+    match software {
+        _ if subject == Subject::Other => false,
+        Software::TaskClock => true,
+        // A full ring loses some, so perf's own counter is better where it opens.
+        Software::Migrations => subject == Subject::Monitored && host.rung == Rung::UserOnly,
+        _ => host.keeps_usage,
+    }
+}
+
+fn try_alone(host: &Host, event: &Event, index: usize, modes: Modes) -> Result<PerfEvent, String> {
+    let alone = [PerfEvent { index, codes: event.codes.clone(), modes, on_core: event.on_core }];
+    match Groups::open(&*host.kernel, &alone, Target::CALLER, Layout::default()).failures.first() {
+        Some((_, error)) => Err(host.explain(event, error)),
+        None => Ok(alone[0].clone()),
+    }
+}

@@ -1,0 +1,139 @@
+//! Counts events between a start and a stop, for this thread, other processes or CPUs.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::groups::Groups;
+use super::host::{Host, needs_other_process, needs_whole_cpu, no_descriptors};
+use super::process::threads_of;
+use super::sample::Samples;
+use super::selection::{Selection, Subject};
+use super::software::SoftwareCounts;
+use super::{Counts, MAX_EVENTS};
+use crate::sys::perf::Target;
+use crate::sys::usage::thread_id;
+
+/// It holds descriptors only while it runs.
+pub struct Stopwatch {
+    names: Vec<String>,
+    pids: Vec<i32>,
+    cpus: Vec<i32>,
+    selection: Selection,
+    problems: BTreeMap<String, String>,
+    run: Option<Run>,
+}
+
+struct Run {
+    tid: u32,
+    groups: Vec<Groups>,
+    software: SoftwareCounts,
+    samples: Samples,
+}
+
+impl Stopwatch {
+    /// The pid 0 is the calling thread and -1 is all that runs; the CPU -1 is any. Empty lists mean 0 and -1.
+    pub fn new(names: &[String], pids: &[i32], cpus: &[i32]) -> Self {
+        let distinct = |ids: &[i32], default: i32| {
+            let mut ids = if ids.is_empty() { vec![default] } else { ids.to_vec() };
+            ids.sort_unstable();
+            ids.dedup();
+            // -1 covers the others, which must not count twice.
+            if ids.contains(&-1) { vec![-1] } else { ids }
+        };
+        let (pids, cpus) = (distinct(pids, 0), distinct(cpus, -1));
+        let subject = if pids == [0] && cpus == [-1] { Subject::Own } else { Subject::Other };
+        let selection = Selection::new(&Host::probe(), names, subject);
+        let mut stopwatch =
+            Self { names: names.to_vec(), pids, cpus, selection, problems: BTreeMap::new(), run: None };
+        stopwatch.reset_problems();
+        stopwatch
+    }
+
+    /// What is not counted in the latest run, an event or a target, with the reason and the remedy.
+    pub fn problems(&self) -> &BTreeMap<String, String> {
+        &self.problems
+    }
+
+    pub fn start(&mut self) {
+        self.run = None;
+        self.reset_problems();
+        let mut samples = Samples::default();
+        let mut opened = Vec::new();
+        for target in self.targets() {
+            let groups = self.selection.open(target);
+            for (index, error) in &groups.failures {
+                // A thread may end while its process is being opened.
+                if error.raw_os_error() != Some(libc::ESRCH) {
+                    samples.fail(*index);
+                    let (what, why) = explain(target, error);
+                    self.problems.insert(what, why);
+                }
+            }
+            opened.push(groups);
+        }
+        let (tid, software) = (thread_id(), SoftwareCounts::of_thread());
+        opened.iter().for_each(|groups| _ = groups.sample(&mut samples));
+        self.run = Some(Run { tid, groups: opened, software, samples });
+    }
+
+    /// The events that were counted on every target, with their sums.
+    pub fn stop(&mut self) -> Vec<(String, u64)> {
+        let Some(run) = self.run.take() else { return Vec::new() };
+        let (mut samples, mut counts) = (Samples::default(), Counts::default());
+        run.groups.iter().for_each(|groups| _ = groups.sample(&mut samples));
+        let software = SoftwareCounts::of_thread() - run.software;
+        samples.count_since(&run.samples, 0, &mut counts);
+        if run.tid == thread_id() {
+            self.selection.count_software(&software, &mut counts);
+        } else if !self.selection.software.is_empty() {
+            self.problems.insert("thread".into(), "stop the counting on the thread that started it".into());
+        }
+        let names = self.names.iter().take(MAX_EVENTS).enumerate();
+        names.filter_map(|(index, name)| Some((name.clone(), counts.get(index)?))).collect()
+    }
+
+    fn reset_problems(&mut self) {
+        let named = self.names.iter().zip(&self.selection.problems);
+        self.problems = named.filter_map(|(name, problem)| Some((name.clone(), problem.clone()?))).collect();
+    }
+
+    fn targets(&mut self) -> Vec<Target> {
+        let mut tids = Vec::new();
+        for &pid in &self.pids {
+            let threads = if matches!(pid, 0 | -1) { vec![pid] } else { threads_of(pid) };
+            if threads.is_empty() {
+                self.problems.insert(format!("pid {pid}"), "there is no such process".into());
+            }
+            tids.extend(threads);
+        }
+        tids.sort_unstable();
+        tids.dedup();
+        if tids.contains(&(thread_id() as i32)) {
+            tids.retain(|tid| *tid != 0);
+        }
+        let cpus = if self.pids == [-1] && self.cpus == [-1] { online_cpus() } else { self.cpus.clone() };
+        tids.iter()
+            .flat_map(|&tid| cpus.iter().map(move |&cpu| Target { cpu, ..Target::thread(tid) }))
+            .collect()
+    }
+}
+
+fn explain(target: Target, error: &io::Error) -> (String, String) {
+    let (pid, cpu) = (format!("pid {}", target.tid), format!("cpu {}", target.cpu));
+    match error.raw_os_error().unwrap_or(0) {
+        libc::EACCES | libc::EPERM if target.tid == -1 => (cpu, needs_whole_cpu()),
+        libc::EACCES | libc::EPERM => (pid, needs_other_process()),
+        libc::EINVAL | libc::ENODEV | libc::ENXIO if target.cpu != -1 => {
+            (cpu, "there is no such CPU online; `lscpu` lists those that are".into())
+        }
+        libc::EMFILE => ("descriptors".into(), no_descriptors()),
+        _ => (pid, format!("perf_event_open failed: {error}")),
+    }
+}
+
+fn online_cpus() -> Vec<i32> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let online: crate::ranges::Ranges = list.trim().parse().unwrap_or_default();
+    let last = list.trim().rsplit([',', '-']).next().and_then(|last| last.parse().ok()).unwrap_or(0);
+    (0..=last).filter(|cpu| online.contains(i64::from(*cpu))).collect()
+}

@@ -1,0 +1,219 @@
+//! Measures what one thread did between two moments: its counts, and the parts of its time.
+
+mod plan;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use plan::{Plan, PlanStatus};
+pub use survey::{Survey, survey};
+
+use crate::causes::ledger::Ledger;
+use crate::causes::tracker::Tracker;
+use crate::causes::watch::Watch;
+use crate::causes::{self, Evidence, Part, Parts};
+use crate::clock::{Clock, raw_ns};
+use crate::counters::Counts;
+use crate::counters::groups::Groups;
+use crate::counters::process::{ProcessReading, threads_of};
+use crate::counters::sample::Samples;
+use crate::counters::software::SoftwareCounts;
+use crate::sys::usage::current_core;
+
+/// Shorter throttling is not worth looking up the quota for.
+const NOTABLE_THROTTLING_NS: u64 = 500_000;
+
+/// The starting values of one open region.
+#[derive(Clone, Default)]
+pub struct Reading {
+    /// The tracker's version when `ledger` was copied from it.
+    version: u64,
+    ledger: Ledger,
+    /// Only for events that must be read at every entry.
+    counters: Option<Box<CounterReading>>,
+}
+
+#[derive(Clone, Default)]
+struct CounterReading {
+    openings: u32,
+    thread: Samples,
+    process: ProcessReading,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Measurement {
+    pub counts: Counts,
+    pub parts: Option<Parts>,
+    pub evidence: Evidence,
+}
+
+/// One thread's instruments. It is opened, used and dropped on that thread, and leaked in a forked child.
+pub struct Meter {
+    /// None where the plan needs nothing of the thread's ledger.
+    tracker: Option<Rc<Tracker>>,
+    reads_counters: bool,
+    clock: Clock,
+    plan: Arc<Plan>,
+    groups: Groups,
+    /// Counts from before an opening of `groups` cannot be compared with those after it.
+    openings: u32,
+    samples: Samples,
+}
+
+impl Meter {
+    pub fn open(plan: &Arc<Plan>) -> Self {
+        let counts_thread = plan.process.is_none() && plan.counts_anything();
+        let groups = plan.open_groups();
+        let tracker = (counts_thread || plan.watch.is_some()).then(|| plan.open_tracker());
+        let reads_counters = plan.process.is_some() || !plan.selection.perf.is_empty();
+        let mut meter = Self {
+            tracker,
+            reads_counters,
+            clock: Clock::default(),
+            plan: plan.clone(),
+            groups,
+            openings: 0,
+            samples: Samples::default(),
+        };
+        // A rehearsal takes this code's own first page faults, which would be charged to the first region.
+        let mut reading = Reading::default();
+        meter.start(&mut reading);
+        meter.finish(&reading, 0, raw_ns());
+        meter
+    }
+
+    /// Brings `reading` up to date, and returns the region's start time. `reading` holds what the last call
+    /// with it left there, so it needs no change while nothing has happened to the thread.
+    #[inline(always)]
+    pub fn start_on(&mut self, clock: &mut Clock, reading: &mut Reading) -> u64 {
+        let now_ns = clock.now();
+        if self.is_ready(reading, now_ns) {
+            now_ns
+        } else {
+            self.prepare(reading, now_ns, &mut || clock.now())
+        }
+    }
+
+    /// Like [`Self::start_on`], for a caller that reads the start time itself, just afterwards. That is a
+    /// second reading of the clock, which costs more than all the rest: prefer `start_on`.
+    #[inline(always)]
+    pub fn start(&mut self, reading: &mut Reading) {
+        let now_ns = self.clock.now();
+        if !self.is_ready(reading, now_ns) {
+            self.prepare(reading, now_ns, &mut raw_ns);
+        }
+    }
+
+    /// Measures a region, just after its end time was read. Only recorded and sampled calls come here.
+    #[inline]
+    pub fn finish(&mut self, reading: &Reading, start_ns: u64, end_ns: u64) -> Measurement {
+        let mut measurement = Measurement::default();
+        if !self.is_ready(reading, end_ns) {
+            self.measure(reading, start_ns, end_ns, &mut measurement);
+            return measurement;
+        }
+        let running_ns = end_ns.saturating_sub(start_ns);
+        let software = SoftwareCounts { running_ns, migrations: Some(0), ..SoftwareCounts::default() };
+        self.plan.selection.count_software(&software, &mut measurement.counts);
+        if self.plan.watch.is_some() {
+            measurement.parts.insert(Parts::default())[reading.ledger.activity.running_part()] = running_ns;
+        }
+        measurement
+    }
+
+    /// Whether `reading` has all the values as they stand now.
+    #[inline(always)]
+    fn is_ready(&self, reading: &Reading, now_ns: u64) -> bool {
+        let is_current =
+            |tracker: &Rc<Tracker>| reading.version == tracker.version() && tracker.holds_at(now_ns);
+        !self.reads_counters && self.tracker.as_ref().is_none_or(is_current)
+    }
+
+    #[inline(never)]
+    fn prepare(&mut self, reading: &mut Reading, now_ns: u64, clock: &mut dyn FnMut() -> u64) -> u64 {
+        if self.reads_counters {
+            reading.counters.get_or_insert_default();
+        }
+        if let Some(tracker) = &self.tracker {
+            if !tracker.holds_at(now_ns) {
+                tracker.settle_for_entry(&mut *clock, now_ns);
+            }
+            if reading.version != tracker.version() {
+                (reading.version, reading.ledger) = (tracker.version(), *tracker.ledger());
+            }
+        }
+        // Last, so that they count as little as possible of this work.
+        if let Some(counters) = &mut reading.counters {
+            if let Some(process) = &self.plan.process {
+                process.read(&self.plan.selection, &mut counters.process);
+            }
+            counters.thread.clear();
+            if !self.groups.sample(&mut counters.thread) {
+                // The job has closed some. The rest go first, to leave room for the new ones.
+                self.groups = Groups::default();
+                (self.groups, self.openings) = (self.plan.open_groups(), self.openings + 1);
+                counters.thread.clear();
+                self.groups.sample(&mut counters.thread);
+            }
+            counters.openings = self.openings;
+        }
+        clock()
+    }
+
+    #[inline(never)]
+    fn measure(&mut self, reading: &Reading, start_ns: u64, end_ns: u64, measurement: &mut Measurement) {
+        let (plan, counts) = (&*self.plan, &mut measurement.counts);
+        if let Some(counters) = &reading.counters {
+            self.samples.clear();
+            self.groups.sample(&mut self.samples);
+            if let Some(process) = &plan.process {
+                process.count_since(&plan.selection, &counters.process, counts);
+            }
+        }
+        let Some(tracker) = &self.tracker else { return };
+        if !tracker.holds_at(end_ns) {
+            tracker.settle(end_ns);
+        }
+        let (start, end) = (&reading.ledger, tracker.ledger());
+        let software = end.software_since(start, end_ns.saturating_sub(start_ns));
+        if plan.process.is_none() {
+            plan.selection.count_software(&software, counts);
+        }
+        if let Some(counters) =
+            reading.counters.as_ref().filter(|counters| counters.openings == self.openings)
+        {
+            self.samples.count_since(&counters.thread, software.running_ns, counts);
+        }
+        if let Some(watch) = &plan.watch {
+            let parts = measurement.parts.insert(end.parts_since(start, start_ns, end_ns));
+            measurement.evidence = end.evidence_since(start);
+            measurement.evidence.core = (software.switches > 0).then(current_core).flatten();
+            move_faults_out_of_cpu(watch, start, &end, parts);
+            if parts[Part::Throttled] >= NOTABLE_THROTTLING_NS {
+                measurement.evidence.quota_millicores =
+                    watch.throttling.quota().map_or(0, |quota| quota.millicores());
+                measurement.evidence.threads = threads_of("self").len() as u32;
+            }
+        }
+    }
+}
+
+fn move_faults_out_of_cpu(watch: &Watch, start: &Ledger, end: &Ledger, parts: &mut Parts) {
+    let estimate_ns = watch.fault_cost.estimate_ns(
+        end.usage.faults().saturating_sub(start.usage.faults()),
+        end.usage.system_ns.saturating_sub(start.usage.system_ns),
+        end.grown_pages.saturating_sub(start.grown_pages),
+    );
+    parts[Part::PageFaults] = estimate_ns.min(parts[Part::Cpu]);
+    parts[Part::Cpu] -= parts[Part::PageFaults];
+}
+
+/// Forgets the parent's threads in a forked child. Async-signal-safe.
+pub fn after_fork_in_child() {
+    crate::sys::perf_page::count_fork();
+    causes::waits::after_fork_in_child();
+    causes::watch::after_fork_in_child();
+}

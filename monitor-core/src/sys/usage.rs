@@ -1,0 +1,140 @@
+//! What the kernel accounts to every thread, with no privilege.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::descriptor::Descriptor;
+use super::time::read_ns;
+
+/// `getrusage` counts storage in blocks of this size.
+const BLOCK_BYTES: u64 = 512;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub sleeps: u64,
+    pub preemptions: u64,
+    /// Time in the kernel. It moves by the tick on most kernels.
+    pub system_ns: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Usage {
+    pub fn of_thread() -> Self {
+        Self::of(UsageWho::RUSAGE_THREAD)
+    }
+
+    /// Over all threads, those that have ended included.
+    pub fn of_process() -> Self {
+        Self::of(UsageWho::RUSAGE_SELF)
+    }
+
+    fn of(who: UsageWho) -> Self {
+        getrusage(who).map_or_else(
+            |_| Self::default(),
+            |usage| Self {
+                minor_faults: usage.minor_page_faults() as u64,
+                major_faults: usage.major_page_faults() as u64,
+                sleeps: usage.voluntary_context_switches() as u64,
+                preemptions: usage.involuntary_context_switches() as u64,
+                system_ns: usage.system_time().num_microseconds() as u64 * 1000,
+                read_bytes: usage.block_reads() as u64 * BLOCK_BYTES,
+                written_bytes: usage.block_writes() as u64 * BLOCK_BYTES,
+            },
+        )
+    }
+
+    pub fn faults(&self) -> u64 {
+        self.minor_faults + self.major_faults
+    }
+
+    pub fn switches(&self) -> u64 {
+        self.sleeps + self.preemptions
+    }
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    read_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
+pub fn process_cpu_ns() -> u64 {
+    read_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+pub fn thread_id() -> u32 {
+    nix::unistd::gettid().as_raw() as u32
+}
+
+pub fn current_core() -> Option<u16> {
+    nix::sched::sched_getcpu().ok().and_then(|core| u16::try_from(core).ok())
+}
+
+pub fn page_bytes() -> usize {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |bytes| bytes as usize)
+}
+
+/// The length of the scheduler's tick.
+pub fn tick_ns() -> u64 {
+    ClockId::CLOCK_MONOTONIC_COARSE.res().map_or(10_000_000, |tick| tick.num_nanoseconds() as u64)
+}
+
+/// Takes one page fault for each of `pages` fresh pages, and gives the nanoseconds of each.
+pub fn time_page_faults(pages: usize) -> Vec<u64> {
+    let page = page_bytes();
+    let Some(length) = NonZeroUsize::new(pages * page) else { return Vec::new() };
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the kernel chooses the address, so no other mapping is replaced.
+    let Ok(memory) = (unsafe { mmap_anonymous(None, length, access, MapFlags::MAP_PRIVATE) }) else {
+        return Vec::new();
+    };
+    let touch = |index: usize| {
+        let before = read_ns(ClockId::CLOCK_MONOTONIC_RAW);
+        // SAFETY: the byte lies inside the writable mapping made above.
+        unsafe { memory.cast::<u8>().add(index * page).write_volatile(1) };
+        read_ns(ClockId::CLOCK_MONOTONIC_RAW) - before
+    };
+    let times = (0..pages).map(touch).collect();
+    // SAFETY: this is the mapping made above, and nothing points into it any more.
+    let _ = unsafe { munmap(memory, length.get()) };
+    times
+}
+
+/// A small file of `/proc` or `/sys` that is kept open and read again and again.
+#[derive(Debug)]
+pub struct KernelFile(Descriptor);
+
+impl KernelFile {
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        // A file that could not be kept would still take one of the job's numbers for a moment.
+        if Descriptor::available() == 0 {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        Descriptor::adopt(File::open(path)?).map(Self)
+    }
+
+    /// A file in the folder of one of this process's threads.
+    pub fn of_thread(tid: u32, name: &str) -> io::Result<Self> {
+        Self::open(format!("/proc/self/task/{tid}/{name}"))
+    }
+
+    /// As much of the file as fits. None once the job has closed it, or what it describes is gone.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let length = self.0.get()?.read_at(buffer, 0).ok()?;
+        Some(&buffer[..length])
+    }
+
+    pub fn read_text<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a str> {
+        std::str::from_utf8(self.read(buffer)?).ok()
+    }
+}
