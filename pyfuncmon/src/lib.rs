@@ -10,6 +10,7 @@ mod extras;
 mod fork;
 mod hooks;
 mod host;
+mod performance_monitor;
 mod probe;
 mod process;
 mod region;
@@ -24,6 +25,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     probe::register(module)?;
     region::register(module)?;
     module.add_class::<span::Span>()?;
+    module.add_class::<performance_monitor::EventCounter>()?;
     #[cfg(feature = "commands")]
     commands::register(module)?;
     Ok(())

@@ -73,6 +73,18 @@ class Span:
     def suspend(self) -> None: ...
     def finish(self, error: BaseException | None = None) -> None: ...
 
+@final
+class EventCounter:
+    """Counts between `start` and `stop`. Pid 0 is the calling thread, -1 all that runs; CPU -1 is any."""
+
+    def __new__(cls, events: Sequence[str], pids: Sequence[int], cpus: Sequence[int]) -> EventCounter: ...
+    def start(self) -> None: ...
+    def stop(self) -> dict[str, int]:
+        """Only the events that were counted on every target."""
+
+    def problems(self) -> dict[str, str]:
+        """The reason and remedy for each event or target (`pid 12`, `cpu 3`) that was left out."""
+
 def region(
     name: str,
     threshold_ms: float | Literal["auto"] | None,

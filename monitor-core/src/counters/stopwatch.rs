@@ -59,13 +59,13 @@ impl Stopwatch {
         self.reset_problems();
         let mut samples = Samples::default();
         let mut opened = Vec::new();
-        for target in self.targets() {
+        for (pid, target) in self.targets() {
             let groups = self.selection.open(target);
             for (index, error) in &groups.failures {
                 // A thread may end while its process is being opened.
                 if error.raw_os_error() != Some(libc::ESRCH) {
                     samples.fail(*index);
-                    let (what, why) = explain(target, error);
+                    let (what, why) = explain(pid, target, error);
                     self.problems.insert(what, why);
                 }
             }
@@ -97,29 +97,29 @@ impl Stopwatch {
         self.problems = named.filter_map(|(name, problem)| Some((name.clone(), problem.clone()?))).collect();
     }
 
-    fn targets(&mut self) -> Vec<Target> {
-        let mut tids = Vec::new();
+    /// Each with the pid that it stands for.
+    fn targets(&mut self) -> Vec<(i32, Target)> {
+        let mut pids_by_tid = BTreeMap::new();
         for &pid in &self.pids {
-            let threads = if matches!(pid, 0 | -1) { vec![pid] } else { threads_of(pid) };
+            let threads = match pid {
+                -1 => vec![-1],
+                0 => vec![thread_id() as i32],
+                _ => threads_of(pid),
+            };
             if threads.is_empty() {
                 self.problems.insert(format!("pid {pid}"), "there is no such process".into());
             }
-            tids.extend(threads);
-        }
-        tids.sort_unstable();
-        tids.dedup();
-        if tids.contains(&(thread_id() as i32)) {
-            tids.retain(|tid| *tid != 0);
+            pids_by_tid.extend(threads.into_iter().map(|tid| (tid, pid)));
         }
         let cpus = if self.pids == [-1] && self.cpus == [-1] { online_cpus() } else { self.cpus.clone() };
-        tids.iter()
-            .flat_map(|&tid| cpus.iter().map(move |&cpu| Target { cpu, ..Target::thread(tid) }))
-            .collect()
+        let on_each_cpu =
+            |(tid, pid)| cpus.iter().map(move |&cpu| (pid, Target { cpu, ..Target::thread(tid) }));
+        pids_by_tid.into_iter().flat_map(on_each_cpu).collect()
     }
 }
 
-fn explain(target: Target, error: &io::Error) -> (String, String) {
-    let (pid, cpu) = (format!("pid {}", target.tid), format!("cpu {}", target.cpu));
+fn explain(pid: i32, target: Target, error: &io::Error) -> (String, String) {
+    let (pid, cpu) = (format!("pid {pid}"), format!("cpu {}", target.cpu));
     match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM if target.tid == -1 => (cpu, needs_whole_cpu()),
         libc::EACCES | libc::EPERM => (pid, needs_other_process()),

@@ -63,9 +63,8 @@ pub struct Request {
 
 impl Request {
     fn attributes(&self) -> perf_event_attr {
-        let mut attr = perf_event_attr::default();
-        attr.size = size_of::<perf_event_attr>() as u32;
-        attr.type_ = self.code.pmu_type;
+        let size = size_of::<perf_event_attr>() as u32;
+        let mut attr = perf_event_attr { size, type_: self.code.pmu_type, ..Default::default() };
         [attr.config, attr.__bindgen_anon_3.config1, attr.__bindgen_anon_4.config2, attr.config3] =
             self.code.config;
         attr.set_exclude_user((self.modes == Modes::Kernel).into());
