@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod cli;
+mod doctor;
 pub mod read;
 pub mod trace;
 pub mod words;

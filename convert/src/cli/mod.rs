@@ -5,6 +5,8 @@
 mod completions;
 pub mod console;
 mod convert;
+mod doctor;
+mod events;
 pub mod inputs;
 mod log2trace;
 pub mod output;
@@ -43,6 +45,10 @@ struct Arguments {
 enum Command {
     /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
     Convert(convert::Arguments),
+    /// Check what this host can measure, and what on it will cause jitter
+    Doctor(doctor::Arguments),
+    /// List the events that this host has, and whether each opens for this user
+    Events(events::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
 }
@@ -51,6 +57,8 @@ enum Command {
 pub fn funcmon(arguments: Vec<OsString>) -> u8 {
     execute(arguments, |Arguments { command }| match command {
         Command::Convert(arguments) => convert::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Events(arguments) => events::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     })
 }

@@ -1,0 +1,30 @@
+//! `funcmon doctor`
+
+use std::io::Write;
+
+use super::console;
+use crate::doctor;
+
+#[derive(clap::Args)]
+#[command(after_help = "Run it where the job runs: in its container, as its user, with its variables.
+
+Examples:
+  funcmon doctor
+  srun funcmon doctor --json")]
+pub struct Arguments {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> super::Outcome {
+    let examination = doctor::examine();
+    let mut out = std::io::stdout().lock();
+    if arguments.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&examination)?)?;
+    } else {
+        let colour = console::wants_colour(&out);
+        doctor::text::write(&mut out, &examination, colour)?;
+    }
+    Ok(super::SUCCESS)
+}
