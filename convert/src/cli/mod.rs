@@ -4,6 +4,7 @@
 
 mod completions;
 pub mod console;
+mod control;
 mod convert;
 mod doctor;
 mod events;
@@ -49,6 +50,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// List the events that this host has, and whether each opens for this user
     Events(events::Arguments),
+    /// Switch monitoring on or off in a running job, or change its settings
+    Control(control::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
 }
@@ -59,6 +62,7 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
         Command::Convert(arguments) => convert::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),
+        Command::Control(arguments) => control::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     })
 }
