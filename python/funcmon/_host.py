@@ -7,7 +7,7 @@ import atexit
 import os
 import sys
 
-from funcmon import _children, _native, _ranks
+from funcmon import _children, _exits, _native, _ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +20,8 @@ class Host:
     def describe_process(self, forked: bool) -> tuple[bool, dict[str, str]]:
         for action in before_first_region:
             action()
-        multiprocessing_child = _is_multiprocessing_child()
-        if multiprocessing_child:
-            _shut_down_with_multiprocessing(self)
-        return forked or (multiprocessing_child and not _ranks.has_own_rank()), _versions()
+        _exits.watch()
+        return forked or (_is_multiprocessing_child() and not _ranks.has_own_rank()), _versions()
 
     def thread_name(self) -> str:
         # `current_thread()` would add a thread that Python did not start to the program's list.
@@ -47,18 +45,6 @@ def _is_multiprocessing_child() -> bool:
     # A spawned child is `_inheriting` while it imports the main module, before it knows its parent.
     importing = getattr(getattr(module, "_current_process", None), "_inheriting", False)
     return importing or getattr(module, "_parent_process", None) is not None
-
-
-def _shut_down_with_multiprocessing(host: Host) -> None:
-    """Its children leave through `os._exit`, which skips `atexit` but not its own finalizers."""
-    from multiprocessing import util
-
-    def register(_: Host) -> None:
-        util.Finalize(None, _native.shutdown, exitpriority=-sys.maxsize)
-
-    register(host)
-    # The finalizers are cleared when the child's own work begins, which may be yet to come.
-    util.register_after_fork(host, register)
 
 
 def _versions() -> dict[str, str]:

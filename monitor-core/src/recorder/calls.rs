@@ -289,8 +289,11 @@ pub fn prepare_thread(thread_name: &str) -> bool {
         let names = is_new.then(|| (state.names.label(thread_name), state.names.label(&process_name)));
         drop(state);
 
-        if !writes_directly {
-            started.0.make_queue();
+        match writes_directly {
+            // Opens the log, which an inner region's record would otherwise do on the outer one's time.
+            true if is_new => started.0.serve_unless_stuck(),
+            true => {}
+            false => started.0.make_queue(),
         }
         if let Some((thread_name, process_name)) = names {
             let table = OpenTable::new(nix::unistd::gettid().as_raw() as u32, thread_name, process_name);

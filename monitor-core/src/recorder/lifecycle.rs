@@ -117,14 +117,16 @@ pub fn flush() {
 /// Ends the log in good order. It may be called again, for what was recorded since.
 pub fn shutdown() {
     let mut state = state::lock();
-    let stuck = state.recording.as_ref().is_some_and(|recording| recording.is_stuck());
-    let first = !state.exiting;
-    drop(state);
-    if (first || !stuck) && flush_and_wait(Flush::End, EXIT_PATIENCE) {
-        state = state::lock();
-        state.exiting = true;
-        state.publish();
+    if state.exiting && state.recording.as_ref().is_some_and(|recording| recording.is_stuck()) {
+        return;
     }
+    drop(state);
+    if !flush_and_wait(Flush::End, EXIT_PATIENCE) {
+        warn("a write to the log does not return, so its last records are lost; log to a local disk");
+    }
+    state = state::lock();
+    state.exiting = true;
+    state.publish();
 }
 
 fn flush_and_wait(flush: Flush, patience: Duration) -> bool {

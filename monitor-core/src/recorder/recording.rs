@@ -137,6 +137,12 @@ impl Recording {
         self.serve_with(&mut unpoisoned(&self.writer));
     }
 
+    pub fn serve_unless_stuck(&self) {
+        if !self.is_stuck() {
+            self.serve();
+        }
+    }
+
     pub fn serve_unless_busy(&self) {
         if let Ok(mut writer) = self.writer.try_lock() {
             self.serve_with(&mut writer);

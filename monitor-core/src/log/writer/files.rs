@@ -7,6 +7,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::sys::resource::{Resource, getrlimit};
+
 use crate::sys::descriptor::Descriptor;
 
 /// The log is rotated in about this many parts.
@@ -143,6 +145,10 @@ impl Files {
             let (descriptor, part) = self.current.as_ref().ok_or(ErrorKind::NotFound)?;
             let file = own(descriptor)?;
             while written < lines.len() {
+                // A write that starts at the limit raises SIGXFSZ, which may end the job if this is its thread.
+                if part.bytes + written as u64 >= getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+                    return Err(io::Error::from_raw_os_error(libc::EFBIG));
+                }
                 match file.write_at(&lines[written..], part.bytes + written as u64) {
                     Ok(0) => return Err(ErrorKind::WriteZero.into()),
                     Ok(bytes) => written += bytes,

@@ -26,6 +26,9 @@ const RETRY_NS: u64 = 100_000_000;
 /// The header and the count of dropped records are padded to this much more than they first need.
 const START_PADDING: usize = 20;
 
+const OVERRUN: &str = "records came faster than the log could be written, so some were dropped and counted; \
+                       raise threshold_ms, or log to a faster disk";
+
 /// Gives the process's state, less the functions that the writer already knows.
 type TakeSnapshot<'a> = &'a dyn Fn(usize) -> Snapshot;
 
@@ -103,6 +106,9 @@ impl Writer {
                 self.commit_if_large(queue, snapshot);
             }
             self.commit(queue, snapshot, true);
+        }
+        if queue.dropped() > 0 && !self.has_warned {
+            self.warning.get_or_insert_with(|| OVERRUN.into());
         }
     }
 

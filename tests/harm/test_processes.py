@@ -1,0 +1,248 @@
+"""Forks, descriptors, signals and exits go as they would without funcmon."""
+
+import collections
+import json
+import signal
+
+import pytest
+
+
+def test_forks_while_other_threads_record(job):
+    result = job.run(
+        """
+        import os, subprocess, threading, time, warnings, funcmon
+        warnings.simplefilter("ignore", DeprecationWarning)
+        stop, counts = threading.Event(), []
+
+        def record():
+            count = 0
+            while not stop.is_set():
+                with funcmon.region("thread", 0, tags={"n": count}):
+                    time.sleep(0.0005)
+                count += 1
+            counts.append(count)
+
+        plain = len(os.listdir("/proc/self/fd"))
+        threads = [threading.Thread(target=record) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for number in range(300):
+            with funcmon.region("fork", 0):
+                pid = os.fork()
+                inherited = len(os.listdir("/proc/self/fd")) - plain
+            if pid == 0:
+                with funcmon.region("child", 0, tags={"inherited": inherited}):
+                    pass
+                os._exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+        listing = subprocess.check_output(["ls", "/proc/self/fd"], close_fds=False)
+        assert len(listing.split()) == 4, listing
+        stop.set()
+        for thread in threads:
+            thread.join()
+        print(sum(counts))
+        """,
+        FUNCMON_EVENTS="page-faults",
+    )
+    logs = job.logs()
+    names = collections.Counter(record.name for log in logs for record in log.records)
+    assert names == {"thread": int(result.stdout), "fork": 300, "child": 300}
+    children = [log for log in logs if log.meta("header")[0]["worker"]]
+    assert len(children) == 300 and all(set(log.totals) == {"child"} for log in children)
+    # A file that another thread was reading at that very moment is open in the child too.
+    assert sum(log.records[0].extra["tag-inherited"] > 0 for log in children) <= 3
+
+
+@pytest.mark.parametrize("enabled", ["on", "standby"])
+def test_funcmon_is_never_the_reason_for_a_fork_warning(job, enabled):
+    result = job.run(
+        """
+        import concurrent.futures, logging, os, time, warnings, funcmon
+        warnings.simplefilter("always")
+        os.register_at_fork(after_in_parent=lambda: sum(n for n in range(10)))
+        for _ in range(50):
+            with funcmon.region("r", 0):
+                os.fork() or os._exit(0)
+                os.wait()
+                assert len(os.listdir("/proc/self/task")) == 2
+        """,
+        ENABLE_FUNCTION_MONITOR=enabled,
+    )
+    assert not result.stderr
+
+
+@pytest.mark.parametrize("write", ["background", "direct"])
+def test_a_job_that_closes_every_descriptor_keeps_its_own_files(job, write):
+    job.run(
+        """
+        import mmap, os, time, funcmon
+
+        def work(name):
+            with funcmon.region(name, 0):
+                memory = mmap.mmap(-1, 500 * mmap.PAGESIZE)
+                memory[:: mmap.PAGESIZE] = bytes(500)
+                time.sleep(0.01)
+
+        work("before")
+        funcmon.flush()
+        highest = max(map(int, os.listdir("/proc/self/fd")))
+        os.closerange(3, highest + 1)
+        own = os.open("own", os.O_RDWR | os.O_CREAT)
+        os.write(own, b"the job's own bytes")
+        os.lseek(own, 0, os.SEEK_SET)
+        taken = [own]
+        while taken[-1] < highest:
+            taken.append(os.dup(own))
+        for _ in range(20):
+            work("after")
+        funcmon.configure(events=["page-faults", "task-clock"])
+        work("after")
+        funcmon.flush()
+        if os.fork() == 0:
+            os._exit(not all(os.path.sameopenfile(own, number) for number in taken))
+        assert os.wait()[1] == 0
+        assert all(os.path.sameopenfile(own, number) for number in taken)
+        assert os.lseek(own, 0, os.SEEK_CUR) == 0
+        """,
+        FUNCMON_EVENTS="page-faults",
+        FUNCMON_WRITE=write,
+    )
+    assert (job.folder / "own").read_bytes() == b"the job's own bytes"
+    (log,) = job.logs()
+    assert len(log.records) == 22
+    faults = [record.extra.get("event-page-faults") for record in log.records]
+    assert all(count is None or 500 <= count <= 600 for count in faults) and faults[-1], faults
+
+
+def test_a_million_names_and_huge_tags_take_bounded_memory(job):
+    result = job.run("""
+        import json, resource, funcmon
+
+        def peak_mb():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+        huge = "x" * 5_000_000
+        before = peak_mb()
+        for number in range(1_000_000):
+            with funcmon.region(f"request {number}", 0 if number % 1000 == 0 else 1000):
+                pass
+        for number in range(300):
+            with funcmon.region(f"{number}{huge}", 0, tags={"a": huge, huge: 1}):
+                pass
+        funcmon.flush()
+        print(json.dumps({"grown_mb": peak_mb() - before, **funcmon.status()}))
+    """)
+    status = json.loads(result.stdout)
+    assert status["grown_mb"] < 100
+    (warning,) = result.stderr.splitlines()
+    assert "too many different names" in warning
+    (log,) = job.logs()
+    assert len(log.totals) == 10_001 and sum(row["calls"] for row in log.totals.values()) == 1_000_300
+    assert "request 999000" in {record.name for record in log.records}
+    assert log.records[-1].name.startswith("299xx") and log.records[-1].extra["tag-a"].endswith("x…")
+
+
+def test_exceptions_from_signal_handlers_arrive_and_leave_no_region_open(job):
+    job.run(
+        """
+        import signal, time, funcmon
+        work = funcmon.monitor(lambda: None, name="work", threshold_ms=0.002)
+
+        @funcmon.monitor(threshold_ms=0)
+        def handler(*_):
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, handler)
+        work()
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0002)
+                deadline = time.monotonic() + 20
+                while time.monotonic() < deadline:
+                    work()
+                    work()
+                raise SystemExit("an interrupt was swallowed")
+            except KeyboardInterrupt:
+                pass
+        time.sleep(0.3)
+        """,
+        FUNCMON_HANG_S="0.1",
+    )
+    (log,) = job.logs()
+    assert len(job.records("handler")) == 1000
+    assert [line["regions"] for line in log.meta("open")][-1:] in ([], [[]])
+
+
+def test_ctrl_c_ends_the_job_as_usual(job):
+    child = job.start("""
+        import time, funcmon
+        with funcmon.region("waiting"):
+            time.sleep(0.01)
+            print("ready")
+            time.sleep(100)
+    """)
+    child.stdout.readline()
+    child.send_signal(signal.SIGINT)
+    assert child.communicate()[1].endswith("KeyboardInterrupt\n") and child.returncode == -signal.SIGINT
+    assert job.records("waiting")[0].extra["error"] == "KeyboardInterrupt"
+
+
+def test_finalizers_and_daemon_threads_may_call_monitored_code_to_the_very_end(job):
+    source = """
+        import atexit, sys, threading, time
+        atexit.register(lambda: late())
+        import funcmon
+        late = funcmon.monitor(lambda: None, name="late", threshold_ms=0)
+
+        class Cycle:
+            def __init__(self):
+                self.me = self
+
+            @funcmon.monitor(threshold_ms=0)
+            def __del__(self):
+                pass
+
+        def spin():
+            while True:
+                with funcmon.region("daemon", 0, tags={"cycle": Cycle()}):
+                    time.sleep(0.0001)
+                funcmon.flush()
+
+        for _ in range(3):
+            threading.Thread(target=spin, daemon=True).start()
+        survivor = Cycle()
+        time.sleep(0.1)
+        sys.exit(7)
+    """
+    for _ in range(5):
+        assert not job.run(source, status=7).stderr
+    assert len(job.records("late")) == 5 and job.records("Cycle.__del__")
+
+
+def test_deep_recursion(job):
+    job.run(
+        """
+        import sys, time, funcmon
+
+        @funcmon.monitor(threshold_ms=0)
+        def descend(depth):
+            return depth and descend(depth - 1) + 1
+
+        @funcmon.monitor(threshold_ms=1000)
+        def endless():
+            endless()
+
+        try:
+            endless()
+        except RecursionError:
+            pass
+        sys.setrecursionlimit(20_000)
+        assert descend(3000) == 3000
+        time.sleep(0.3)
+        """,
+        FUNCMON_HANG_S="0.1",
+    )
+    (log,) = job.logs()
+    starts = [record.start_ns for record in job.records("descend")]
+    assert len(starts) == 3001 and starts == sorted(starts, reverse=True)
+    assert [line["regions"] for line in log.meta("open")][-1:] in ([], [[]])
