@@ -1,0 +1,76 @@
+# Each target does its own set-up, in $(VENV). It needs only Python 3.9 or later, Rust and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+SOURCES := $(shell find monitor-core pyfuncmon convert python -type f -not -name '*.pyc' -not -name '*.so') \
+	Cargo.toml Cargo.lock pyproject.toml
+
+export PYO3_PYTHON := $(BIN)/python
+export PYO3_BUILD_EXTENSION_MODULE := 1
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-slow test-arm64 test-valgrind test-install lint bench dist clean
+.NOTPARALLEL:
+
+demo: $(VENV)/funcmon.stamp $(VENV)/demo.stamp
+	rm -rf demo-output
+	ENABLE_FUNCTION_MONITOR=1 ENABLE_LIBKPERF=1 FUNCTION_MONITOR_LOG_PATH=demo-output/logs python examples/train.py
+	funcmon convert demo-output/logs -o demo-output/trace.json
+	funcmon report demo-output/logs --html demo-output/report.html
+
+test: $(VENV)/funcmon.stamp $(VENV)/test.stamp
+	tests/tools/install-programs
+	cargo test --locked --quiet --workspace --exclude pyfuncmon
+	pytest --quiet -rs
+
+# Real models, other trainers and torch.compile's default backend. It downloads distilgpt2.
+test-slow: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
+	pytest --quiet -rs -m slow
+
+test-arm64: $(VENV)/build.stamp
+	tests/arm64/run
+
+test-valgrind:
+	tests/tools/install-programs valgrind
+	tests/tools/valgrind-core
+
+# The wheel, the source package, the git URL and `cargo install`, each outside the checkout.
+test-install: $(VENV)/funcmon.stamp
+	tests/tools/try-installs $(VENV)/wheel/*.whl
+
+lint: $(VENV)/lint.stamp
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
+	ruff format --check
+	ruff check
+	mypy
+
+bench: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
+	@for subject in per_call causes training_step commands ranks profiles soak; do \
+		echo; python bench/$$subject.py || exit; \
+	done
+
+# manylinux2014 wheels for x86-64 and arm64, for CPython 3.9 to 3.14, and the source package.
+dist: $(VENV)/build.stamp $(VENV)/dist.stamp
+	tools/build-dist
+
+clean:
+	rm -rf $(VENV) target dist demo-output
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade 'pip>=25.1'
+
+# A stamp stands for the dependency group of the same name in pyproject.toml.
+$(VENV)/%.stamp: pyproject.toml | $(BIN)/python
+	$(PIP) --group $*
+	@touch $@
+
+$(VENV)/funcmon.stamp: $(SOURCES) $(VENV)/build.stamp
+	@command -v cargo >/dev/null || { echo 'funcmon is built with Rust 1.94 or later; see https://rustup.rs'; exit 1; }
+	rm -rf $(VENV)/wheel
+	maturin build --release --locked --quiet --interpreter $(BIN)/python --out $(VENV)/wheel
+	$(PIP) --force-reinstall --no-deps $(VENV)/wheel/*.whl
+	@touch $@
