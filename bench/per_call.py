@@ -33,7 +33,7 @@ class Row:
     target: float = 0.0
     threads: int = 1
     calls: int = 20_000
-    without: str = ""
+    level: str = "as-is"
     variables: dict = field(default_factory=dict)
 
 
@@ -49,10 +49,10 @@ ROWS = [
     Row("under the threshold, 8 threads", threads=8),
     Row("under the threshold, each call faults", work="fault", calls=2000),
     Row("under the threshold, each call sleeps", work="sleep", calls=300),
-    Row("under the threshold, no capabilities", without="capabilities"),
-    Row("recorded, no capabilities", threshold_ms=0, without="capabilities"),
-    Row("under the threshold, perf denied", without="perf"),
-    Row("recorded, perf denied", threshold_ms=0, without="perf"),
+    Row("under the threshold, no capabilities", level="no-capabilities"),
+    Row("recorded, no capabilities", threshold_ms=0, level="no-capabilities"),
+    Row("under the threshold, perf denied", level="perf-denied"),
+    Row("recorded, perf denied", threshold_ms=0, level="perf-denied"),
     Row("viztracer, filtered", "viztracer"),
     Row("viztracer, recorded", "viztracer", threshold_ms=0),
     Row("record_function, profiler off", "record_function", calls=2000),
@@ -217,7 +217,7 @@ def measure(row, rounds):
 
 def run_row(index, rounds):
     row = ROWS[index]
-    prefix = [sys.executable, PRIVILEGES, f"--without-{row.without}", "--"] if row.without else []
+    prefix = [sys.executable, PRIVILEGES, row.level]
     with tempfile.TemporaryDirectory() as folder:
         settings = {
             "ENABLE_FUNCTION_MONITOR": "on",

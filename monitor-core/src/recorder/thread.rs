@@ -147,11 +147,11 @@ impl ThreadState {
     #[inline(always)]
     fn start_measuring(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
-        if let Some(meter) = &mut self.meter {
-            meter.start(&mut slot.reading);
-        }
         slot.measured = true;
-        slot.start_ns = self.clock.now();
+        slot.start_ns = match &mut self.meter {
+            Some(meter) => meter.start_on(&mut self.clock, &mut slot.reading),
+            None => self.clock.now(),
+        };
     }
 
     #[inline(always)]
