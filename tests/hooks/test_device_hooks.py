@@ -82,8 +82,7 @@ def test_only_the_drivers_yields_are_device(job, run, binding):
 def test_every_kind_of_slot_is_redirected_for_good_and_keeps_its_protection(run):
     run("""
         def protections():
-            with open("/proc/self/maps") as maps:
-                return [line for line in maps if os.environ["STAND_INS"] in line]
+            return [each for each in mappings() if os.environ["STAND_INS"] in each.path]
 
         clients = [load(f"lib{binding}.so") for binding in BINDINGS]
         call(clients[0], "cudaMemcpy")
@@ -125,6 +124,40 @@ def test_a_library_is_left_alone_while_it_is_being_relocated(run, binding):
         begin()
         wait_until_redirected(load("libslow-{binding}.so"))
     """)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [("libc.mprotect(start, size, 3)", "unprotected"), ("libc.syscall(MSEAL, start, size, 0)", "not permitted")],
+)
+def test_a_page_that_another_tool_has_changed_is_left_alone_and_status_says_so(run, change, reason):
+    output = run(f"""
+        client, libc, MSEAL = load("libat-load.so"), ctypes.CDLL(None), 462
+        relro = [each for each in mappings() if each.path.endswith("libat-load.so") and each.rights == "r--p"][-1]
+        start, size = ctypes.c_size_t(relro.start), ctypes.c_size_t(relro.end - relro.start)
+        if {change} == 0:
+            begin()
+            assert not is_redirected(client)
+            print(funcmon.status()["causes"]["device"])
+    """)
+    if not output:
+        pytest.skip("this kernel has no mseal")
+    assert output.startswith("libat-load.so was left alone") and reason in output
+
+
+def test_a_wait_on_the_autograd_thread_counts_for_the_thread_that_sleeps_meanwhile(job, run):
+    run("""
+        def backward():
+            ctypes.CDLL(None).prctl(15, b"pt_autograd_0")
+            call(client, "cudaStreamSynchronize", ms=200)
+
+        client = load("liblazy.so")
+        with funcmon.region("backward"):
+            engine = threading.Thread(target=backward)
+            engine.start()
+            engine.join()
+    """)
+    assert share(job.records("backward")[0], "device") > 0.8
 
 
 def test_libraries_may_come_and_go_and_the_job_may_fork_during_sweeps(run):
@@ -231,17 +264,15 @@ def test_the_slots_of_a_cuda_build_of_torch_are_found_and_it_still_works(job, ru
     run("""
         import re, subprocess, torch
         begin()
-        with open("/proc/self/maps") as maps:
-            mappings = [(*(int(at, 16) for at in line.split()[0].split("-")), line.split()[-1]) for line in maps]
-
+        pattern = r"(?m)^(\\w+) +\\w+ \\w+_(?:SLOT|DAT) .* cuda(\\w+Synchronize|MemcpyAsync|Free)@"
+        ours = [range(each.start, each.end) for each in mappings() if "funcmon/_native" in each.path]
         for name in ("libtorch_cuda.so", "libc10_cuda.so", "libtorch_python.so"):
-            base, _, path = next(mapping for mapping in mappings if mapping[2].endswith(name))
-            table = subprocess.check_output(["readelf", "--relocs", "--wide", path], text=True)
-            slots = re.findall(r"^(\\w+) +\\w+ \\w+_(?:SLOT|DAT) .* cuda(\\w+Synchronize|MemcpyAsync|Free)@", table, re.M)
+            library = next(each for each in mappings() if each.path.endswith(name))
+            slots = re.findall(pattern, subprocess.check_output(["readelf", "-rW", library.path], text=True))
             assert "StreamSynchronize" in dict(slots).values()
             for offset, function in slots:
-                target = ctypes.c_size_t.from_address(base + int(offset, 16)).value
-                assert "_native" in next(path for start, end, path in mappings if start <= target < end), function
+                target = ctypes.c_size_t.from_address(library.start + int(offset, 16)).value
+                assert any(target in addresses for addresses in ours), function
 
         assert funcmon.status()["causes"]["device"] == "ok"
         weights = torch.ones(8, requires_grad=True)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from collections import namedtuple
 from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "fixtures" / "stand_ins"
@@ -21,6 +22,8 @@ BINDINGS = {
     "no-plt-no-relro": ["-fno-plt", "-Wl,-z,norelro"],
 }
 ARGUMENTS = (1 << 40, -2, 3, 4 << 33, 5, 6, 7 << 50)
+
+Mapping = namedtuple("Mapping", "start end rights path")
 
 
 def build(folder, compiler="cc"):
@@ -79,3 +82,8 @@ def wait_until_redirected(client, runtime=1):
     while not all(is_redirected(client, name, runtime) for name in WAITING_CALLS):
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def mappings():
+    rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
+    return [Mapping(*(int(at, 16) for at in row[0].split("-")), row[1], row[-1]) for row in rows]

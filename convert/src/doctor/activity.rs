@@ -9,6 +9,8 @@ use super::host::Host;
 /// An interrupt takes a few microseconds, so this many a second take about 1% of a core.
 const BUSY_INTERRUPT_RATE: f64 = 3000.0;
 const HARMFUL_STEAL: f64 = 0.02;
+/// A short watch has few ticks, and chance moves its share more.
+const HARMFUL_BRIEF_STEAL: f64 = 0.1;
 /// Fewer ticks than this give no fair share.
 const FEWEST_TICKS: u64 = 100;
 
@@ -115,7 +117,7 @@ pub fn steal(before: &Activity, after: &Activity) -> Finding {
         return Finding::unknown(CHECK, "/proc/stat has no times for the job's cores");
     };
     let (share, when) = match share(before.ticks, after.ticks) {
-        Some(now) if now > since_boot.max(HARMFUL_STEAL) => (now, "just now"),
+        Some(now) if now > since_boot.max(HARMFUL_BRIEF_STEAL) => (now, "just now"),
         _ => (since_boot, "since boot"),
     };
     let evidence = format!("a hypervisor took {:.1}% of the cores' busy time {when}", share * 100.0);

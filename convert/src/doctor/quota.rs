@@ -32,7 +32,7 @@ pub fn check(host: &Host, quota: &Result<Option<Quota>, String>) -> Finding {
     let allowed = counted(cores.count() as u64, "core");
     let Some(quota) = quota.as_ref().filter(|quota| (quota.millicores() as usize) < cores.count() * 1000)
     else {
-        let evidence = format!("none that holds back {allowed}; {pool}");
+        let evidence = format!("none under the {allowed} allowed; {pool}");
         return match threads > cores.count() {
             true => Finding::warning(CHECK, evidence, limit_pool(cores.count())),
             false => Finding::ok(CHECK, evidence),

@@ -30,19 +30,13 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
 
 fn perf(rung: &Rung) -> Finding {
     const CHECK: &str = "perf";
-    let grant = |finding: Finding| {
-        finding.in_containers("--cap-add PERFMON", "securityContext.capabilities.add: [PERFMON]")
-    };
     match rung {
         Rung::Privileged => Finding::ok(CHECK, "it counts in user mode and in the kernel"),
-        Rung::UserOnly => grant(
-            Finding::ok(CHECK, "it counts in user mode alone, which is enough for every cause")
-                .and("sudo sysctl kernel.perf_event_paranoid=1  # to count in the kernel too"),
-        ),
+        Rung::UserOnly => Finding::ok(CHECK, "it counts in user mode alone, which is enough for every cause"),
         Rung::NoPerf(why) => {
             let mut finding = explained(CHECK, why);
             finding.evidence += ": there are no hardware counters, and each call costs a system call";
-            grant(finding)
+            finding
         }
     }
 }
@@ -51,12 +45,16 @@ fn tried(check: &'static str, evidence: &str, result: &Result<(), String>) -> Fi
     result.as_ref().map_or_else(|why| explained(check, why), |()| Finding::ok(check, evidence))
 }
 
-/// The recorder gives a reason and its remedy as one text, with a semicolon between them.
+/// Takes apart the recorder's form: `reason; remedy (Docker: form; Kubernetes: form) rest of the remedy`.
 fn explained(check: &'static str, why: &str) -> Finding {
-    match why.split_once("; ") {
-        Some((evidence, remedy)) => Finding::warning(check, evidence, remedy),
-        None => Finding::lack(check, why),
-    }
+    let Some((evidence, remedy)) = why.split_once("; ") else { return Finding::lack(check, why) };
+    let with_forms = || {
+        let (start, rest) = remedy.split_once(" (Docker: ")?;
+        let (docker, rest) = rest.split_once("; Kubernetes: ")?;
+        let (kubernetes, end) = rest.split_once(')')?;
+        Some(Finding::warning(check, evidence, [start, end].concat()).in_containers(docker, kubernetes))
+    };
+    with_forms().unwrap_or_else(|| Finding::warning(check, evidence, remedy))
 }
 
 /// One finding for all of the parts that can be measured, and one for each of the others.
