@@ -91,7 +91,7 @@ fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     answer.set_item("log_path", report.log_path.as_ref().map(|path| path.as_os_str()))?;
     answer.set_item("events", report.events)?;
     answer.set_item("causes", report.causes)?;
-    answer.set_item("notes", report.notes)?;
+    answer.set_item("notes", report.notes.into_iter().chain(hooks::device_note()).collect::<Vec<_>>())?;
     answer.set_item("dropped", report.dropped)?;
     Ok(answer)
 }

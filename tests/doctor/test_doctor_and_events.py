@@ -41,12 +41,17 @@ def in_cgroup_of_one_core():
 def test_doctor_tries_each_source_and_changes_nothing(job, level):
     temporary = job.folder / "temporary"
     temporary.mkdir()
-    found = findings(job, *privileges.prefix(level), TMPDIR=temporary, FUNCMON_RANKS="7", FUNCMON_CAUSES="off")
+    found = findings(
+        job, *privileges.prefix(level), TMPDIR=temporary, FUNCMON_RANKS="7", FUNCMON_CAUSES="off"
+    )
 
     assert list(job.folder.rglob("*")) == [temporary]
     assert all(set(finding) == KEYS and finding["evidence"] for finding in found.values())
     assert all(finding["remedy"] for finding in found.values() if finding["verdict"] == "warning")
-    assert found["parts"]["evidence"].startswith("cpu, gc, page-faults") and "(Python 3." in found["parts"]["evidence"]
+    assert (
+        found["parts"]["evidence"].startswith("cpu, gc, page-faults")
+        and "(Python 3." in found["parts"]["evidence"]
+    )
     assert found["log-folder"]["evidence"].startswith(str(job.log_dir))
     if level == "perf-denied":
         assert found["perf"]["verdict"] == "warning" and "seccomp" in found["perf"]["evidence"]
@@ -56,7 +61,9 @@ def test_doctor_tries_each_source_and_changes_nothing(job, level):
 def test_doctor_sees_a_real_quota_and_its_remedy_clears_it(job, in_cgroup_of_one_core):
     quota = findings(job, *in_cgroup_of_one_core, OMP_NUM_THREADS=None, MKL_NUM_THREADS=None)["cpu-quota"]
     assert quota["verdict"] == "warning" and quota["evidence"].startswith("1 of ")
-    assert quota["remedy"][0].startswith("export OMP_NUM_THREADS=1 ") and quota["docker"] and quota["kubernetes"]
+    assert (
+        quota["remedy"][0].startswith("export OMP_NUM_THREADS=1 ") and quota["docker"] and quota["kubernetes"]
+    )
 
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
     assert findings(job, *in_cgroup_of_one_core, *one_core, OMP_NUM_THREADS=1)["cpu-quota"]["verdict"] == "ok"
@@ -82,7 +89,11 @@ def test_events_agrees_with_what_a_job_can_count(job, level):
     listed = json.loads(job.execute(*prefix, BIN / "funcmon", "events", "--json").stdout)["events"]
     events = {event["name"]: event for event in listed}
     assert events["page-faults"] == {
-        "name": "page-faults", "aliases": ["faults"], "kind": "software", "opens": True, "reason": None,
+        "name": "page-faults",
+        "aliases": ["faults"],
+        "kind": "software",
+        "opens": True,
+        "reason": None,
     }
     assert all(event["opens"] != bool(event["reason"]) for event in listed)
     assert level != "perf-denied" or "seccomp" in events["cycles"]["reason"]

@@ -11,6 +11,7 @@ from support.jobs import REPOSITORY
 PRELUDE = """
 import ctypes, os, threading, time
 import funcmon
+from support.jobs import wait_until
 from support.stand_ins import *
 
 def begin():
@@ -71,6 +72,7 @@ def test_only_the_drivers_yields_are_device(job, run, binding):
         for name, library in libraries.items():
             with funcmon.region(name):
                 library.launch_into_full_queue(100)
+        assert "no library imports the waiting calls" in funcmon.status()["causes"]["device"]
     """)
     (driver,), (spinlock,) = job.records("driver"), job.records("spinlock")
     assert "device" not in spinlock.parts_ms
@@ -107,13 +109,13 @@ def test_each_library_keeps_the_runtime_that_the_loader_gives_it(run):
 def test_a_library_that_comes_later_is_caught_and_status_follows(run):
     run("""
         begin()
-        assert "no loaded library" in funcmon.status()["causes"]["device"]
+        assert "no loaded library calls CUDA" in funcmon.status()["notes"][-1]
         for binding in [*BINDINGS, "lazy"]:
             client = load(f"lib{binding}.so")
             wait_until_redirected(client)
             unload(client)
         wait_until_redirected(load("libat-load.so"))
-        time.sleep(0.3)
+        wait_until(lambda: funcmon.status()["notes"][-1].endswith("timed in libat-load.so"))
         assert funcmon.status()["causes"]["device"] == "ok"
     """)
 
@@ -128,7 +130,10 @@ def test_a_library_is_left_alone_while_it_is_being_relocated(run, binding):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [("libc.mprotect(start, size, 3)", "unprotected"), ("libc.syscall(MSEAL, start, size, 0)", "not permitted")],
+    [
+        ("libc.mprotect(start, size, 3)", "unprotected"),
+        ("libc.syscall(MSEAL, start, size, 0)", "not permitted"),
+    ],
 )
 def test_a_page_that_another_tool_has_changed_is_left_alone_and_status_says_so(run, change, reason):
     output = run(f"""

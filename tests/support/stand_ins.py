@@ -4,9 +4,10 @@ import ctypes
 import os
 import re
 import subprocess
-import time
 from collections import namedtuple
 from pathlib import Path
+
+from support.jobs import wait_until
 
 SOURCES = Path(__file__).parents[1] / "fixtures" / "stand_ins"
 WAITING_CALLS, OTHER_CALLS = (
@@ -41,7 +42,9 @@ def build(folder, compiler="cc"):
         library(f"lib{binding}.so", "client.c", *flags, *first)
     library("libsecond.so", "client.c", *LAZY, *second)
     for binding in ("lazy", "at-load"):
-        library(f"libslow-{binding}.so", "client.c", "-DRELOCATION_TURNS=600000000", *BINDINGS[binding], *first)
+        library(
+            f"libslow-{binding}.so", "client.c", "-DRELOCATION_TURNS=600000000", *BINDINGS[binding], *first
+        )
         library(f"{binding}/libcuda.so.1", "driver.c", *BINDINGS[binding])
     library("libspinlock.so", "driver.c")
 
@@ -78,10 +81,7 @@ def is_redirected(client, name="cudaFree", runtime=1):
 
 
 def wait_until_redirected(client, runtime=1):
-    deadline = time.monotonic() + 20
-    while not all(is_redirected(client, name, runtime) for name in WAITING_CALLS):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    wait_until(lambda: all(is_redirected(client, name, runtime) for name in WAITING_CALLS))
 
 
 def mappings():

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use monitor_core::causes::{Part, waits};
+use monitor_core::sys::leaked::Leaked;
 
 use super::elf::Object;
 use super::shim::Watcher;
@@ -87,6 +88,7 @@ const WAITING_CALLS: [(&str, &[&str]); 5] = [
 const SUFFIXES: [&str; 7] = ["", "_ptsz", "_ptds", "_spt", "_v2", "_v2_ptsz", "_v2_ptds"];
 
 static ON: AtomicBool = AtomicBool::new(false);
+static NOTE: Leaked<String> = Leaked::empty();
 
 static WAIT: Watcher = Watcher { before: wait_began, after: waits::device_wait_ended };
 static YIELD: Watcher = Watcher { before: |_, _| is_on(), after: waits::driver_yielded };
@@ -101,27 +103,49 @@ pub fn is_on() -> bool {
 
 /// Redirects one object's slots for the waiting calls.
 pub fn hook(object: &Object) -> Tally {
-    let is_driver = object.file_name().starts_with("libcuda.so");
+    let is_driver = is_driver(&object.file_name());
     slot::redirect(object, |name| {
         if is_driver && name == c"sched_yield" { Some(&YIELD) } else { may_wait(name).then_some(&WAIT) }
     })
 }
 
-/// Says how the hooks stand in the objects that have any, by their file names.
-pub fn report_on<'a>(objects: impl Iterator<Item = (&'a str, &'a Tally)>) {
-    let mut found = false;
-    for (name, tally) in objects {
-        if let Some(obstacle) = tally.obstacle {
-            return report(Err(&format!("{name} was left alone, as {obstacle}")));
+/// Says how the hooks stand, from each loaded object's file name and slots.
+pub fn report_on<'a>(objects: impl Iterator<Item = (&'a str, &'a Tally)> + Clone) {
+    let left_alone = objects.clone().find_map(|(name, tally)| Some((name, tally.obstacle?)));
+    let mut hooked: Vec<&str> =
+        objects.filter(|(_, tally)| tally.redirected > 0).map(|(name, _)| name).collect();
+    hooked.sort_unstable();
+    let only_driver = !hooked.is_empty() && hooked.iter().all(|name| is_driver(name));
+    match left_alone {
+        Some((name, obstacle)) => report(Err(&format!("{name} was left alone, as {obstacle}"))),
+        None if only_driver => {
+            report(Err("CUDA's driver is loaded, but no library imports the waiting calls"))
         }
-        found |= tally.redirected > 0;
+        None => report(Ok(())),
     }
-    report(if found { Ok(()) } else { Err("no loaded library calls the CUDA, ROCm or Ascend runtime") });
+    let note = match hooked[..] {
+        [] => {
+            "no loaded library calls CUDA, ROCm or Ascend, so only device_wait regions count as device".into()
+        }
+        _ => format!("waits for the device are timed in {}", hooked.join(", ")),
+    };
+    if NOTE.get() != Some(&note) {
+        NOTE.set(note);
+    }
+}
+
+/// What was found.
+pub fn note() -> Option<String> {
+    NOTE.get().filter(|_| is_on()).cloned()
 }
 
 pub fn report(status: Result<(), &str>) {
     let remedy = "mark any wait for a device with region(..., device_wait=True)";
     waits::set_hook_status(Part::Device, status.map_err(|why| format!("{why}; {remedy}")));
+}
+
+fn is_driver(file_name: &str) -> bool {
+    file_name.starts_with("libcuda.so")
 }
 
 fn wait_began(_: usize, _: usize) -> bool {

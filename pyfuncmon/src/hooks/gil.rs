@@ -114,7 +114,6 @@ fn locate(py: Python<'_>) -> Result<(usize, usize), &'static str> {
     });
     match (matches.next(), matches.next()) {
         (Some(gil), None) => Ok((gil, code.start)),
-        _ if cfg!(Py_GIL_DISABLED) => Err("this free-threaded interpreter runs without a GIL"),
         _ => Err("the GIL was not found for certain in this interpreter's state"),
     }
 }

@@ -17,6 +17,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use monitor_core::settings::Causes;
 use pyo3::prelude::*;
 
+pub use device::note as device_note;
+
 /// Puts in place the hooks that `causes` allows, and silences the others. It may be called again.
 pub fn install(py: Python<'_>, causes: Causes) {
     let _ = catch_unwind(AssertUnwindSafe(|| {
