@@ -8,7 +8,7 @@ use crate::sys::usage::{KernelFile, page_bytes, tick_ns, time_page_faults};
 
 /// Stands until the background thread has measured the cost.
 const USUAL_FAULT_NS: u64 = 1_000;
-const MEASURED_FAULTS: usize = 9;
+const MEASURED_FAULTS: usize = 32;
 /// A fault can cost this many times as much when memory must be reclaimed, or fetched from a hypervisor.
 const DEAREST_FAULT: u64 = 16;
 
@@ -59,8 +59,9 @@ impl FaultCost {
         let Ok(mut memory) = self.memory.try_lock() else { return };
         if !std::mem::replace(&mut memory.measured, true) {
             let mut times = time_page_faults(MEASURED_FAULTS);
+            // The first ones find the caches cold.
             times.sort_unstable();
-            self.fault_ns.store(times.get(times.len() / 2).copied().unwrap_or(USUAL_FAULT_NS), Relaxed);
+            self.fault_ns.store(times.get(times.len() / 4).copied().unwrap_or(USUAL_FAULT_NS), Relaxed);
             memory.statm = KernelFile::open("/proc/self/statm").ok();
         }
         let Some(statm) = &memory.statm else { return };

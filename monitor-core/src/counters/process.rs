@@ -40,6 +40,8 @@ struct Threads {
 #[derive(Default)]
 struct Background {
     tid: u32,
+    /// If it is one of these, its work before its first patrol is none of this plan's.
+    older_tids: Vec<i32>,
     work: SoftwareCounts,
     at_last_patrol: SoftwareCounts,
     groups: Option<Groups>,
@@ -49,6 +51,7 @@ struct Background {
 impl ProcessCounters {
     pub fn open(selection: &Selection) -> Self {
         let mut threads = Threads::default();
+        threads.background.older_tids = threads_of("self");
         threads.open(selection);
         Self(RwLock::new(threads))
     }
@@ -103,11 +106,14 @@ impl ProcessCounters {
             threads.follow_threads(selection);
         }
         let background = &mut threads.background;
-        if background.tid == tid {
-            background.work = background.work + (work - background.at_last_patrol);
-        } else if let Some(groups) = background.groups.take() {
-            groups.sample(&mut background.of_earlier_threads);
+        if background.tid != tid {
+            let is_older = background.older_tids.contains(&(tid as i32));
+            background.at_last_patrol = if is_older { work } else { SoftwareCounts::default() };
+            if let Some(groups) = background.groups.take() {
+                groups.sample(&mut background.of_earlier_threads);
+            }
         }
+        background.work = background.work + (work - background.at_last_patrol);
         (background.tid, background.at_last_patrol) = (tid, work);
         background.groups.get_or_insert_with(|| selection.open(Target::CALLER));
     }
