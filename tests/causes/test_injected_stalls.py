@@ -1,30 +1,22 @@
 """Each kind of real stall gets its own part, with no capabilities and with perf denied."""
 
-import json
-import sys
-
 import pytest
 
-from support import privileges
-from support.jobs import REPOSITORY, Job
-from support.stalls import KINDS
-
-STALL_SECONDS = 0.2
+from support.jobs import Job
+from support.stalls import KINDS, run_stalls
 
 
 @pytest.fixture(scope="module", params=["no-capabilities", "perf-denied"])
 def run(request, tmp_path_factory):
     job = Job(tmp_path_factory.mktemp("stalls"))
-    command = [*privileges.prefix(request.param), sys.executable, "-m", "support.stalls", STALL_SECONDS, *KINDS]
-    lines = job.execute(*command, PYTHONPATH=REPOSITORY / "tests").stdout.splitlines()
-    return job, {line["kind"]: line for line in map(json.loads, lines)}
+    return job, run_stalls(job, request.param, lengths=[0.2])
 
 
 def stalled_call(run, kind):
-    job, injected = run
-    if "unavailable" in injected[kind]:
-        pytest.skip(injected[kind]["unavailable"])
-    (record,) = (record for record in job.records(kind) if record.extra["step"] in injected[kind]["steps"])
+    job, unavailable = run
+    if kind in unavailable:
+        pytest.skip(unavailable[kind])
+    (record,) = (record for record in job.records(kind) if record.extra["step"] == 1)
     return record
 
 

@@ -67,7 +67,9 @@ def test_500_threads_count_their_faults_and_leave_the_job_its_descriptors(job, c
     taken, notes = json.loads(result.stdout)
     assert taken <= 256
     assert any("ulimit -n" in note for note in notes)
-    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx([60] * 500, abs=25)
+    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx(
+        [60] * 500, abs=25
+    )
 
 
 def test_threads_past_the_locked_memory_allowance_still_count(job, count):
@@ -96,7 +98,9 @@ def test_threads_past_the_locked_memory_allowance_still_count(job, count):
         "no-capabilities",
     )
     assert result.stdout == "True\n"
-    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx([60] * 200, abs=25)
+    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx(
+        [60] * 200, abs=25
+    )
     assert all(record.extra["event-context-switches"] >= 1 for record in job.records())
 
 

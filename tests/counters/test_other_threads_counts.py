@@ -61,7 +61,7 @@ def test_the_process_scope_sees_the_intra_op_pool(job, count):
 
         with funcmon.region("rehearsal"):
             pass
-        with funcmon.region("multiply") as region:
+        with funcmon.region("multiply"):
             before = time.process_time_ns(), time.thread_time_ns()
             for _ in range(20):
                 matrix @ matrix
@@ -89,8 +89,8 @@ def test_other_processes_and_cpus_count_or_say_what_they_lack(count, level):
             action()
             return counter.stop().get("page-faults"), counter.problems()
 
-        source = "from support.workloads import touch; touch(1); print(flush=True); input(); touch(2000); print()"
-        child = subprocess.Popen([sys.executable, "-uc", source + "; input()"], stdin=-1, stdout=-1, bufsize=0)
+        source = "from support.workloads import *; print(); input(); touch(2000); print(); input()"
+        child = subprocess.Popen([sys.executable, "-uc", source], stdin=-1, stdout=-1, bufsize=0)
         child.stdout.readline()
         core = min(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {core})

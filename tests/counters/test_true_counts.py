@@ -89,7 +89,9 @@ def test_a_region_that_is_entered_again_counts_each_entry(job, count):
                 touch(1000)
         """
     )
-    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx([1000, 1300], abs=25)
+    assert [record.extra["event-page-faults"] for record in job.records()] == pytest.approx(
+        [1000, 1300], abs=25
+    )
 
 
 def test_a_forked_child_and_its_parent_each_count_their_own(job, count, level):
@@ -116,7 +118,9 @@ def test_a_forked_child_and_its_parent_each_count_their_own(job, count, level):
         level,
     )
     counted = faults(job)
-    assert [counted[name] for name in ("before", "child", "parent")] == pytest.approx([500, 4000, 1500], abs=25)
+    assert [counted[name] for name in ("before", "child", "parent")] == pytest.approx(
+        [500, 4000, 1500], abs=25
+    )
 
 
 def test_set_up_is_not_charged_to_the_first_region(job, count, level):
@@ -184,7 +188,18 @@ def test_software_counts_agree_with_perf_stat(job):
         """
     )
     job.execute("mkfifo", "control", "answers")
-    perf = ["perf", "stat", "-x,", "-o", "stat.csv", "--no-inherit", "-D", "-1", "--control", "fifo:control,answers"]
+    perf = [
+        "perf",
+        "stat",
+        "-x,",
+        "-o",
+        "stat.csv",
+        "--no-inherit",
+        "-D",
+        "-1",
+        "--control",
+        "fifo:control,answers",
+    ]
     variables = {"FUNCMON_EVENTS": events, "PYTHONPATH": REPOSITORY / "tests"}
     job.execute(*perf, "-e", events, sys.executable, script, status=None, **variables)
     output = job.folder / "stat.csv"

@@ -1,10 +1,4 @@
-"""Injects real stalls into an otherwise steady function. The tests and bench/causes.py share it.
-
-python -m support.stalls SECONDS[,SECONDS...] KIND...
-
-It is run with monitoring on. Each kind's function has the kind's name, and each call is a step. For each kind it
-prints a line of JSON: the steps with a stall, or why this host cannot inject one.
-"""
+"""Injects real stalls into an otherwise steady function. The tests and bench/causes.py share it."""
 
 import contextlib
 import ctypes
@@ -21,12 +15,15 @@ import time
 from pathlib import Path
 
 import funcmon
+from support import privileges
+from support.jobs import REPOSITORY
 from support.workloads import fresh_memory, work
 
 STEADY_SECONDS = 0.002
 STEADY_CALLS = 8
+QUOTA_US, PERIOD_US = 2_000, 20_000
 
-# By kind: the cause that should be named, and a context manager that prepares a stall and gives it as a function.
+# By kind: the right cause, and a context manager that prepares a stall and gives it as a function.
 KINDS = {}
 
 
@@ -105,7 +102,9 @@ def busy_core(seconds):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(allowed)})
     spin = "echo; read go && while :; do :; done"
-    hogs = [subprocess.Popen(["sh", "-c", spin], stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(4)]
+    hogs = [
+        subprocess.Popen(["sh", "-c", spin], stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(4)
+    ]
 
     def stall():
         for hog in hogs:
@@ -131,25 +130,30 @@ def own_cpu_cgroup():
     return Path("/sys/fs/cgroup/cpu" + v1[0] if v1 else "/sys/fs/cgroup" + paths.get("", ""))
 
 
-@kind("throttled")
-def cpu_quota(seconds):
-    quota_us, period_us = 2_000, 20_000
-    home = own_cpu_cgroup()
-    cgroup = home / f"funcmon-test-{os.getpid()}"
+@contextlib.contextmanager
+def cgroup_with_quota():
+    """Making one takes capabilities; joining it does not. Where it cannot be made, joining says so."""
+    cgroup = own_cpu_cgroup() / f"funcmon-test-{os.getpid()}"
     with contextlib.ExitStack() as undo:
-        try:
+        with contextlib.suppress(OSError):
             cgroup.mkdir()
             undo.callback(cgroup.rmdir)
             if (cgroup / "cpu.max").exists():
-                (cgroup / "cpu.max").write_text(f"{quota_us} {period_us}")
+                (cgroup / "cpu.max").write_text(f"{QUOTA_US} {PERIOD_US}")
             else:
-                (cgroup / "cpu.cfs_period_us").write_text(str(period_us))
-                (cgroup / "cpu.cfs_quota_us").write_text(str(quota_us))
-            (cgroup / "cgroup.procs").write_text(str(os.getpid()))
-            undo.callback((home / "cgroup.procs").write_text, str(os.getpid()))
-        except OSError as error:
-            raise Unavailable(f"cannot set a CPU quota: {error}") from error
-        yield lambda: work(seconds * quota_us / period_us)
+                (cgroup / "cpu.cfs_period_us").write_text(str(PERIOD_US))
+                (cgroup / "cpu.cfs_quota_us").write_text(str(QUOTA_US))
+        yield cgroup
+
+
+@kind("throttled")
+def cpu_quota(seconds):
+    home, cgroup = own_cpu_cgroup(), Path(os.environ["STALLS_CGROUP"])
+    if not any((cgroup / name).exists() for name in ("cpu.max", "cpu.cfs_quota_us")):
+        raise Unavailable("this user cannot make a cgroup with a CPU quota")
+    (cgroup / "cgroup.procs").write_text(str(os.getpid()))
+    yield lambda: work(seconds * QUOTA_US / PERIOD_US)
+    (home / "cgroup.procs").write_text(str(os.getpid()))
 
 
 @kind("io")
@@ -210,30 +214,39 @@ def spin_for_device(seconds):
 
 
 def inject(name, lengths):
-    """Returns the steps that had a stall."""
-
     @funcmon.monitor(name)
     def steady(stall=None):
         work(STEADY_SECONDS)
         if stall:
             stall()
 
-    steps = []
-    for seconds in lengths:
+    for step, seconds in enumerate(lengths, 1):
+        funcmon.step(0)
         for _ in range(STEADY_CALLS):
-            funcmon.step()
             steady()
         with KINDS[name][1](seconds) as stall:
-            steps.append(funcmon.step())
+            funcmon.step(step)
             steady(stall)
-    return steps
+
+
+def run_stalls(job, level, lengths):
+    """Injects each kind at each length in seconds, in a child at that level of privilege.
+
+    The kind is the function's name. A stalled call's step is its length's number, from 1; the rest have 0.
+    Returns the reason for each kind that this host cannot inject.
+    """
+    with cgroup_with_quota() as cgroup:
+        command = [*privileges.prefix(level), sys.executable, "-m", "support.stalls", *lengths]
+        return json.loads(job.execute(*command, PYTHONPATH=REPOSITORY / "tests", STALLS_CGROUP=cgroup).stdout)
 
 
 if __name__ == "__main__":
     # No collection but those that are injected.
     gc.disable()
-    for name in sys.argv[2:]:
+    unavailable = {}
+    for name in KINDS:
         try:
-            print(json.dumps({"kind": name, "steps": inject(name, map(float, sys.argv[1].split(",")))}))
+            inject(name, map(float, sys.argv[1:]))
         except Unavailable as why:
-            print(json.dumps({"kind": name, "unavailable": str(why)}))
+            unavailable[name] = str(why)
+    print(json.dumps(unavailable))

@@ -132,8 +132,9 @@ impl Groups {
         whole
     }
 
-    pub fn has_pages(&self) -> bool {
-        self.groups.iter().any(|group| !group.pages.is_empty())
+    /// A page can offer reads from user space and still never give a counter's index.
+    pub fn reads_pages(&self) -> bool {
+        self.groups.iter().any(|group| group.sample_from_pages(&mut Samples::default()))
     }
 
     /// The size of the largest hardware group, if none of them has had the counters yet.

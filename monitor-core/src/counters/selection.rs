@@ -118,7 +118,7 @@ impl Selection {
                 groups.sample(&mut samples);
                 raw_ns() - before
             };
-            (groups.has_pages() == user_reads).then(|| (0..8).map(once).min()).flatten()
+            (groups.reads_pages() == user_reads).then(|| (0..8).map(once).min()).flatten()
         };
         time(true).is_some_and(|from_user_space| Some(from_user_space) < time(false))
     }

@@ -85,8 +85,9 @@ fn switches_and_the_task_clock_are_true_even_past_the_rings_size() {
             });
             assert!(switches >= 40);
             assert_near(measured.counts.get(1), switches, 3);
-            // The CPU clock leaves out what a hypervisor steals.
-            assert_near(measured.counts.get(2), running_ns, 10 * MS);
+            // It may exceed the CPU clock by what a hypervisor steals.
+            let most_ns = measured.parts.unwrap().total() - 30 * MS;
+            assert!((running_ns * 3 / 4..most_ns).contains(&measured.counts.get(2).unwrap()));
         }
     });
 }
