@@ -1,7 +1,6 @@
 """Each kind of real stall gets its own part, with no capabilities and with perf denied."""
 
 import pytest
-
 from support.jobs import Job
 from support.stalls import KINDS, run_stalls
 

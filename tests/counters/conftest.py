@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-
 from support import privileges
 from support.jobs import REPOSITORY
 

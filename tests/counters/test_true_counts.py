@@ -5,7 +5,6 @@ import shutil
 import sys
 
 import pytest
-
 from support.jobs import REPOSITORY
 
 

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import funcmon
+
 from support import privileges
 from support.jobs import REPOSITORY
 from support.workloads import fresh_memory, work
