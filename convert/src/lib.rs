@@ -4,5 +4,6 @@ pub mod analysis;
 pub mod cli;
 mod doctor;
 pub mod read;
+pub mod report;
 pub mod trace;
 pub mod words;

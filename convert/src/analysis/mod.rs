@@ -1,4 +1,103 @@
 //! What the logs say. Everything here returns plain data; `report` and the other commands present it.
+//!
+//! [`load`] reads the logs once into a [`run::Run`], and [`Analysis::of`] asks it every question of the report.
 
+pub mod advice;
 pub mod baseline;
+pub mod call;
 pub mod cause;
+pub mod functions;
+mod gaps;
+mod load;
+pub mod losses;
+pub mod nesting;
+pub mod patterns;
+pub mod plot;
+pub mod ranks;
+pub mod run;
+pub mod stalls;
+mod store;
+pub mod survey;
+mod worst;
+
+pub use load::load;
+
+use std::cmp::Reverse;
+
+use monitor_core::log::meta::OpenRegion;
+
+use self::advice::Advice;
+use self::losses::Losses;
+use self::ranks::Ranks;
+use self::run::{Process, Run};
+use self::survey::Survey;
+
+pub struct Analysis<'a> {
+    pub run: &'a Run,
+    pub survey: Survey,
+    pub losses: Losses,
+    pub ranks: Ranks,
+    /// The longest open first.
+    pub open: Vec<OpenCall<'a>>,
+    pub advice: Vec<Advice>,
+    /// What is missing from the logs, and so from the answer.
+    pub warnings: Vec<String>,
+    /// What the hosts could not measure, and why.
+    pub unmeasured: Vec<String>,
+}
+
+/// A region that was begun and never ended.
+pub struct OpenCall<'a> {
+    pub process: &'a Process,
+    pub region: &'a OpenRegion,
+    /// Until the process was last heard of.
+    pub open_ns: u64,
+    /// No other open region of its thread began later.
+    pub innermost: bool,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(run: &'a Run) -> anyhow::Result<Self> {
+        let ranks = ranks::compare(run)?;
+        let survey = survey::survey(run, |stall| ranks.waited_for(run, stall))?;
+        let losses = Losses::of(run, &survey);
+        let mut warnings = run.warnings.clone();
+        warnings.extend(gaps::warnings(run, &survey));
+        warnings.extend(ranks.warnings.iter().cloned());
+        let advice = advice::advise(run, &losses, &ranks);
+        Ok(Self {
+            run,
+            survey,
+            losses,
+            ranks,
+            open: open_calls(run),
+            advice,
+            warnings,
+            unmeasured: gaps::unmeasured(run),
+        })
+    }
+
+    /// Nothing hung, straggled or stalled enough to matter.
+    pub fn is_steady(&self) -> bool {
+        self.losses.slight && self.open.is_empty() && self.ranks.stragglers.is_empty()
+    }
+}
+
+fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {
+    let mut open = Vec::new();
+    for process in &run.processes {
+        let mut latest = foldhash::HashMap::default();
+        for region in &process.open {
+            let start_ns = latest.entry(region.tid).or_insert(0);
+            *start_ns = region.start_ns.max(*start_ns);
+        }
+        open.extend(process.open.iter().map(|region| OpenCall {
+            process,
+            region,
+            open_ns: process.last_seen_ns.saturating_sub(region.start_ns),
+            innermost: latest[&region.tid] == region.start_ns,
+        }));
+    }
+    open.sort_by_key(|call| Reverse(call.open_ns));
+    open
+}

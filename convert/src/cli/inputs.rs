@@ -41,6 +41,10 @@ pub struct RunArgument {
 }
 
 impl RunArgument {
+    pub fn given(&self) -> Option<&str> {
+        self.run.as_deref()
+    }
+
     pub fn choice(&self) -> RunChoice {
         self.run.as_deref().map(RunChoice::from).unwrap_or_default()
     }

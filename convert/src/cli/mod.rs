@@ -11,6 +11,7 @@ mod events;
 pub mod inputs;
 mod log2trace;
 pub mod output;
+mod report;
 mod signals;
 
 use std::ffi::OsString;
@@ -52,6 +53,8 @@ enum Command {
     Events(events::Arguments),
     /// Switch monitoring on or off in a running job, or change its settings
     Control(control::Arguments),
+    /// Say what was slow, why, and what to do
+    Report(report::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
 }
@@ -63,6 +66,7 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),
         Command::Control(arguments) => control::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     })
 }

@@ -1,0 +1,102 @@
+//! A few thousand calls of each main function, which stand for any number of them in a chart.
+
+use std::hash::BuildHasher;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+use rayon::prelude::*;
+
+use super::Analysis;
+use super::call::Call;
+use super::cause::Cause;
+use super::run::{FunctionId, Process, ProcessId, Run};
+use super::worst::Worst;
+
+const MOST_FUNCTIONS: usize = 24;
+/// For each function: this many of its ordinary calls, by chance, and the longest of its slow ones.
+const ORDINARY_POINTS: usize = 1200;
+const SLOW_POINTS: usize = 800;
+
+pub struct Plot {
+    pub function: FunctionId,
+    /// By rising time.
+    pub points: Vec<Point>,
+}
+
+pub struct Point {
+    pub process: ProcessId,
+    /// Since the run began. Where clocks cannot be compared, since its process did.
+    pub time_ns: u64,
+    pub call: Call,
+    /// `None` unless it is slow. An outer call has the cause of the stall inside it.
+    pub cause: Option<Cause>,
+}
+
+type Samples = HashMap<FunctionId, [Worst<u64, Point>; 2]>;
+
+/// The functions whose stalls cost most come first, then those with the most time.
+pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
+    let run = analysis.run;
+    let straggling = analysis.ranks.stragglers.iter().map(|straggler| straggler.function);
+    let stalling = analysis.survey.costs.iter().map(|cost| cost.worst.function);
+    let recorded = analysis.survey.functions.iter().filter(|function| function.recorded > 0);
+    let mut chosen = Vec::new();
+    for function in straggling.chain(stalling).chain(recorded.map(|function| function.id)) {
+        if chosen.len() < MOST_FUNCTIONS && !chosen.contains(&function) {
+            chosen.push(function);
+        }
+    }
+    let empty =
+        || chosen.iter().map(|id| (*id, [Worst::new(ORDINARY_POINTS), Worst::new(SLOW_POINTS)])).collect();
+    let delays = start_delays(run);
+    let mut samples: Samples = (0..run.processes.len())
+        .into_par_iter()
+        .try_fold(empty, |mut samples, id| sample(run, id, delays[id], &mut samples).map(|()| samples))
+        .try_reduce(empty, |mut all: Samples, more| {
+            for (function, samples) in more {
+                let pairs = all.get_mut(&function).into_iter().flatten().zip(samples);
+                pairs.for_each(|(all, more)| all.merge(more));
+            }
+            Ok(all)
+        })?;
+    let plot = |function: &FunctionId| {
+        let kept = samples.remove(function).into_iter().flatten();
+        let mut points: Vec<_> = kept.flat_map(Worst::into_sorted).collect();
+        points.sort_by_key(|point| point.time_ns);
+        Plot { function: *function, points }
+    };
+    Ok(chosen.iter().map(plot).collect())
+}
+
+fn sample(run: &Run, id: ProcessId, delay_ns: u64, samples: &mut Samples) -> Result<()> {
+    let process = &run.processes[id];
+    run.for_each_call(process, |call| {
+        let function = process.function(call);
+        let Some([ordinary, slow]) = samples.get_mut(&function.id) else { return };
+        let is_slow = !call.warm_up && function.baseline.is_slow(call.duration_ns);
+        let (kept, key) = match is_slow {
+            true => (slow, call.duration_ns),
+            false => (ordinary, FixedState::default().hash_one((id, call.start_ns))),
+        };
+        if kept.wants(key) {
+            let cause = is_slow.then(|| function.baseline.cause(&run.usage(process, call)));
+            let time_ns = delay_ns.saturating_add(call.start_ns - process.start_ns);
+            kept.push(key, Point { process: id, time_ns, call: *call, cause });
+        }
+    })
+}
+
+/// How long after the first process each began: by the wall clock, by a raw clock that they seem to share, or not at all.
+fn start_delays(run: &Run) -> Vec<u64> {
+    let with_calls = || run.processes.iter().filter(|process| !process.blocks.is_empty());
+    let longest_ns = with_calls().map(Process::span_ns).max().unwrap_or(0);
+    let has_clocks = with_calls().all(|process| process.clock.is_some());
+    let start = |process: &Process| match &process.clock {
+        Some(clock) if has_clocks => clock.epoch_ns(process.start_ns),
+        _ => process.start_ns as i64,
+    };
+    let first = with_calls().map(start).min().unwrap_or(0);
+    let comparable = has_clocks || with_calls().all(|process| start(process).abs_diff(first) <= longest_ns);
+    run.processes.iter().map(|process| if comparable { start(process).abs_diff(first) } else { 0 }).collect()
+}

@@ -1,0 +1,183 @@
+//! Which processes are compared, over which steps and functions, and what stands in the way.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use crate::analysis::call::Call;
+use crate::analysis::run::{FunctionId, Process, ProcessId, Run};
+use crate::words::{counted, numbered};
+
+/// Only this many functions are compared, those with the most time. The rest count towards their callers.
+const MOST_FUNCTIONS: usize = 48;
+const LEAST_CALLS_TO_MATCH: u64 = 3;
+
+pub struct Members {
+    /// Each rank's main process, by rising rank.
+    pub processes: Vec<ProcessId>,
+    /// Rising.
+    pub steps: Vec<i64>,
+    pub functions: Vec<FunctionId>,
+    /// Where the logs have no steps, each call of this function ends one.
+    pub matched_by: Option<FunctionId>,
+}
+
+impl Members {
+    pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Option<Self>> {
+        let processes = main_processes(run, warnings);
+        let mains: Vec<_> = processes.iter().map(|id| &run.processes[*id]).collect();
+        warnings.extend(missing_ranks(run, &mains));
+        if mains.len() < 2 {
+            return Ok(None);
+        }
+        let (steps, matched_by) = if mains.iter().any(|process| takes_steps(process)) {
+            warnings.extend(cut_short(&mains).filter(|_| !run.calls_filtered));
+            (steps_of(run, &mains)?, None)
+        } else if let Some((function, calls)) = pacing_function(run, &mains)? {
+            ((0..calls as i64).collect(), Some(function))
+        } else if run.calls_filtered && mains[0].steps().is_some() {
+            (steps_of(run, &mains)?, None)
+        } else {
+            warnings.push(
+                "ranks are not compared: the logs have no steps, and no function has the same number of \
+                 records on every rank, so their order may not match; call funcmon.step() in each step, \
+                 or record every call with a threshold of 0"
+                    .into(),
+            );
+            return Ok(None);
+        };
+        let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0);
+        let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
+        functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
+        functions.truncate(MOST_FUNCTIONS);
+        Ok(Some(Self { processes, steps, functions, matched_by }))
+    }
+
+    /// Goes through a rank's calls with their steps. It may leave out those outside `first..=last`.
+    pub fn for_each_call(
+        &self,
+        run: &Run,
+        rank: usize,
+        (first, last): (i64, i64),
+        mut each: impl FnMut(&Call, i64),
+    ) -> Result<()> {
+        let process = &run.processes[self.processes[rank]];
+        let Some(pacing) = self.matched_by else {
+            return run.for_each_call_near(process, &(first..=last), |call| {
+                call.step.into_iter().for_each(|step| each(call, step));
+            });
+        };
+        let mut step = 0;
+        run.for_each_call(process, |call| {
+            each(call, step);
+            step += i64::from(process.function(call).id == pacing);
+        })
+    }
+}
+
+fn takes_steps(process: &Process) -> bool {
+    process.steps().is_some_and(|(first, last)| first < last)
+}
+
+fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
+    let (mut mains, mut repeated) = (Vec::<ProcessId>::new(), Vec::new());
+    for (id, process) in run.processes.iter().enumerate() {
+        if process.worker || process.rank < 0 || process.functions.is_empty() {
+            continue;
+        }
+        if mains.last().is_none_or(|main| run.processes[*main].rank != process.rank) {
+            mains.push(id);
+        } else if takes_steps(process) && repeated.last() != Some(&process.rank) {
+            repeated.push(process.rank);
+        }
+    }
+    if !repeated.is_empty() && mains.len() > 1 {
+        warnings.push(format!(
+            "several processes claim {}, and only one of each is compared; give the logs of one run",
+            numbered("rank", &repeated)
+        ));
+    }
+    mains
+}
+
+fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
+    /// Listing more would take long, and the logs are then plainly a sample of the ranks.
+    const MOST_LISTED: usize = 1 << 20;
+
+    let stated = mains.iter().find_map(|process| process.environment("WORLD_SIZE")?.parse::<i64>().ok());
+    let size = stated.unwrap_or(0).max(mains.last()?.rank + 1);
+    let present: HashSet<_> = mains.iter().map(|process| process.rank).collect();
+    let missing: Vec<_> = (0..size).take(MOST_LISTED).filter(|rank| !present.contains(rank)).collect();
+    (!missing.is_empty() && !run.ranks_filtered).then(|| {
+        format!(
+            "missing: no calls from {} of {size}, so a straggler there shows only as waiting on the others; \
+             give every node's logs",
+            numbered("rank", &missing)
+        )
+    })
+}
+
+fn cut_short(mains: &[&Process]) -> Option<String> {
+    let last_step = |process: &Process| process.steps().map(|(_, last)| last);
+    let end = mains.iter().filter_map(|process| last_step(process)).max()?;
+    // A rank that ended in good order may only have had nothing to record.
+    let short =
+        |process: &&&Process| !process.ended_in_order && last_step(process) < Some(end.saturating_sub(1));
+    let earliest = mains.iter().filter(short).min_by_key(|process| last_step(process))?;
+    let ranks: Vec<_> = mains.iter().filter(short).map(|process| process.rank).collect();
+    let stop = last_step(earliest).map_or("has no step".into(), |step| format!("stops at step {step}"));
+    Some(format!(
+        "the run is cut short on {}: rank {} {stop} and others reach step {end}; \
+         each step is compared among the ranks that have it",
+        if ranks.len() == 1 { counted(1, "rank") } else { numbered("rank", &ranks) },
+        earliest.rank,
+    ))
+}
+
+fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
+    let add = |mut steps: HashSet<i64>, process: &&Process| {
+        let mut last = None;
+        run.for_each_call(process, |call| {
+            if call.step != last {
+                last = call.step;
+                steps.extend(last);
+            }
+        })?;
+        anyhow::Ok(steps)
+    };
+    let steps =
+        mains.par_iter().try_fold(HashSet::default, add).try_reduce(HashSet::default, |mut a, b| {
+            a.extend(b);
+            Ok(a)
+        })?;
+    let mut steps: Vec<_> = steps.into_iter().collect();
+    steps.sort_unstable();
+    Ok(steps)
+}
+
+/// A function that every rank recorded equally often, and that number. Any other may have lost calls to its
+/// threshold. Of those with the commonest number it is the one that comes last, so that it ends each step.
+fn pacing_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, u64)>> {
+    let mut ranks_with: HashMap<(FunctionId, u64), usize> = HashMap::default();
+    for function in mains.iter().flat_map(|process| &process.functions) {
+        if function.records == function.calls() && function.records >= LEAST_CALLS_TO_MATCH {
+            *ranks_with.entry((function.id, function.records)).or_default() += 1;
+        }
+    }
+    let even: HashMap<_, _> =
+        ranks_with.into_iter().filter(|(_, n)| *n == mains.len()).map(|(key, _)| key).collect();
+    let mut functions_with: HashMap<u64, usize> = HashMap::default();
+    even.values().for_each(|calls| *functions_with.entry(*calls).or_default() += 1);
+    let commonest = functions_with.into_iter().max_by_key(|(calls, functions)| (*functions, *calls));
+    let Some((calls, _)) = commonest.filter(|_| !run.calls_filtered) else { return Ok(None) };
+    let mut last = None;
+    run.for_each_call(mains[0], |call| {
+        let id = mains[0].function(call).id;
+        if even.get(&id) == Some(&calls) {
+            last = Some((id, calls));
+        }
+    })?;
+    Ok(last)
+}

@@ -1,0 +1,175 @@
+//! A run, read once: its processes, their baselines, and their calls to go through again and again.
+
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use monitor_core::causes::Evidence;
+use monitor_core::log::meta::{Header, OpenRegion, Status};
+
+use super::baseline::{AllCalls, Baseline};
+use super::call::Call;
+use super::cause::{Signals, Usage};
+use super::store::{Store, Stored};
+use crate::read::EpochClock;
+
+/// A position in [`Run::functions`].
+pub type FunctionId = usize;
+/// A position in [`Run::processes`].
+pub type ProcessId = usize;
+
+#[derive(Debug, Default)]
+pub struct Run {
+    /// By rank, main processes before workers.
+    pub processes: Vec<Process>,
+    pub functions: Vec<Function>,
+    pub events: Vec<String>,
+    /// What was skipped while reading, and why.
+    pub warnings: Vec<String>,
+    /// Whether a filter left out some ranks, and some of a process's calls.
+    pub ranks_filtered: bool,
+    pub calls_filtered: bool,
+    pub(super) store: Store,
+}
+
+/// One name over all processes.
+#[derive(Debug, Default)]
+pub struct Function {
+    pub name: String,
+    pub all: AllCalls,
+    pub recorded: u64,
+    /// The longest of the processes' first calls, and by how much that exceeded its process's median.
+    pub first_ns: u64,
+    pub warm_up_ns: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Process {
+    /// Its log's position in [`crate::read::Logs::logs`].
+    pub log: usize,
+    pub host: Option<String>,
+    /// -1 where it has none. A worker has its parent's.
+    pub rank: i64,
+    pub pid: u32,
+    pub worker: bool,
+    /// The original tool wrote its log, so a call's counts are wrong where it has inner calls.
+    pub original: bool,
+    pub header: Option<Header>,
+    pub status: Option<Status>,
+    pub clock: Option<EpochClock>,
+    pub ended_in_order: bool,
+    pub dropped: u64,
+    /// Of its last throttled call.
+    pub quota: Evidence,
+    pub functions: Vec<ProcessFunction>,
+    /// Positions in [`Run::events`].
+    pub events: Vec<usize>,
+    pub threads: HashMap<u32, String>,
+    /// The stretch of the raw clock that its log covers.
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// Begun and never ended. Each was still open at `last_seen_ns`.
+    pub open: Vec<OpenRegion>,
+    pub last_seen_ns: u64,
+    pub(super) blocks: Vec<Block>,
+    /// Someone sorted its records, so that they no longer come in order of their end.
+    pub(super) out_of_order: bool,
+}
+
+/// One name in one process.
+#[derive(Debug)]
+pub struct ProcessFunction {
+    pub id: FunctionId,
+    pub baseline: Baseline,
+    /// The duration that a tenth of its calls do not exceed.
+    pub quick_ns: u64,
+    pub records: u64,
+    /// Calls that the totals have and the records lack. `None` without totals.
+    pub unrecorded: Option<Unrecorded>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unrecorded {
+    pub calls: u64,
+    pub mean_ns: u64,
+    /// Of all its calls, recorded or not: how many are surely slow, warm-up aside, and the least that they cost.
+    pub slow_calls: u64,
+    pub slow_excess_ns: u64,
+}
+
+/// Some thousands of consecutive calls of one process.
+#[derive(Debug)]
+pub(super) struct Block {
+    pub stored: Stored,
+    /// The least and the greatest step in it.
+    pub steps: Option<(i64, i64)>,
+}
+
+impl ProcessFunction {
+    pub fn calls(&self) -> u64 {
+        self.records.saturating_add(self.unrecorded.map_or(0, |unrecorded| unrecorded.calls))
+    }
+}
+
+impl Process {
+    pub fn function(&self, call: &Call) -> &ProcessFunction {
+        &self.functions[call.function as usize]
+    }
+
+    pub fn span_ns(&self) -> u64 {
+        self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    /// The first and the last step among its records.
+    pub fn steps(&self) -> Option<(i64, i64)> {
+        self.blocks.iter().filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    pub fn environment(&self, key: &str) -> Option<&str> {
+        Some(self.header.as_ref()?.environment.get(key)?)
+    }
+}
+
+impl Run {
+    pub fn name(&self, function: FunctionId) -> &str {
+        &self.functions[function].name
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.processes.iter().fold(0, |sum, process| sum.saturating_add(process.dropped))
+    }
+
+    pub fn usage(&self, process: &Process, call: &Call) -> Usage {
+        let counts = process.events.iter().enumerate();
+        let named = counts.filter_map(|(index, event)| Some((&self.events[*event], call.counts.get(index)?)));
+        Usage { duration_ns: call.duration_ns, parts: call.parts, signals: Signals::of_events(named) }
+    }
+
+    /// Goes through a process's calls in order of their end, so inner before outer.
+    pub fn for_each_call(&self, process: &Process, each: impl FnMut(&Call)) -> Result<()> {
+        self.for_each_call_near(process, &(i64::MIN..=i64::MAX), each)
+    }
+
+    /// The same, but it may leave out calls of other steps.
+    pub fn for_each_call_near(
+        &self,
+        process: &Process,
+        steps: &RangeInclusive<i64>,
+        mut each: impl FnMut(&Call),
+    ) -> Result<()> {
+        let near = |(first, last): (i64, i64)| first <= *steps.end() && last >= *steps.start();
+        for block in process.blocks.iter().filter(|block| block.steps.is_none_or(near)) {
+            let bytes = self.store.get(&block.stored)?;
+            let mut packed = &bytes[..];
+            let mut unsorted = Vec::new();
+            while !packed.is_empty() {
+                let call = Call::unpack(&mut packed);
+                if process.out_of_order { unsorted.push(call) } else { each(&call) }
+            }
+            unsorted.sort_by_key(|call| (call.end_ns(), Reverse(call.start_ns)));
+            unsorted.iter().for_each(&mut each);
+        }
+        Ok(())
+    }
+}

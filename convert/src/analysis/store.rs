@@ -1,0 +1,71 @@
+//! Holds a run's packed calls, so that the logs are parsed once however many questions are asked.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+
+/// What does not fit here goes to a temporary file that has no name.
+const MEMORY_BYTES: u64 = 72 << 20;
+
+#[derive(Debug)]
+pub(super) enum Stored {
+    InMemory(Box<[u8]>),
+    InFile { offset: u64, length: usize },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Store {
+    /// Only hands out offsets, so no other memory depends on its order.
+    bytes: AtomicU64,
+    file: OnceLock<std::io::Result<File>>,
+}
+
+impl Store {
+    pub fn put(&self, bytes: &[u8]) -> Result<Stored> {
+        let before = self.bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        let Some(offset) = before.checked_sub(MEMORY_BYTES) else {
+            return Ok(Stored::InMemory(bytes.into()));
+        };
+        self.file().and_then(|file| Ok(file.write_all_at(bytes, offset)?)).with_context(|| {
+            format!(
+                "logs this large need a temporary file of a fifth of their size in {}; \
+                 set TMPDIR to a folder with room, or narrow them with --steps or --ranks",
+                std::env::temp_dir().display()
+            )
+        })?;
+        Ok(Stored::InFile { offset, length: bytes.len() })
+    }
+
+    pub fn get<'a>(&self, stored: &'a Stored) -> Result<Cow<'a, [u8]>> {
+        match stored {
+            Stored::InMemory(bytes) => Ok(Cow::Borrowed(bytes)),
+            Stored::InFile { offset, length } => {
+                let mut bytes = vec![0; *length];
+                self.file()?.read_exact_at(&mut bytes, *offset).context("cannot read a temporary file")?;
+                Ok(Cow::Owned(bytes))
+            }
+        }
+    }
+
+    fn file(&self) -> Result<&File> {
+        self.file.get_or_init(tempfile::tempfile).as_ref().map_err(|error| anyhow::anyhow!("{error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_does_not_fit_in_memory_comes_back_from_the_file() {
+        let store = Store { bytes: AtomicU64::new(MEMORY_BYTES - 2), ..Store::default() };
+        let blocks: [&[u8]; 3] = [b"first", b"second", b"third"];
+        let stored = blocks.map(|bytes| store.put(bytes).unwrap());
+        assert!(matches!(stored, [Stored::InMemory(_), Stored::InFile { .. }, Stored::InFile { .. }]));
+        assert_eq!(stored.each_ref().map(|stored| store.get(stored).unwrap()), blocks);
+    }
+}

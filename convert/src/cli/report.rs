@@ -1,0 +1,102 @@
+//! `funcmon report`
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+
+use super::console;
+use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
+use super::output::Output;
+use crate::analysis::{self, Analysis};
+use crate::report::text::Style;
+use crate::report::{Document, html, json, text};
+
+/// Longer lines are hard to read, however wide the terminal.
+const WIDEST_TEXT: u16 = 110;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  funcmon report logs                       What was slow, why, and what to do
+  funcmon report logs --html report.html    The same as a page with charts
+  funcmon report logs --steps 100- --json   For scripts, and without the first steps")]
+pub struct Arguments {
+    #[command(flatten)]
+    logs: LogArguments,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Also write a page with charts, as one file that needs no network
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    html: Option<PathBuf>,
+    /// Print only the opening sentences
+    #[arg(long, conflicts_with = "json")]
+    brief: bool,
+    #[command(flatten)]
+    offset: OffsetArgument,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+pub fn run(arguments: Arguments) -> super::Outcome {
+    let mut logs = arguments.logs.open()?;
+    arguments.offset.apply(&mut logs);
+    let page = arguments.html.as_ref().map(|path| Output::create(path, &logs.inputs)).transpose()?;
+    let progress = console::progress("reading", logs.bytes());
+    let run = analysis::load(&logs, &arguments.filter.filter(), |bytes| progress.inc(bytes))?;
+    drop(logs);
+    let analysis = Analysis::of(&run)?;
+    drop(progress);
+    analysis.warnings.iter().for_each(|warning| console::warn(warning));
+    let document = Document::of(&analysis, &shell_words(&arguments.logs));
+
+    // The page comes first, so that a reader who closes the pipe early still gets it.
+    let mut page_is_file = false;
+    if let Some(mut page) = page {
+        html::write(&analysis, &document, &analysis::plot::plots(&analysis)?, &mut page)?;
+        page_is_file = page.is_file();
+        page.finish()?;
+        if arguments.html.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+            return Ok(super::SUCCESS);
+        }
+    }
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    if arguments.json {
+        serde_json::to_writer_pretty(&mut out, &json::Report::of(&analysis))?;
+        writeln!(out)?;
+    } else if arguments.brief {
+        text::write_opening(&document, style(), &mut out)?;
+    } else {
+        text::write(&document, style(), &mut out)?;
+    }
+    out.flush()?;
+    if let Some(path) = arguments.html.filter(|_| page_is_file) {
+        console::note(&format!("wrote {}; open it in a browser", path.display()));
+    }
+    Ok(super::SUCCESS)
+}
+
+fn style() -> Style {
+    let stdout = std::io::stdout();
+    let columns = || {
+        ratatui::crossterm::terminal::size().ok().map(|(columns, _)| columns).filter(|columns| *columns > 0)
+    };
+    let width = stdout.is_terminal().then(|| usize::from(columns().unwrap_or(WIDEST_TEXT).min(WIDEST_TEXT)));
+    Style { colour: console::wants_colour(&stdout), width }
+}
+
+/// The logs as they were chosen, ready to be pasted into a shell.
+fn shell_words(logs: &LogArguments) -> String {
+    /// More are left for the user to give again.
+    const MOST_PATHS: usize = 4;
+
+    let quote = |word: &str| match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    let paths = logs.paths();
+    let mut words: Vec<_> = match paths.len() {
+        0..=MOST_PATHS => paths.iter().map(|path| quote(&path.to_string_lossy())).collect(),
+        _ => vec!["LOGS".into()],
+    };
+    words.extend(logs.run.given().map(|run| format!("--run {}", quote(run))));
+    words.join(" ")
+}

@@ -1,0 +1,153 @@
+//! The page: one file that needs no network.
+//!
+//! Users' text reaches it only inside one block of JSON, and its script sets that text as text.
+
+use std::io::Write;
+
+use anyhow::Result;
+use monitor_core::causes::Part;
+use serde_json::{Value, json};
+
+use super::json::{ms, parts_ms};
+use super::{Document, phrases};
+use crate::analysis::Analysis;
+use crate::analysis::baseline::AllCalls;
+use crate::analysis::cause::Cause;
+use crate::analysis::plot::{Plot, Point};
+use crate::analysis::ranks::HeatMap;
+use crate::analysis::run::Run;
+use crate::analysis::stalls::Wait;
+use crate::words::{duration, shortened};
+
+const STYLES: [&str; 2] =
+    [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
+const SCRIPTS: [&str; 4] = [
+    include_str!("../../assets/vendor/uPlot.iife.min.js"),
+    include_str!("../../assets/elements.js"),
+    include_str!("../../assets/charts.js"),
+    include_str!("../../assets/page.js"),
+];
+const UPLOT_LICENCE: &str = include_str!("../../assets/vendor/uPlot.LICENSE");
+
+const WORST_CALLS: usize = 15;
+const HISTOGRAM_BARS: usize = 60;
+
+pub fn write(
+    analysis: &Analysis<'_>,
+    document: &Document,
+    plots: &[Plot],
+    out: &mut impl Write,
+) -> Result<()> {
+    let causes = Part::ALL.map(Cause::Part).into_iter().chain([Cause::Cache, Cause::Unknown]);
+    let data = json!({
+        "document": document,
+        "warnings": analysis.warnings,
+        "causes": causes.map(|cause| json!([cause, phrases::cause(cause)])).collect::<Value>(),
+        "functions": plots.iter().map(|plot| function(analysis, plot)).collect::<Value>(),
+        "worst": worst_calls(analysis),
+        "heat": analysis.ranks.heat_map.as_ref().map(heat_map),
+    });
+    // With no `<`, nothing in it can end the block or start a comment.
+    let data = data.to_string().replace('<', "\\u003c");
+    let (styles, scripts) = (STYLES.join("\n"), SCRIPTS.join("\n"));
+    write!(
+        out,
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>funcmon report</title>
+<link rel="icon" href="data:,">
+<style>{styles}</style>
+</head>
+<body>
+<noscript>This page needs JavaScript. <code>funcmon report</code> prints the same as text.</noscript>
+<main></main>
+<script type="application/json" id="data">{data}</script>
+<script>"use strict";
+/* The charts are drawn by uPlot.
+{UPLOT_LICENCE}*/
+{scripts}</script>
+</body>
+</html>
+"#
+    )?;
+    Ok(())
+}
+
+fn function(analysis: &Analysis<'_>, plot: &Plot) -> Value {
+    let (run, function) = (analysis.run, &analysis.run.functions[plot.function]);
+    let column = |value: &dyn Fn(&Point) -> Value| plot.points.iter().map(value).collect::<Value>();
+    let summary = analysis.survey.functions.iter().find(|summary| summary.id == plot.function);
+    let counts = summary.into_iter().flat_map(|summary| &summary.counts).map(|count| {
+        let value = |point: &Point| {
+            let position = run.processes[point.process].events.iter().position(|event| *event == count.event);
+            json!(position.filter(|_| !point.call.warm_up).and_then(|position| point.call.counts.get(position)))
+        };
+        json!({"event": shortened(&run.events[count.event]), "correlation": count.correlation, "values": column(&value)})
+    });
+    json!({
+        "name": shortened(&function.name),
+        "calls": function.all.calls,
+        "recorded": function.recorded,
+        "median_ms": ms(function.all.quantile_ns(0.5)),
+        "histogram": histogram(&function.all),
+        "seconds": column(&|point| json!((point.time_ns / 1000) as f64 / 1e6)),
+        "ms": column(&|point| json!(ms(point.call.duration_ns))),
+        "kinds": column(&|point| json!(kind(point))),
+        "places": column(&|point| json!(place(run, point.process, point.call.step))),
+        "counts": counts.collect::<Value>(),
+    })
+}
+
+fn kind(point: &Point) -> &'static str {
+    point.cause.map_or(if point.call.warm_up { "warm-up" } else { "usual" }, Cause::name)
+}
+
+fn place(run: &Run, process: usize, step: Option<i64>) -> String {
+    let process = &run.processes[process];
+    let step = phrases::step(process, step).map(|step| format!("step {step}"));
+    let name = (run.processes.len() > 1).then(|| phrases::process(process));
+    name.into_iter().chain(step).collect::<Vec<_>>().join(", ")
+}
+
+/// Bars of equal width on a logarithmic scale: each one's ends in milliseconds, and its calls.
+fn histogram(all: &AllCalls) -> Value {
+    let (least, most) = (all.quantile_ns(0.0).max(1) as f64 / 1.1, all.max_ns.max(1) as f64 * 1.1);
+    // A bar narrower than two buckets would catch one here and none there.
+    let ratio = (most / least).powf(1.0 / HISTOGRAM_BARS as f64).max(1.03);
+    let mut bars = [0u64; HISTOGRAM_BARS];
+    for (ns, calls) in all.distribution.iter() {
+        let bar = &mut bars[((ns as f64 / least).log(ratio) as usize).min(HISTOGRAM_BARS - 1)];
+        *bar = bar.saturating_add(calls);
+    }
+    let edge = |bar: usize| least * ratio.powi(bar as i32) / 1e6;
+    let filled = bars.iter().enumerate().filter(|(_, calls)| **calls > 0);
+    filled.map(|(bar, calls)| json!([edge(bar), edge(bar + 1), calls])).collect()
+}
+
+fn worst_calls(analysis: &Analysis<'_>) -> Value {
+    let run = analysis.run;
+    let own = analysis.survey.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))));
+    let call = |stall: &crate::analysis::stalls::Stall| {
+        let unsplit = [(Cause::Unknown.name(), ms(stall.duration_ns))].into();
+        json!({
+            "name": shortened(run.name(stall.function)),
+            "place": place(run, stall.process, stall.step),
+            "took": duration(stall.duration_ns),
+            "ms": ms(stall.duration_ns),
+            "typical_ms": ms(stall.typical_ns),
+            "parts_ms": stall.parts.as_ref().map_or(unsplit, parts_ms),
+        })
+    };
+    own.take(WORST_CALLS).map(call).collect()
+}
+
+fn heat_map(map: &HeatMap) -> Value {
+    let cell = |cell: &Option<(f32, i64)>| {
+        json!(cell.map(|(ms, rank)| ((f64::from(ms) * 100.0).round() / 100.0, rank)))
+    };
+    json!({"rows": map.rows, "columns": map.columns, "cells": map.cells.iter().map(cell).collect::<Value>()})
+}

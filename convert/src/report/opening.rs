@@ -1,0 +1,275 @@
+//! The report's first sentences, which are its answer.
+
+use std::collections::BTreeMap;
+
+use super::{Sentence, phrases, ranks};
+use crate::analysis::Analysis;
+use crate::analysis::cause::Cause;
+use crate::analysis::losses::Loss;
+use crate::analysis::patterns::{Pattern, Shape};
+use crate::analysis::stalls::Wait;
+use crate::analysis::survey::Role;
+use crate::words::{counted, duration, listed, numbered, percent, quoted};
+
+const MOST_CAUSES: usize = 5;
+const MOST_PATTERNS: usize = 3;
+const MOST_HANGS: usize = 3;
+/// A function needs a first call, which is warm-up, and two more to tell a slow one from a usual one.
+const LEAST_CALLS_TO_JUDGE: u64 = 3;
+
+pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
+    let mut sentences = hangs(analysis);
+    sentences.extend(ranks::sentences(analysis));
+    sentences.extend(stalls(analysis));
+    sentences.extend(in_workers(analysis));
+    sentences.extend(waits_for_threads(analysis));
+    sentences.extend(patterns(analysis));
+    sentences.extend(burdens(analysis));
+    sentences.extend(device(analysis));
+    if analysis.run.dropped() > 0 {
+        let dropped = counted(analysis.run.dropped(), "record");
+        sentences
+            .push(format!("The logs lack {dropped} that had to be dropped, so there may be more.").into());
+    }
+    sentences
+}
+
+/// The function that the fewest ranks hang in comes first: the others are likely to be waiting for those.
+fn hangs(analysis: &Analysis<'_>) -> Vec<Sentence> {
+    let mut by_name: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for call in analysis.open.iter().filter(|call| call.innermost) {
+        by_name.entry(&call.region.function).or_default().push(call);
+    }
+    let mut groups: Vec<_> = by_name.into_iter().collect();
+    groups.sort_by_key(|(_, calls)| (calls.len(), std::cmp::Reverse(calls[0].open_ns)));
+    let sentence = |(name, calls): (&str, Vec<&crate::analysis::OpenCall<'_>>)| {
+        let mut ranks: Vec<_> =
+            calls.iter().map(|call| call.process.rank).filter(|rank| *rank >= 0).collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        let place = match ranks.len() {
+            0 | 1 if calls[0].process.rank < 0 => format!("in {}", phrases::process(calls[0].process)),
+            0 | 1 => format!("on {}", phrases::process(calls[0].process)),
+            _ => format!("on {}", numbered("rank", &ranks)),
+        };
+        let (name, step, open) = (quoted(name), calls[0].region.step, duration(calls[0].open_ns));
+        format!(
+            "{name} never ended {place}: it began in step {step}, and was still open {open} later, when the log stops."
+        )
+    };
+    groups.into_iter().take(MOST_HANGS).map(|group| sentence(group).into()).collect()
+}
+
+fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let (run, losses) = (analysis.run, &analysis.losses);
+    let calls = analysis.survey.functions.iter().fold(0, |sum, function| function.calls.saturating_add(sum));
+    let can_judge =
+        run.processes.iter().flat_map(|p| &p.functions).any(|f| f.calls() >= LEAST_CALLS_TO_JUDGE);
+    let (lost_ns, slow_calls) = (losses.lost_ns(), counted(losses.slow_calls(), "slow call"));
+    let share = match losses.processes {
+        _ if lost_ns > losses.span_ns => "over several threads".into(),
+        1 => format!("{} of the {} run", percent(lost_ns, losses.span_ns), duration(losses.span_ns)),
+        many => {
+            format!("{} of the time of {}", percent(lost_ns, losses.span_ns), counted(many as u64, "process"))
+        }
+    };
+    let among = match analysis.ranks.compared {
+        0 => String::new(),
+        ranks => format!(" None of the {ranks} ranks holds the others up."),
+    };
+    let text = match (lost_ns, analysis.is_steady()) {
+        _ if calls == 0 && !analysis.open.is_empty() => return None,
+        _ if calls == 0 && run.calls_filtered => "No call matches the filters.".into(),
+        _ if calls == 0 => "There are no calls to report on.".into(),
+        (0, true) if !can_judge => {
+            format!("There are too few calls to tell slow from usual: {}.", counted(calls, "call"))
+        }
+        (0, true) => format!("The run is steady: no stall in {}.{among}", counted(calls, "call")),
+        (_, true) => format!(
+            "The run is steady: {slow_calls} of {calls} cost only {}, {share}.{among}",
+            duration(lost_ns)
+        ),
+        _ if !analysis.ranks.findings.is_empty() => return beside_stragglers(analysis),
+        (0, false) if analysis.survey.unrecorded_slow.is_empty() => return None,
+        (0, false) => "Some calls were slow, but none of them reached its threshold and was recorded.".into(),
+        (_, false) => {
+            let text = format!("Stalls cost {}, {share}, in {slow_calls}.{among}", duration(lost_ns));
+            return Some(Sentence { text, details: causes(analysis, &losses.by_cause) });
+        }
+    };
+    Some(text.into())
+}
+
+/// The stragglers' own stalls have been told already.
+fn beside_stragglers(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let told = |loss: &Loss| {
+        let mut stragglers = analysis.ranks.stragglers.iter();
+        stragglers.any(|row| row.cause == loss.cause && row.function == loss.functions[0].worst.function)
+    };
+    let losses = &analysis.losses;
+    let others: Vec<_> =
+        losses.by_cause.iter().filter(|loss| losses.matters(loss) && !told(loss)).cloned().collect();
+    let text = "Other stalls, summed over the ranks:".into();
+    (!others.is_empty()).then(|| Sentence { text, details: causes(analysis, &others) })
+}
+
+fn causes(analysis: &Analysis<'_>, losses: &[Loss]) -> Vec<String> {
+    let run = analysis.run;
+    let line = |loss: &Loss| {
+        let main = loss.functions.iter().filter(|cost| cost.excess_ns >= loss.functions[0].excess_ns / 10);
+        let (worst, process) = (&loss.worst, &run.processes[loss.worst.process]);
+        let step =
+            phrases::step(process, worst.step).map(|step| format!(" in step {step}")).unwrap_or_default();
+        let inside =
+            worst.inside.map(|id| format!(", mostly in {}", quoted(run.name(id)))).unwrap_or_default();
+        let awaited =
+            worst.waited_for.map(|wait| format!(", waiting for {}", phrases::awaited(run, worst, wait)));
+        format!(
+            "{} went to {} in {}: {}{} {} instead of {}{step}{}{inside}{}.",
+            duration(loss.excess_ns),
+            phrases::cause(loss.cause),
+            phrases::functions(run, main.map(|cost| cost.worst.function)),
+            counted(loss.calls, "call"),
+            if loss.calls == 1 { " of" } else { ", the worst" },
+            duration(worst.duration_ns),
+            duration(worst.typical_ns),
+            phrases::on_process(run, process),
+            awaited.unwrap_or_default(),
+        )
+    };
+    let (mut told, mut rest): (Vec<_>, Vec<_>) =
+        losses.iter().partition(|loss| analysis.losses.matters(loss));
+    if told.is_empty() && !rest.is_empty() {
+        told.push(rest.remove(0));
+    }
+    rest.splice(0..0, told.drain(MOST_CAUSES.min(told.len())..));
+    let mut lines: Vec<_> = told.into_iter().map(line).collect();
+    if !rest.is_empty() {
+        let rest_ns = rest.iter().fold(0, |sum, loss| loss.excess_ns.saturating_add(sum));
+        let names: Vec<_> = rest.iter().map(|loss| loss.cause.name().to_owned()).collect();
+        lines.push(format!("{} went to smaller causes: {}.", duration(rest_ns), listed(&names)));
+    }
+    lines
+}
+
+fn in_workers(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let losses = &analysis.losses;
+    let mattering: Vec<_> = losses.in_workers.iter().filter(|loss| losses.matters(loss)).cloned().collect();
+    let text = "Worker processes stalled, which costs the job only while it waits for them:".into();
+    (!mattering.is_empty()).then(|| Sentence { text, details: causes(analysis, &mattering) })
+}
+
+fn waits_for_threads(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let cost = analysis.survey.costs.iter().find(|cost| cost.role == Role::WaitedForThread)?;
+    let wait =
+        cost.worst.waited_for.filter(|wait| matches!(wait, Wait::Thread { .. }) && !analysis.is_steady())?;
+    let text = format!(
+        "{} lost {} ({}) in {} while {} stalled; that time is counted once.",
+        quoted(analysis.run.name(cost.worst.function)),
+        duration(cost.excess_ns),
+        cost.worst.cause.name(),
+        counted(cost.calls, "call"),
+        phrases::awaited(analysis.run, &cost.worst, wait),
+    );
+    Some(text.into())
+}
+
+/// Each shape is told once for a cause, for the process that it costs most.
+fn patterns(analysis: &Analysis<'_>) -> Vec<Sentence> {
+    let (run, losses) = (analysis.run, &analysis.losses);
+    let mut told = Vec::new();
+    let worth_telling = |pattern: &&Pattern| {
+        let matters = match pattern.shape {
+            Shape::Stretch { .. } => {
+                let waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id));
+                losses.is_much(pattern.excess_ns.saturating_mul(losses.processes as u64)) && !waits
+            }
+            _ => losses.by_cause.iter().any(|loss| {
+                loss.cause == pattern.cause
+                    && losses.matters(loss)
+                    && pattern.excess_ns / pattern.calls >= loss.worst.excess_ns / 5
+            }),
+        };
+        let kind = (std::mem::discriminant(&pattern.shape), pattern.cause);
+        matters && !analysis.is_steady() && !told.contains(&kind) && {
+            told.push(kind);
+            true
+        }
+    };
+    let sentence = |pattern: &Pattern| {
+        let process = &run.processes[pattern.process];
+        let (name, place) =
+            (pattern.function.map(|id| quoted(run.name(id))), phrases::on_process(run, process));
+        let within = name.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+        let stalls = format!("The {} stalls{within}{place}", pattern.cause.name());
+        match pattern.shape {
+            Shape::Periodic { steps: Some(steps), interval_ns } => {
+                format!("{stalls} are periodic: every {steps} steps, about {} apart.", duration(interval_ns))
+            }
+            Shape::Periodic { steps: None, interval_ns } => {
+                format!("{stalls} are periodic: every {}.", duration(interval_ns))
+            }
+            Shape::Growing { first_ns, last_ns } => {
+                format!(
+                    "{stalls} grow as the run goes on, from {} to {}.",
+                    duration(first_ns),
+                    duration(last_ns)
+                )
+            }
+            Shape::Stretch { steps, start_ns, end_ns, mean_ns, otherwise_ns } => {
+                let since = |ns: u64| duration(ns.saturating_sub(process.start_ns));
+                let when = match steps {
+                    Some((first, last)) => format!("from step {first} to step {last}"),
+                    None => format!("from {} to {} into the run", since(start_ns), since(end_ns)),
+                };
+                format!(
+                    "A whole stretch is slow: {when}, {}{place} took {} instead of {}, because of {}.",
+                    name.unwrap_or_default(),
+                    duration(mean_ns),
+                    duration(otherwise_ns),
+                    phrases::cause(pattern.cause),
+                )
+            }
+        }
+    };
+    analysis
+        .survey
+        .patterns
+        .iter()
+        .filter(worth_telling)
+        .take(MOST_PATTERNS)
+        .map(|p| sentence(p).into())
+        .collect()
+}
+
+fn burdens<'a>(analysis: &'a Analysis<'_>) -> impl Iterator<Item = Sentence> + 'a {
+    analysis.losses.burdens.iter().map(|burden| {
+        let text = format!(
+            "Ordinary calls lose time too: in all, {} went to {}, most of all in {}.",
+            duration(burden.total_ns),
+            phrases::cause(Cause::Part(burden.part)),
+            quoted(analysis.run.name(burden.function)),
+        );
+        text.into()
+    })
+}
+
+/// Ranks that wait for a straggler do so in the device's name too, so then it cannot be called the limit.
+fn device(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let losses = &analysis.losses;
+    let most_ns = losses.device_waits.first()?.1;
+    let main = losses.device_waits.iter().filter(|(_, ns)| *ns >= most_ns / 10).map(|(id, _)| *id);
+    let waits = format!(
+        "host waits for the device for {} of the time, in {}",
+        percent(losses.device_ns.min(losses.span_ns), losses.span_ns),
+        phrases::functions(analysis.run, main),
+    );
+    let text = match analysis.ranks.stragglers.is_empty() {
+        true if losses.device_is_the_limit() => {
+            format!("The device is the limit: the {waits}. Faster host code would mostly wait longer.")
+        }
+        true if losses.device_ns > losses.span_ns / 10 => format!("The {waits}."),
+        _ => return None,
+    };
+    Some(text.into())
+}

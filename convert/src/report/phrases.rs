@@ -1,0 +1,116 @@
+//! The report's words for causes, processes and parts.
+
+use monitor_core::causes::{Part, Parts};
+
+use crate::analysis::cause::Cause;
+use crate::analysis::run::{FunctionId, Process, Run};
+use crate::analysis::stalls::{Stall, Wait};
+use crate::words::{duration, listed, quoted, shortened};
+
+/// What time went to, with the cause's own name.
+pub fn cause(cause: Cause) -> String {
+    let words = match cause {
+        Cause::Part(Part::Cpu) => "more work on the CPU",
+        Cause::Part(Part::Gc) => "garbage collection",
+        Cause::Part(Part::PageFaults) => "touching fresh memory",
+        Cause::Part(Part::Gil) => "waiting for the GIL",
+        Cause::Part(Part::Preempted) => "waiting for a core",
+        Cause::Part(Part::Throttled) => "the CPU quota",
+        Cause::Part(Part::Io) => "waiting for storage",
+        Cause::Part(Part::Device) => "waiting for the device",
+        Cause::Part(Part::Blocked) => "sleeping",
+        Cause::Cache => "cache misses",
+        Cause::Unknown => "a cause that the logs do not show",
+    };
+    format!("{words} ({})", cause.name())
+}
+
+/// The first few of `functions`: `` `a`, `b` and 3 more ``.
+pub fn functions(run: &Run, functions: impl Iterator<Item = FunctionId>) -> String {
+    const MOST_NAMED: usize = 3;
+    let mut seen = foldhash::HashSet::default();
+    let distinct: Vec<_> = functions.filter(|id| seen.insert(*id)).collect();
+    let mut names: Vec<_> = distinct.iter().take(MOST_NAMED).map(|id| quoted(run.name(*id))).collect();
+    if distinct.len() > MOST_NAMED {
+        names.push(format!("{} more", distinct.len() - MOST_NAMED));
+    }
+    listed(&names)
+}
+
+/// `rank 3`, `worker 812 of rank 3`, `process 77`.
+pub fn process(process: &Process) -> String {
+    match (process.rank, process.worker) {
+        (0.., false) => format!("rank {}", process.rank),
+        (0.., true) => format!("worker {} of rank {}", process.pid, process.rank),
+        (_, false) => format!("process {}", process.pid),
+        (_, true) => format!("worker {}", process.pid),
+    }
+}
+
+/// ` on rank 3`, or nothing where the run has one process.
+pub fn on_process(run: &Run, own: &Process) -> String {
+    match run.processes.iter().filter(|process| !process.functions.is_empty()).nth(1) {
+        None if own.rank < 0 => String::new(),
+        _ => format!(" {} {}", if own.rank < 0 || own.worker { "in" } else { "on" }, process(own)),
+    }
+}
+
+/// A call's step, where its process counts them.
+pub fn step(process: &Process, step: Option<i64>) -> Option<i64> {
+    step.filter(|step| *step != 0 || process.steps().is_some_and(|(_, last)| last != 0))
+}
+
+/// The parts that have a twentieth of the time, largest first. Page faults' time is an estimate.
+pub fn parts(parts: &Parts, mut amount: impl FnMut(u64) -> String) -> String {
+    let mut large: Vec<_> = parts.iter().filter(|(_, ns)| *ns > parts.total() / 20).collect();
+    large.sort_by_key(|(_, ns)| std::cmp::Reverse(*ns));
+    let about = |part| if part == Part::PageFaults { "~" } else { "" };
+    let named =
+        large.into_iter().take(3).map(|(part, ns)| format!("{} {}{}", part.name(), about(part), amount(ns)));
+    named.collect::<Vec<_>>().join(", ")
+}
+
+/// What else is known of a slow call.
+pub fn evidence(run: &Run, stall: &Stall) -> String {
+    let seen = &stall.evidence;
+    let mut facts = Vec::new();
+    facts.extend(stall.waited_for.map(|wait| format!("waited for {}", awaited(run, stall, wait))));
+    facts.extend(stall.inside.map(|function| format!("in {}", quoted(run.name(function)))));
+    let bytes = |verb: &str, bytes| (bytes > 0).then(|| format!("{verb} {}", indicatif::DecimalBytes(bytes)));
+    match stall.cause {
+        _ if stall.is_echo() => {}
+        Cause::Part(Part::Gc) => {
+            facts.extend(seen.gc_generation.map(|generation| format!("generation {generation}")))
+        }
+        Cause::Part(Part::Preempted) => facts.extend(seen.core.map(|core| format!("core {core}"))),
+        Cause::Part(Part::Io) => {
+            facts.extend(bytes("read", seen.read_bytes).into_iter().chain(bytes("wrote", seen.written_bytes)))
+        }
+        Cause::Part(Part::Throttled) if seen.quota_millicores > 0 => {
+            facts.push(format!(
+                "quota {} cores, {} threads",
+                f64::from(seen.quota_millicores) / 1000.0,
+                seen.threads
+            ));
+        }
+        _ => {}
+    }
+    // One part that fills the call says no more than the cause did.
+    let mixed = stall.parts.filter(|parts| parts.iter().all(|(_, ns)| ns < parts.total() / 10 * 9));
+    facts.extend(mixed.filter(|_| !stall.is_echo()).map(|mixed| parts(&mixed, duration)));
+    facts.join("; ")
+}
+
+pub fn awaited(run: &Run, stall: &Stall, wait: Wait) -> String {
+    match wait {
+        Wait::Rank(id) => process(&run.processes[id]),
+        Wait::Thread { tid, function, .. } => {
+            let name = run.processes[stall.process].threads.get(&tid);
+            let thread = name.map_or_else(
+                || format!("thread {tid}"),
+                |name| format!("thread {} ({tid})", shortened(name)),
+            );
+            function.map_or(thread.clone(), |function| format!("{} on {thread}", quoted(run.name(function))))
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What the report says of stragglers.
+
+use super::{Block, Section, Sentence, Table, phrases};
+use crate::analysis::Analysis;
+use crate::analysis::ranks::{Finding, Habit};
+use crate::analysis::survey::Role;
+use crate::words::{counted, duration, numbered, percent, quoted, ranges, shortened};
+
+const MOST_FINDINGS: usize = 4;
+const MOST_UNLIKE: usize = 4;
+
+pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
+    let findings = &analysis.ranks.findings;
+    let mut sentences: Vec<Sentence> =
+        findings.iter().take(MOST_FINDINGS).map(|f| finding(analysis, f).into()).collect();
+    if let Some(first) = sentences.first_mut() {
+        first.details.extend(waiting(analysis));
+    }
+    if findings.len() > MOST_FINDINGS {
+        let more = counted((findings.len() - MOST_FINDINGS) as u64, "smaller straggler");
+        sentences.push(format!("The list of stragglers has {more}.").into());
+    }
+    sentences
+}
+
+fn finding(analysis: &Analysis<'_>, finding: &Finding) -> String {
+    let (run, losses) = (analysis.run, &analysis.losses);
+    let rows = || finding.rows.iter().map(|row| &analysis.ranks.stragglers[*row]);
+    let worst = &analysis.ranks.stragglers[finding.rows[0]];
+    let (ranks, many) = (numbered("Rank", &finding.ranks), finding.ranks.len() > 1);
+    let who = match (&finding.host, &run.processes[worst.process].host) {
+        (Some(host), _) => format!("Host {} ({}) holds", shortened(host), ranks.to_lowercase()),
+        _ if many => format!("{ranks} hold"),
+        (_, Some(host)) if run.processes.iter().any(|other| other.host.as_ref() != Some(host)) => {
+            format!("{ranks} on {} holds", shortened(host))
+        }
+        _ => format!("{ranks} holds"),
+    };
+    let of_steps = format!("{} of {}", finding.steps, counted(analysis.ranks.steps as u64, "step"));
+    let lead = match finding.habit {
+        Habit::Always => format!("{who} the job up all the time, in {of_steps}"),
+        Habit::NowAndThen if finding.steps == 1 => format!("{who} the job up in step {}", worst.steps[0].0),
+        Habit::NowAndThen => format!("{who} the job up now and then, in {of_steps}"),
+        Habit::Moving => {
+            format!("A stall moves from rank to rank, and hits {} ranks in {of_steps}", finding.ranks.len())
+        }
+    };
+    format!(
+        "{lead}: {} {} longer than on the other ranks, because of {}. That cost the job {}, {} of its time.",
+        phrases::functions(run, rows().map(|row| row.function)),
+        format_args!(
+            "{} {}",
+            if rows().all(|row| row.function == worst.function) { "takes" } else { "take" },
+            duration(finding.cost_ns / finding.steps as u64)
+        ),
+        phrases::cause(worst.cause),
+        duration(finding.cost_ns),
+        percent(finding.cost_ns, (losses.span_ns / losses.processes.max(1) as u64).max(finding.cost_ns)),
+    )
+}
+
+fn waiting(analysis: &Analysis<'_>) -> Option<String> {
+    let waits: Vec<_> =
+        analysis.survey.costs.iter().filter(|cost| cost.role == Role::WaitedForRank).collect();
+    let main = waits.iter().filter(|cost| cost.excess_ns >= waits[0].excess_ns / 5);
+    let mut functions: Vec<_> = main.map(|cost| cost.worst.function).collect();
+    if functions.is_empty() {
+        let by_time = analysis.survey.functions.iter().map(|function| function.id);
+        functions.extend(by_time.filter(|id| analysis.ranks.meeting_points.contains(id)));
+    }
+    let names = phrases::functions(analysis.run, functions.into_iter());
+    (!names.is_empty()).then(|| format!("The other ranks look slow in {names} only because they wait there."))
+}
+
+pub fn section(analysis: &Analysis<'_>, logs: &str) -> Option<Section> {
+    let (run, ranks) = (analysis.run, &analysis.ranks);
+    let mut blocks = Vec::new();
+    if let Some(worst) = ranks.findings.first().map(|finding| &ranks.stragglers[finding.rows[0]]) {
+        let rows = ranks.stragglers.iter().map(|row| {
+            let process = &run.processes[row.process];
+            [
+                process.rank.to_string(),
+                process.host.as_deref().map(shortened).unwrap_or_default().into(),
+                shortened(run.name(row.function)).into(),
+                row.cause.name().into(),
+                duration(row.excess_ns),
+                duration(row.excess_ns / row.steps.len() as u64),
+                ranges(&row.steps.iter().map(|(step, _)| *step).collect::<Vec<_>>()),
+            ]
+        });
+        blocks.push(Block::Table(Table::new(
+            [">rank", "host", "function", "cause", ">excess", ">a step", "steps"],
+            10,
+            rows,
+        )));
+        let [late, healthy] = [worst.process, worst.healthy].map(|id| run.processes[id].rank);
+        let step = worst.steps.iter().max_by_key(|(_, ns)| *ns).map(|(step, _)| *step);
+        let steps = step.filter(|step| *step >= 0 && ranks.matched_by.is_none());
+        let steps = steps.map(|step| format!(" --steps {}-{}", (step - 1).max(0), step.saturating_add(1)));
+        blocks.push(Block::Remedy {
+            cause: None,
+            text: format!("To see rank {late} beside rank {healthy}, which is healthy:"),
+            line: format!(
+                "funcmon convert {logs} --ranks {late},{healthy}{} -o straggler.json",
+                steps.unwrap_or_default()
+            ),
+        });
+    }
+    for unlike in ranks.unlike.iter().take(MOST_UNLIKE) {
+        let text = format!(
+            "{} take {} in {}, and others {}. So many are taken to do different work by design, as a \
+             pipeline's stages do, and are compared among themselves. If they should match, they set the pace.",
+            numbered("Rank", &unlike.ranks),
+            duration(unlike.own_ns),
+            quoted(run.name(unlike.function)),
+            duration(unlike.others_ns),
+        );
+        blocks.push(Block::Paragraph { text });
+    }
+    if let Some(function) = ranks.matched_by {
+        let text = format!(
+            "The logs have no steps. Every rank has {} of {}, so each of those counts as the end of one.",
+            counted(ranks.steps as u64, "call"),
+            quoted(run.name(function)),
+        );
+        blocks.push(Block::Paragraph { text });
+    }
+    (!blocks.is_empty())
+        .then_some(Section { title: if ranks.findings.is_empty() { "Ranks" } else { "Stragglers" }, blocks })
+}

@@ -1,0 +1,145 @@
+//! What follows the answer: the tables and the advice.
+
+use foldhash::HashMap;
+use indicatif::HumanCount;
+
+use super::{Block, Section, Table, phrases, ranks};
+use crate::analysis::Analysis;
+use crate::analysis::cause::Signal;
+use crate::analysis::functions::{CountSummary, FunctionSummary};
+use crate::analysis::run::FunctionId;
+use crate::analysis::stalls::Wait;
+use crate::analysis::survey::Role;
+use crate::words::{duration, percent, shortened};
+
+/// A weaker correlation is not worth a row.
+const LEAST_CORRELATION: f64 = 0.5;
+
+pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
+    let table = |title, table: Table| {
+        (!table.rows.is_empty()).then(|| Section { title, blocks: vec![Block::Table(table)] })
+    };
+    let blocks = |title, blocks: Vec<Block>| (!blocks.is_empty()).then_some(Section { title, blocks });
+    let advice = analysis.advice.iter().map(|advice| Block::Remedy {
+        cause: Some(advice.cause),
+        text: advice.text.clone(),
+        line: advice.line.replace("LOGS", logs),
+    });
+    let unmeasured = analysis.unmeasured.iter().map(|text| Block::Paragraph { text: text.clone() });
+    let sections = [
+        table("Open regions", open_regions(analysis)),
+        ranks::section(analysis, logs),
+        table("Functions", functions(analysis)),
+        table("Worst calls", worst_calls(analysis)),
+        table("Waits for the device", device_waits(analysis)),
+        table("Duration against counts", counts(analysis)),
+        blocks("Advice", advice.collect()),
+        blocks("Not measured", unmeasured.collect()),
+    ];
+    sections.into_iter().flatten().collect()
+}
+
+fn open_regions(analysis: &Analysis<'_>) -> Table {
+    let rows = analysis.open.iter().map(|call| {
+        [
+            shortened(&call.region.function).into(),
+            phrases::process(call.process),
+            call.process.host.as_deref().map(shortened).unwrap_or_default().into(),
+            format!("{} ({})", shortened(&call.region.thread), call.region.tid),
+            call.region.step.to_string(),
+            duration(call.open_ns),
+        ]
+    });
+    Table::new(["function", "process", "host", "thread", ">step", ">open for"], 20, rows)
+}
+
+fn functions(analysis: &Analysis<'_>) -> Table {
+    let mut lost: HashMap<FunctionId, u64> = HashMap::default();
+    for cost in analysis.survey.costs.iter().filter(|cost| matches!(cost.role, Role::Own | Role::Worker)) {
+        let sum = lost.entry(cost.worst.function).or_default();
+        *sum = sum.saturating_add(cost.excess_ns);
+    }
+    let rows = analysis.survey.functions.iter().map(|summary| {
+        let function = &analysis.run.functions[summary.id];
+        [
+            shortened(&function.name).into(),
+            HumanCount(summary.calls).to_string(),
+            duration(summary.total_ns),
+            duration(summary.p50_ns),
+            duration(summary.p99_ns),
+            duration(summary.max_ns),
+            if function.first_ns > 0 { duration(function.first_ns) } else { String::new() },
+            lost.get(&summary.id).map(|ns| duration(*ns)).unwrap_or_default(),
+            phrases::parts(&summary.parts, |ns| percent(ns, summary.parts.total())),
+        ]
+    });
+    let titles =
+        ["function", ">calls", ">total", ">median", ">p99", ">max", ">warm-up", ">stalls", "recorded time"];
+    Table::new(titles, 15, rows)
+}
+
+/// Ranks that waited for a straggler would fill it.
+fn worst_calls(analysis: &Analysis<'_>) -> Table {
+    let run = analysis.run;
+    let several = run.processes.iter().filter(|process| !process.functions.is_empty()).count() > 1;
+    let own: Vec<_> = analysis
+        .survey
+        .stalls
+        .iter()
+        .filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))))
+        .collect();
+    let rows = own.iter().map(|stall| {
+        let process = &run.processes[stall.process];
+        [
+            shortened(run.name(stall.function)).into(),
+            if several { phrases::process(process) } else { String::new() },
+            phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
+            duration(stall.duration_ns),
+            duration(stall.typical_ns),
+            stall.cause.name().into(),
+            phrases::evidence(run, stall),
+        ]
+    });
+    let titles = ["function", "process", ">step", ">took", ">usual", "cause", "evidence"];
+    let table = Table::new(titles, if analysis.is_steady() { 3 } else { 10 }, rows);
+    let all =
+        analysis.survey.costs.iter().filter(|cost| cost.role != Role::WaitedForRank).map(|cost| cost.calls);
+    Table { left_out: all.sum::<u64>() - table.rows.len() as u64, ..table }
+}
+
+fn device_waits(analysis: &Analysis<'_>) -> Table {
+    let losses = &analysis.losses;
+    let rows = losses.device_waits.iter().map(|(function, ns)| {
+        [shortened(analysis.run.name(*function)).into(), duration(*ns), percent(*ns, losses.span_ns.max(*ns))]
+    });
+    Table::new(["function", ">waited", ">of the run"], 5, rows)
+}
+
+/// Time goes with the counts of time, which says nothing.
+fn counts(analysis: &Analysis<'_>) -> Table {
+    let run = analysis.run;
+    let telling = |(_, count): &(&FunctionSummary, &CountSummary)| {
+        !matches!(Signal::of_event(&run.events[count.event]), Some(Signal::TaskClock | Signal::Cycles))
+            && count.correlation.is_some_and(|correlation| correlation >= LEAST_CORRELATION)
+    };
+    let all = analysis
+        .survey
+        .functions
+        .iter()
+        .flat_map(|function| function.counts.iter().map(move |count| (function, count)));
+    let pairs: Vec<_> = all.filter(telling).collect();
+    let rows = pairs.iter().map(|(function, count)| {
+        [
+            shortened(run.name(function.id)).into(),
+            shortened(&run.events[count.event]).into(),
+            if count.mean < 10.0 {
+                format!("{:.1}", count.mean)
+            } else {
+                HumanCount(count.mean as u64).to_string()
+            },
+            format!("{:.2}", count.correlation.unwrap_or_default()),
+            duration((count.ns_per_count * 1000.0) as u64),
+        ]
+    });
+    Table::new(["function", "count", ">mean", ">correlation", ">longer per 1,000"], 6, rows)
+}

@@ -1,0 +1,87 @@
+//! The report for a terminal.
+
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, presets};
+
+use super::{Block, Document, Sentence, Table};
+use crate::words::inert;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub colour: bool,
+    /// Where sentences are wrapped. Without it each is one line, which suits `grep`.
+    pub width: Option<usize>,
+}
+
+impl Style {
+    fn bold(self, text: &str) -> String {
+        if self.colour { format!("\x1b[1m{text}\x1b[0m") } else { text.into() }
+    }
+
+    /// `lead` starts the first line, and the others are indented as far.
+    fn wrap(self, lead: &str, text: &str) -> String {
+        let (indent, mut lines) = (lead.len(), lead.to_owned());
+        let mut column = indent;
+        for (index, word) in inert(text).split(' ').enumerate() {
+            let length = word.chars().count();
+            if index > 0 && self.width.is_some_and(|width| column + 1 + length > width) {
+                lines.push_str(&format!("\n{:indent$}", ""));
+                column = indent;
+            } else if index > 0 {
+                lines.push(' ');
+                column += 1;
+            }
+            lines.push_str(word);
+            column += length;
+        }
+        lines
+    }
+}
+
+pub fn write_opening(document: &Document, style: Style, out: &mut impl Write) -> io::Result<()> {
+    for (index, Sentence { text, details }) in document.opening.iter().enumerate() {
+        let text = style.wrap("", text);
+        writeln!(out, "{}", if index == 0 { style.bold(&text) } else { text })?;
+        details.iter().try_for_each(|detail| writeln!(out, "{}", style.wrap("  - ", detail)))?;
+    }
+    Ok(())
+}
+
+pub fn write(document: &Document, style: Style, out: &mut impl Write) -> io::Result<()> {
+    write_opening(document, style, out)?;
+    for section in &document.sections {
+        writeln!(out, "\n{}", style.bold(section.title))?;
+        for block in &section.blocks {
+            match block {
+                Block::Paragraph { text } => writeln!(out, "{}", style.wrap("  ", text))?,
+                Block::Remedy { cause, text, line } => {
+                    let label = cause.map(|cause| format!("{}: ", cause.name())).unwrap_or_default();
+                    writeln!(
+                        out,
+                        "{}\n      {}",
+                        style.wrap("  ", &(label + text)),
+                        style.bold(&inert(line))
+                    )?;
+                }
+                Block::Table(table) => write_table(table, out)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {
+    let mut drawn = comfy_table::Table::new();
+    drawn.load_style(presets::NOTHING).set_header(table.columns.iter().map(|column| column.title));
+    drawn.add_rows(table.rows.iter().take(table.shown).map(|row| row.iter().map(|cell| inert(cell))));
+    for (drawn, column) in drawn.column_iter_mut().zip(&table.columns) {
+        drawn.set_padding((2, 0));
+        drawn.set_cell_alignment(if column.numeric { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    writeln!(out, "{}", drawn.trim_fmt())?;
+    match table.rows.len().saturating_sub(table.shown) as u64 + table.left_out {
+        0 => Ok(()),
+        more => writeln!(out, "  and {} more", indicatif::HumanCount(more)),
+    }
+}
