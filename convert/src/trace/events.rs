@@ -14,6 +14,11 @@ const FLUSH_BYTES: usize = 256 << 10;
 pub struct Track(Vec<u8>);
 
 impl Track {
+    /// For events that belong to a whole process.
+    pub fn of_process(pid: u32) -> Self {
+        Self::new(pid, pid)
+    }
+
     pub fn new(pid: u32, tid: u32) -> Self {
         Self(format!(r#"{{"pid":{pid},"tid":{tid}"#).into())
     }
@@ -49,7 +54,7 @@ impl<W: Write> Events<W> {
     }
 
     pub fn name_process(&mut self, pid: u32, name: &str, position: usize) -> io::Result<()> {
-        let track = Track::new(pid, 0);
+        let track = Track::of_process(pid);
         self.metadata(&track, "process_name", "name", |out| push_string(out, name))?;
         self.metadata(&track, "process_sort_index", "sort_index", |out| {
             out.extend(position.to_string().bytes())
@@ -58,7 +63,7 @@ impl<W: Write> Events<W> {
 
     /// Insight puts a process with this label among the host's lanes.
     pub fn label_as_host(&mut self, pid: u32) -> io::Result<()> {
-        self.metadata(&Track::new(pid, 0), "process_labels", "labels", |out| push_string(out, "CPU"))
+        self.metadata(&Track::of_process(pid), "process_labels", "labels", |out| push_string(out, "CPU"))
     }
 
     pub fn name_lane(&mut self, track: &Track, name: &str, position: usize) -> io::Result<()> {

@@ -120,7 +120,7 @@ impl Layout {
         let Some(process) = self.processes.get_mut(&id) else { return Ok(()) };
         let mut series: Vec<_> = series.iter().collect();
         series.sort_unstable_by_key(|(name, series)| (std::cmp::Reverse(series.total_ns), *name));
-        let track = Track::new(process.pid, 0);
+        let track = Track::of_process(process.pid);
         for (name, series) in series {
             if process.counted.len() < MOST_FUNCTIONS {
                 process.counted.insert(name.clone());
