@@ -204,6 +204,13 @@ def test_a_folders_newest_run_is_taken_and_named(job):
     assert "job-7" in job.funcmon("convert", "--run", "job-8", status=1).stderr
 
 
+def test_the_workers_of_a_process_with_no_log_are_one_run(job):
+    process(job, "earlier", 0, 5, worker=True, parent_pid=8)
+    process(job, "epoch 1", 10, 20, worker=True, parent_pid=9)
+    process(job, "epoch 2", 30, 40, worker=True, parent_pid=9)
+    assert [call["name"] for call in calls(convert(job)[0])] == ["epoch 1", "epoch 2"]
+
+
 def test_rotated_parts_and_their_copies_are_one_log(job):
     hung = {"function": "hung", "tid": 100, "thread": "MainThread", "start_ns": 1}
     for part, ending in enumerate([".2", ".1", ""], 4):

@@ -57,7 +57,7 @@ def check_insight(path, named_pids=()):
     data, events = path.read_bytes(), read_events(path)
     assert data.startswith(b'{"traceEvents": ['), "plain UTF-8, with no BOM"
     assert not path.is_symlink() and not path.stat().st_mode & stat.S_IWOTH
-    assert data.count(b'"ph"') == len(events), "an event ends at the first ph"
+    assert data.count(b'"ph":') == len(events), "an event ends at the first ph"
     last_at_ts, counter_keys = {}, defaultdict(set)
     for event in events:
         assert list(event)[-1] == "ph" and event["ph"] in INSIGHT_PHASES, event

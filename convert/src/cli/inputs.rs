@@ -6,10 +6,9 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use monitor_core::ranges::Ranges;
 use monitor_core::settings::{Settings, default_log_dir};
-use wildmatch::WildMatch;
 
 use super::console;
-use crate::read::{Filter, Logs, RunChoice};
+use crate::read::{Filter, Logs, NamePattern, RunChoice};
 
 #[derive(Args)]
 pub struct LogArguments {
@@ -66,7 +65,7 @@ pub struct FilterArguments {
     /// Only these steps, such as 5-6 or 10,100-
     #[arg(long, value_name = "RANGES")]
     steps: Option<Ranges>,
-    /// Only functions whose whole name matches, with * and ?; may be repeated
+    /// Only functions whose whole name matches, with *, ? and [...]; may be repeated
     #[arg(long, value_name = "GLOB")]
     name: Vec<String>,
     /// Only calls that last at least this many milliseconds
@@ -79,7 +78,7 @@ impl FilterArguments {
         Filter {
             ranks: self.ranks.clone().unwrap_or_default(),
             steps: self.steps.clone().unwrap_or_default(),
-            names: self.name.iter().map(|glob| WildMatch::new(glob)).collect(),
+            names: self.name.iter().map(|glob| NamePattern::new(glob)).collect(),
             min_ns: self.min_ns.unwrap_or(0),
         }
     }

@@ -50,7 +50,8 @@ pub fn open(paths: &[PathBuf], choice: &RunChoice) -> Result<Logs> {
         bail!("no log in {places}; {}", problems.summary().first().map_or(remedy, String::as_str));
     }
 
-    let candidates = group(parts).into_par_iter().map(|parts| join(parts, &store)).collect();
+    let mut candidates: Vec<_> = group(parts).into_par_iter().map(|parts| join(parts, &store)).collect();
+    share_steps(&mut candidates);
     let (mut chosen, notes) = runs::choose(candidates, choice, paths)?;
     chosen.sort_by_key(|Candidate { log, .. }| (log.rank, log.is_worker()));
     let mut logs = Vec::with_capacity(chosen.len());
@@ -58,7 +59,7 @@ pub fn open(paths: &[PathBuf], choice: &RunChoice) -> Result<Logs> {
         problems.merge(candidate.problems);
         logs.push(Log { index, ..candidate.log });
     }
-    share_steps(&mut logs);
+
     Ok(Logs { logs, notes, inputs, store, problems: Mutex::new(problems) })
 }
 
@@ -152,6 +153,7 @@ fn join(mut parts: Vec<Part>, store: &Store) -> Candidate {
         (path, last_caller) = (own_path, section.last_caller.or(last_caller));
     }
     // A region may have ended just before it was listed, or at any time after.
+    let starts: HashSet<_> = facts.open_regions.iter().map(|region| region.start_ns).collect();
     let mut buffer = Vec::new();
     for chunk in chunks.iter().skip(open_regions_in.saturating_sub(1)) {
         if facts.open_regions.is_empty() {
@@ -159,7 +161,11 @@ fn join(mut parts: Vec<Part>, store: &Store) -> Candidate {
         }
         parse_lines(&text_of(store.read(chunk, &mut buffer).unwrap_or_default()), |_, line| {
             if let Line::Record(record) = line {
-                facts.add_record(record);
+                if starts.contains(&record.start_ns) {
+                    facts.add_record(record)
+                } else {
+                    facts.seen_at(record.end_ns())
+                }
             }
         });
     }
@@ -171,18 +177,18 @@ fn join(mut parts: Vec<Part>, store: &Store) -> Candidate {
 }
 
 /// A process that ended before its host's clock was stepped must still line up with those that saw the step.
-fn share_steps(logs: &mut [Log]) {
+fn share_steps(candidates: &mut [Candidate]) {
     let boot =
         |log: &Log| log.facts.header.as_ref().map(|header| (header.host.clone(), header.boot_id.clone()));
     let mut witnesses = BTreeMap::new();
-    for log in logs.iter() {
+    for Candidate { log, .. } in candidates.iter() {
         if let (Some(clock), Some(first)) = (&log.clock, log.facts.anchors.first())
             && clock.stepped_ns != 0
         {
             witnesses.entry(boot(log)).or_insert((clock.clone(), first.raw_ns..=log.facts.last_seen_ns));
         }
     }
-    for log in logs {
+    for Candidate { log, .. } in candidates {
         if let Some((witness, life)) = witnesses.get(&boot(log))
             && let Some(anchor) = log.facts.anchors.iter().find(|anchor| life.contains(&anchor.raw_ns))
             && let Some(clock) = &mut log.clock

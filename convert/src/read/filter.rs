@@ -1,7 +1,6 @@
 //! Which calls a command looks at.
 
 use monitor_core::ranges::Ranges;
-use wildmatch::WildMatch;
 
 use super::{Log, Record};
 
@@ -11,7 +10,7 @@ pub struct Filter {
     pub ranks: Ranges,
     pub steps: Ranges,
     /// A name must match one of these as a whole, if there are any.
-    pub names: Vec<WildMatch>,
+    pub names: Vec<NamePattern>,
     pub min_ns: u64,
 }
 
@@ -35,5 +34,25 @@ impl Filter {
     /// A call with no step is in none of the steps that were asked for.
     pub fn keeps_step(&self, step: Option<i64>) -> bool {
         self.steps.is_all() || step.is_some_and(|step| self.steps.contains(step))
+    }
+}
+
+/// A shell's glob, with `*`, `?` and `[...]`. It also matches its own text, since names such as `layers[0]` exist.
+#[derive(Clone, Debug)]
+pub struct NamePattern {
+    text: String,
+    glob: Option<glob::Pattern>,
+}
+
+impl NamePattern {
+    pub fn new(text: &str) -> Self {
+        // Names have no folders, for which the library keeps `**`.
+        let mut characters: Vec<_> = text.chars().collect();
+        characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+        Self { text: text.into(), glob: glob::Pattern::new(&String::from_iter(characters)).ok() }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        name == self.text || self.glob.as_ref().is_some_and(|glob| glob.matches(name))
     }
 }

@@ -11,6 +11,7 @@ mod filter;
 mod find;
 mod follow;
 mod log;
+mod metas;
 mod pass;
 mod problems;
 mod runs;
@@ -23,7 +24,7 @@ use std::sync::Mutex;
 pub use monitor_core::log::parse::{Field, Kind, Record};
 
 pub use clock::EpochClock;
-pub use filter::Filter;
+pub use filter::{Filter, NamePattern};
 pub use follow::{Follower, Update};
 pub use log::{Facts, Log, ProcessId};
 pub use pass::{Batch, Direction};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
-use monitor_core::log::parse::{Line, parse_lines};
+use monitor_core::log::parse::{Damage, Line, parse_lines};
 
 use super::chunk::{Chunk, LineCounter, text_of};
 use super::problems::{Problem, Problems};
@@ -51,6 +51,7 @@ impl Batch<'_> {
             Line::Record(record) if filter.keeps(self.log, record) => visit(record),
             Line::Record(_) | Line::Meta(_) => {}
             Line::Message(message) => report(Problem::Message, at, message),
+            Line::Damaged(Damage::TornHead) => report(Problem::Line(Damage::Torn), at, ""),
             Line::Damaged(damage) => report(Problem::Line(damage), at, ""),
         });
         if !self.chunk.reported.swap(true, Relaxed) {

@@ -80,7 +80,7 @@ impl Tally {
         let list = places.collect::<Vec<_>>().join(", ");
         match self.count - self.places.len() as u64 {
             0 => list,
-            more => format!("{list} and {more} more"),
+            more => format!("{list} and {} more", indicatif::HumanCount(more)),
         }
     }
 }
@@ -89,7 +89,9 @@ impl Problem {
     fn describe(self, count: u64) -> String {
         let some = |noun: &str| crate::words::counted(count, noun);
         match self {
-            Self::Line(Damage::Torn) => format!("skipped {} cut short or out of form", some("line")),
+            Self::Line(Damage::Torn | Damage::TornHead) => {
+                format!("skipped {} cut short or out of form", some("line"))
+            }
             Self::Line(Damage::Number) => {
                 format!("skipped {} with a number that is absurd or not finite", some("line"))
             }

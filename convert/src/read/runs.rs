@@ -1,6 +1,6 @@
 //! Runs: logs with one `run_id` whose processes were alive at the same time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -66,22 +66,18 @@ pub fn choose(
             matching.iter().flat_map(|run| &run.members).for_each(|member| taken[*member] = true);
         }
         RunChoice::Newest => {
-            let folders: BTreeSet<_> = candidates.iter().flat_map(|it| &it.folders).collect();
-            for folder in folders {
-                let lies_here = |member: &&usize| candidates[**member].folders.contains(folder);
-                let here: Vec<_> =
-                    runs.iter().filter(|run| run.members.iter().any(|it| lies_here(&it))).collect();
-                let [newest, others @ ..] = &here[..] else { continue };
-                let members: Vec<_> = newest.members.iter().filter(lies_here).collect();
-                members.iter().for_each(|member| taken[**member] = true);
-                if !others.is_empty() {
+            for (folder, here) in by_folder(&runs, &candidates) {
+                let mut here = here.into_iter();
+                let Some((newest, members)) = here.next() else { continue };
+                members.iter().for_each(|member| taken[*member] = true);
+                if here.len() > 0 {
                     notes.push(format!(
                         "{} holds {}; took the newest, {} ({}). Choose with --run ID or --run all; the others are {}",
-                        paths[*folder].display(),
-                        counted(here.len() as u64, "run"),
-                        newest.id(&runs),
+                        paths[folder].display(),
+                        counted(here.len() as u64 + 1, "run"),
+                        runs[newest].id(&runs),
                         counted(members.len() as u64, "log"),
-                        list(others.iter().copied(), &runs),
+                        list(here.map(|(run, _)| &runs[run]), &runs),
                     ));
                 }
             }
@@ -97,12 +93,26 @@ pub fn choose(
     ))
 }
 
+/// The positions of each folder's runs, and of their members that lie in it.
+fn by_folder(runs: &[Run], candidates: &[Candidate]) -> BTreeMap<usize, BTreeMap<usize, BTreeSet<usize>>> {
+    let mut folders = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
+    for (position, run) in runs.iter().enumerate() {
+        for member in &run.members {
+            for folder in &candidates[*member].folders {
+                folders.entry(*folder).or_default().entry(position).or_default().insert(*member);
+            }
+        }
+    }
+    folders
+}
+
 /// Newest first.
 fn gather(candidates: &[Candidate]) -> Vec<Run> {
     let lives = candidates.iter().enumerate().filter_map(|(index, Candidate { log, .. })| {
         log.facts.header.as_ref().map(|header| (header, life(log, header), index))
     });
     let mut lives: Vec<_> = lives.collect();
+    stand_in_for_parents(&mut lives);
     lives.sort_by_key(|(header, life, _)| (&header.run_id, *life));
     let mut runs: Vec<Run> = Vec::new();
     for (header, (first_epoch_ns, last_epoch_ns), index) in lives {
@@ -130,11 +140,32 @@ fn gather(candidates: &[Candidate]) -> Vec<Run> {
 }
 
 /// When a process began and when it was last seen, in epoch nanoseconds.
-fn life(log: &Log, header: &Header) -> (u64, u64) {
+type Life = (u64, u64);
+
+fn life(log: &Log, header: &Header) -> Life {
     let began = header.started_epoch_ns;
-    let Some(clock) = &log.clock else { return (began, began) };
-    let began = began.saturating_add_signed(clock.stepped_ns);
-    (began, clock.epoch_ns(log.facts.last_seen_ns).max(0).cast_unsigned().max(began))
+    let (Some(clock), Some(anchor)) = (&log.clock, log.facts.anchors.first()) else { return (began, began) };
+    let on_clock = |raw_ns| clock.epoch_ns(raw_ns).max(0).cast_unsigned();
+    // The header's time is from before any step of the wall clock.
+    let began = on_clock(anchor.raw_ns).saturating_sub(anchor.epoch_ns.saturating_sub(began));
+    (began, on_clock(log.facts.last_seen_ns).max(began))
+}
+
+/// A process that left no log was still alive from its first worker to its last, as from one epoch to the next.
+fn stand_in_for_parents(lives: &mut [(&Header, Life, usize)]) {
+    let logged: HashSet<_> =
+        lives.iter().map(|(header, ..)| (&header.boot_id, &header.host, header.pid)).collect();
+    let mut parents = HashMap::<_, Vec<&mut Life>>::new();
+    for (header, life, _) in lives {
+        let parent = (&header.boot_id, &header.host, header.parent_pid);
+        if header.worker && !logged.contains(&parent) {
+            parents.entry((parent, &header.run_id)).or_default().push(life);
+        }
+    }
+    for workers in parents.into_values() {
+        let last = workers.iter().map(|life| life.1).max().unwrap_or(0);
+        workers.into_iter().for_each(|life| life.1 = last);
+    }
 }
 
 impl Run {

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use memchr::{memchr2, memrchr, memrchr2};
 use monitor_core::log::FORMAT_VERSION;
 use monitor_core::log::meta::Meta;
-use monitor_core::log::parse::{Line, meta_candidates, parse_lines};
+use monitor_core::log::parse::{Damage, Line, parse_lines};
 
 use super::Facts;
 use super::chunk::{Chunk, LineCounter, Origin, Store, text_of};
+use super::metas::{self, LastTotals};
 use super::problems::{Problem, Problems};
 use super::source::{self, MAX_LINE_BYTES, Source};
 
@@ -57,7 +58,7 @@ pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> R
     if let Some(kind) = source::binary_kind(&source.head) {
         return Err(Refusal::NoLog(kind));
     }
-    let no_log = Refusal::NoLog(source::other_kind(&source.head));
+    let no_log = |source: &Source| Refusal::NoLog(source::other_kind(&source.head));
     let inode = (source.verbatim && metadata.is_file()).then_some(metadata.ino());
     let origin = Arc::new(Origin { path: path.into(), inode });
     let mut skimmer = Skimmer {
@@ -65,6 +66,7 @@ pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> R
         store,
         done: Vec::new(),
         section: Section::default(),
+        totals: LastTotals::default(),
         offset: 0,
         line: 1,
         blank: true,
@@ -72,13 +74,21 @@ pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> R
 
     buffer.clear();
     let mut more = skimmer.fill(&mut source, buffer, GLANCE_BYTES)?;
-    if glance && !has_log_lines(buffer) {
-        return Err(no_log);
+    if !has_log_lines(&buffer[..buffer.len().min(1024)]) && !has_log_lines(buffer) {
+        match source::trace_kind(&source.head) {
+            Some(kind) => return Err(Refusal::NoLog(kind)),
+            None if glance => return Err(no_log(&source)),
+            None => {}
+        }
     }
     while more {
         more = skimmer.fill(&mut source, buffer, CHUNK_BYTES.max(buffer.len() / 2))?;
         if memchr2(b'\n', 0, buffer).unwrap_or(buffer.len()) > MAX_LINE_BYTES {
-            return Err(if skimmer.found_a_log() { Refusal::LongLine(skimmer.line) } else { no_log });
+            return Err(if skimmer.found_a_log() {
+                Refusal::LongLine(skimmer.line)
+            } else {
+                no_log(&source)
+            });
         }
         // The last chunk is never small: a torn last line is held against the others in it.
         let cut = if more { cut_point(&buffer[..buffer.len().saturating_sub(GLANCE_BYTES)]) } else { 0 };
@@ -87,7 +97,7 @@ pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> R
     }
     skimmer.take(buffer, true)?;
     if !skimmer.found_a_log() && !skimmer.blank {
-        return Err(no_log);
+        return Err(no_log(&source));
     }
     skimmer.end_section();
     Ok(skimmer.done)
@@ -98,6 +108,7 @@ struct Skimmer<'a> {
     store: &'a Store,
     done: Vec<Section>,
     section: Section,
+    totals: LastTotals,
     offset: u64,
     line: u64,
     /// Nothing but white space and NULs has been read.
@@ -128,44 +139,34 @@ impl Skimmer<'_> {
 
     /// Takes in whole lines.
     fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<(), Refusal> {
-        let first_line = self.line;
-        let mut lines = LineCounter::new(bytes, first_line);
+        let mut lines = LineCounter::new(bytes, self.line);
         let mut start = 0;
-        for candidate in meta_candidates(bytes) {
-            let text = text_of(&bytes[candidate.clone()]);
-            let mut metas = Vec::new();
-            parse_lines(&text, |at, line| {
-                if let Line::Meta(json) = line {
-                    metas.push((at, parse_meta(json)));
+        for (at, json) in metas::find(bytes) {
+            let line = lines.line_at(at);
+            if !self.totals.hold(&json, line) {
+                let meta = metas::parse(&json)?;
+                if matches!(meta, Some(Meta::Header(_))) {
+                    self.add_chunk(&bytes[start..at], true)?;
+                    self.end_section();
+                    (start, self.line) = (at, line);
                 }
-            });
-            for (at, meta) in metas {
-                match meta? {
-                    Some(meta @ Meta::Header(_)) => {
-                        // After `cat`, a header may share its line with the last record of another log.
-                        let at = candidate.start + if text.len() == candidate.len() { at } else { 0 };
-                        self.add_chunk(&bytes[start..at], true)?;
-                        self.end_section();
-                        (start, self.line) = (at, lines.line_at(at));
-                        self.section.facts.add(meta);
-                    }
-                    Some(meta) => {
-                        if matches!(meta, Meta::Open { .. }) {
-                            self.section.open_regions_in = Some(self.section.chunks.len());
-                        }
-                        self.section.facts.add(meta);
-                    }
-                    None => {
-                        let line = lines.line_at(candidate.start.max(start));
-                        self.section.problems.add(Problem::BadMeta, &self.origin.path, line, "");
-                    }
-                }
-                self.section.has_log_lines = true;
+                self.add_meta(meta, line);
             }
+            self.section.has_log_lines = true;
         }
         self.add_chunk(&bytes[start..], is_last)?;
         self.line = lines.line_at(bytes.len());
         Ok(())
+    }
+
+    fn add_meta(&mut self, meta: Option<Meta>, line: u64) {
+        if matches!(meta, Some(Meta::Open { .. })) {
+            self.section.open_regions_in = Some(self.section.chunks.len());
+        }
+        match meta {
+            Some(meta) => self.section.facts.add(meta),
+            None => self.section.problems.add(Problem::BadMeta, &self.origin.path, line, ""),
+        }
     }
 
     fn add_chunk(&mut self, bytes: &[u8], is_last: bool) -> io::Result<()> {
@@ -199,7 +200,7 @@ impl Skimmer<'_> {
         while !found && reach < bytes.len() * 8 + 512 {
             let start = memrchr(b'\n', &bytes[..bytes.len().saturating_sub(reach)]).map_or(0, |end| end + 1);
             parse_lines(&text_of(&bytes[start..]), |_, line| {
-                section.has_log_lines = true;
+                section.has_log_lines |= is_telling(&line);
                 if let Line::Record(record) = line {
                     section.facts.seen_at(record.end_ns());
                     (section.last_caller, found) = (Some((record.pid, record.rank)), true);
@@ -210,36 +211,23 @@ impl Skimmer<'_> {
     }
 
     fn end_section(&mut self) {
+        for (json, line) in self.totals.take() {
+            self.add_meta(Meta::parse(&json).ok(), line);
+        }
         if self.section.has_log_lines {
             self.done.push(std::mem::take(&mut self.section));
         }
     }
 }
 
-/// `None` if the JSON is damaged.
-pub(super) fn parse_meta(json: &str) -> Result<Option<Meta>, Refusal> {
-    /// All that a later format's header is sure to have in common with this one's.
-    #[derive(serde::Deserialize)]
-    struct AnyHeader {
-        format: u32,
-        #[serde(default)]
-        version: String,
-    }
-    let meta = Meta::parse(json).ok();
-    let header = match &meta {
-        Some(Meta::Header(header)) if header.format <= FORMAT_VERSION => None,
-        Some(Meta::Header(_)) | None => serde_json::from_str::<AnyHeader>(json).ok(),
-        Some(_) => None,
-    };
-    match header {
-        Some(header) if header.format > FORMAT_VERSION => Err(Refusal::Newer(header.format, header.version)),
-        _ => Ok(meta),
-    }
+/// Any program's last line may look like the start of a torn one.
+fn is_telling(line: &Line<'_>) -> bool {
+    !matches!(line, Line::Damaged(Damage::TornHead))
 }
 
 fn has_log_lines(bytes: &[u8]) -> bool {
     let mut found = false;
-    parse_lines(&text_of(bytes), |_, _| found = true);
+    parse_lines(&text_of(bytes), |_, line| found |= is_telling(&line));
     found
 }
 

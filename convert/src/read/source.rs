@@ -1,9 +1,9 @@
 //! A file as a stream of UTF-8, whatever its compression and encoding, and what it is if it is no log.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 
 /// A file with a longer line is refused. funcmon's longest record is under 1 MiB.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
@@ -25,8 +25,7 @@ impl Source {
     pub fn new(file: File) -> io::Result<Self> {
         let mut source = Self::peek(Box::new(file), true)?;
         if source.head.starts_with(b"\x1f\x8b") {
-            let decoder = MultiGzDecoder::new(Counted { inner: source.reader, bytes: 0 });
-            source = Self::peek(Box::new(Gzip { decoder, bytes: 0, failure: None }), false)?;
+            source = Self::peek(Box::new(Gzip::new(source.reader)), false)?;
         }
         let unit: fn([u8; 2]) -> u16 = match source.head[..] {
             [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, 1..=127, 0, ..] => u16::from_le_bytes,
@@ -77,29 +76,36 @@ pub fn binary_kind(head: &[u8]) -> Option<&'static str> {
     })
 }
 
-/// The same for a file in which no log line was found.
-pub fn other_kind(head: &[u8]) -> &'static str {
+/// The same for a file that does not start with a log's lines, if it is a trace or a profile.
+pub fn trace_kind(head: &[u8]) -> Option<&'static str> {
     let text = String::from_utf8_lossy(head);
-    let text = text.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']);
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let json = text.starts_with('{')
-        || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
-    match () {
-        () if json && has(&["\"schemaVersion\"", "\"deviceProperties\""]) => {
-            "a torch.profiler trace; give this profile with --with, beside the logs"
-        }
-        () if json && has(&["\"traceEvents\"", "\"ph\""]) => {
-            "a trace already; open it in Perfetto or MindStudio Insight, or if it is a profile, give it with --with"
-        }
-        () if json => "JSON; give the function_monitor_*.log files, and a profile or trace with --with",
-        () if has(&["# tracer:", "sched_switch:", "sched_wakeup:"]) || text.starts_with("cpus=") => {
-            "an ftrace recording; give this profile with --with, beside the logs"
-        }
-        () if has(&["\0", "\u{fffd}"]) => {
-            "binary data; give the function_monitor_*.log files or their folder"
-        }
-        () => "text with no record in it; give the function_monitor_*.log files or their folder",
+    if is_json(&text) && has(&["\"schemaVersion\"", "\"deviceProperties\""]) {
+        Some("a torch.profiler trace; give this profile with --with, beside the logs")
+    } else if is_json(&text) && has(&["\"traceEvents\"", "\"ph\""]) {
+        Some(
+            "a trace already; open it in Perfetto or MindStudio Insight, or if it is a profile, give it with --with",
+        )
+    } else if has(&["# tracer:", "sched_switch:", "sched_wakeup:"]) || text.starts_with("cpus=") {
+        Some("an ftrace recording; give this profile with --with, beside the logs")
+    } else {
+        None
     }
+}
+
+/// The same for any other file in which no log's line was found.
+pub fn other_kind(head: &[u8]) -> &'static str {
+    if is_json(&String::from_utf8_lossy(head)) {
+        "JSON; give the function_monitor_*.log files, and a trace or profile with --with"
+    } else if head.iter().any(|byte| (..b'\x07').contains(byte)) {
+        "binary data; give the function_monitor_*.log files or their folder"
+    } else {
+        "text with no record in it; give the function_monitor_*.log files or their folder"
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_start_matches(['\u{feff}', '[', ' ', '\t', '\r', '\n']).starts_with('{')
 }
 
 struct Counted {
@@ -113,21 +119,50 @@ impl Read for Counted {
     }
 }
 
+/// Any number of members, with or without the NULs that pad a block.
 struct Gzip {
-    decoder: MultiGzDecoder<Counted>,
+    /// `None` after the last member.
+    member: Option<GzDecoder<BufReader<Counted>>>,
     bytes: u64,
     failure: Option<String>,
 }
 
+impl Gzip {
+    fn new(inner: Box<dyn Read>) -> Self {
+        let input = BufReader::with_capacity(32 << 10, Counted { inner, bytes: 0 });
+        Self { member: Some(GzDecoder::new(input)), bytes: 0, failure: None }
+    }
+
+    fn inflate(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.member {
+            let length = member.read(buffer)?;
+            if length > 0 || buffer.is_empty() {
+                return Ok(length);
+            }
+            let input = member.get_mut();
+            while input.fill_buf()?.first() == Some(&0) {
+                input.consume(1);
+            }
+            let has_more = !input.buffer().is_empty();
+            self.member =
+                self.member.take().filter(|_| has_more).map(|done| GzDecoder::new(done.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
 impl Read for Gzip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.bytes > FREE_EXPANSION_BYTES + MAX_EXPANSION * self.decoder.get_ref().bytes {
+        let most = |member: &GzDecoder<BufReader<Counted>>| {
+            FREE_EXPANSION_BYTES + MAX_EXPANSION * member.get_ref().get_ref().bytes
+        };
+        if self.member.as_ref().is_some_and(|member| self.bytes > most(member)) {
             return Err(io::Error::other(format!(
                 "it expands more than {MAX_EXPANSION} times, which is the limit; if it is a log, unpack it first"
             )));
         }
         if self.failure.is_none() {
-            match self.decoder.read(buffer) {
+            match self.inflate(buffer) {
                 Err(error) if error.raw_os_error().is_none() => self.failure = Some(error.to_string()),
                 result => return result.inspect(|length| self.bytes += *length as u64),
             }

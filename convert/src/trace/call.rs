@@ -47,7 +47,7 @@ impl CallWriter {
             self.learn(record);
         }
         out.extend_from_slice(br#","name":""#);
-        if record.plain && record.raw_name != "ph" {
+        if record.plain {
             out.extend_from_slice(record.raw_name.as_bytes());
         } else {
             push_escaped(out, &record.name());

@@ -29,6 +29,7 @@ pub struct Draft {
     pub order: Vec<usize>,
     /// Scratch space for the lane of each call.
     pub lanes: Vec<usize>,
+    pub has_call_before_zero: bool,
     pub threads: Vec<Thread>,
     pub processes: Vec<Process>,
     thread_positions: HashMap<(ProcessId, u32), usize>,
@@ -80,6 +81,7 @@ impl Draft {
             last_caller = Some((caller, (thread, own_baselines)));
             let slow = own_baselines.and_then(|baselines| baselines.judge(record));
             let span = timeline.span(record.start_ns, record.end_ns());
+            self.has_call_before_zero |= span.start == 0 && timeline.is_before_zero(record.start_ns);
             let start = self.text.len();
             self.writer.push(&mut self.text, record, span, slow);
             self.calls.push(Call { span, kin: kin(record), thread, text: start..self.text.len() });

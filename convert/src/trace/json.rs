@@ -7,17 +7,17 @@ pub fn push_string(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-/// Perfetto rejects escaped surrogate pairs, and a string that ends in `\\`. Insight ends an event at `"ph"`.
+/// Perfetto rejects escaped surrogate pairs and a string that ends in `\\`, and shows `\uXXXX` as it is written.
 pub fn push_escaped(out: &mut Vec<u8>, text: &str) {
-    if text == "ph" {
-        return out.extend_from_slice(br"\u0070h");
-    }
-    for byte in text.bytes() {
-        if byte < b' ' || byte == b'"' || byte == b'\\' {
-            let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
-            out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]);
-        } else {
-            out.push(byte);
+    for (index, byte) in text.bytes().enumerate() {
+        match byte {
+            b'\n' => out.extend_from_slice(br"\n"),
+            b'\r' => out.extend_from_slice(br"\r"),
+            b'\t' => out.extend_from_slice(br"\t"),
+            // Insight would take a key that ends in `"ph` for the end of the event.
+            b'"' if &text[index..] != "\"ph" => out.extend_from_slice(br#"\""#),
+            ..b' ' | b'"' | b'\\' => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+            _ => out.push(byte),
         }
     }
 }

@@ -20,7 +20,7 @@ pub mod timeline;
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::read::{Batch, Direction, Filter, Logs};
 use draft::Draft;
@@ -68,6 +68,11 @@ impl<W: Write + Send> Trace<W> {
             Direction::Backward,
             |draft: &mut Draft, batch| draft.fill(batch, options, &baselines, stride),
             move |draft, batch| {
+                ensure!(
+                    !draft.has_call_before_zero,
+                    "the clock offset puts calls of {} before 1970; --offset-ns is epoch minus raw time",
+                    batch.log.path.display()
+                );
                 progress(batch.bytes());
                 Ok(self.write_batch(draft, batch, options)?)
             },

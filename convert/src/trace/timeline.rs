@@ -23,6 +23,12 @@ impl<'a> Timeline<'a> {
         Self(log.clock.as_ref().filter(|_| clock == Clock::Epoch))
     }
 
+    /// Viewers drop what lies before 0, where a wrong offset can put a call.
+    #[inline]
+    pub fn is_before_zero(self, raw_ns: u64) -> bool {
+        self.0.is_some_and(|clock| clock.epoch_ns(raw_ns) < 0)
+    }
+
     #[inline]
     pub fn span(self, start_ns: u64, end_ns: u64) -> Span {
         let place = |raw_ns| self.0.map_or(raw_ns, |clock| clock.epoch_ns(raw_ns).max(0).cast_unsigned());

@@ -7,7 +7,7 @@ mod numbers;
 mod record;
 mod torn;
 
-use memchr::{memchr, memchr2, memmem};
+use memchr::{memchr, memchr2};
 
 pub use fields::{Field, Kind};
 use record::{Caller, Strictness};
@@ -34,6 +34,8 @@ pub enum Line<'a> {
 pub enum Damage {
     /// A record is cut short, or its fields are out of form.
     Torn,
+    /// A line is cut before it says who wrote it.
+    TornHead,
     /// A record's time or id is absurd or not finite.
     Number,
     /// The same in `extraInfo`. The record follows without that pair.
@@ -100,6 +102,12 @@ impl<'a> Parser<'a> {
     fn any_line(&mut self, at: usize, visit: &mut impl FnMut(usize, Line<'_>)) -> usize {
         let mut end = self.line_end(at);
         let mut next_head = Head::find(self.text, at, end);
+        if next_head.is_none()
+            && self.text.as_bytes().get(end) != Some(&b'\n')
+            && torn::is_torn_head(&self.text[at..end])
+        {
+            visit(at, Line::Damaged(Damage::TornHead));
+        }
         while let Some(head) = next_head {
             // A line that was cut short runs into the next one.
             next_head = Head::find(self.text, head.body, end);
@@ -226,15 +234,4 @@ fn find_special(bytes: &[u8]) -> Option<usize> {
         blocks.iter().take_while(|block| !block.iter().fold(false, |any, byte| any | is_special(*byte)));
     let skipped = clear.count() * 16;
     bytes[skipped..].iter().position(|byte| is_special(*byte)).map(|index| skipped + index)
-}
-
-/// The offsets at which the lines of `bytes` that may be [`Line::Meta`] start and end, found without parsing the others.
-pub fn meta_candidates(bytes: &[u8]) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let mut searched = 0;
-    memmem::find_iter(bytes, b"[META][").filter_map(move |found| {
-        let before = bytes.get(searched..found)?;
-        let start = memchr::memrchr2(b'\n', 0, before).map_or(searched, |end| searched + end + 1);
-        searched = memchr2(b'\n', 0, &bytes[found..]).map_or(bytes.len(), |length| found + length);
-        Some(start..searched)
-    })
 }

@@ -12,7 +12,7 @@ pub struct Shapes<'a> {
 }
 
 struct Shape<'a> {
-    shared_keys: HashSet<&'a str>,
+    shared_keys: Vec<&'a str>,
     /// If all end in the same one.
     last_key: Option<&'a str>,
 }
@@ -23,8 +23,9 @@ impl<'a> Shapes<'a> {
         let whole_lines = text.split_inclusive(['\n', '\0']).filter(|line| line.ends_with('\n'));
         for (name, extra) in whole_lines.filter_map(|line| split(line.rsplit_once("] name:")?.1)) {
             let (own_keys, last_key) = (keys(extra).collect::<HashSet<_>>(), keys(extra).last());
-            let shape =
-                by_name.entry(name).or_insert_with(|| Shape { shared_keys: own_keys.clone(), last_key });
+            let shape = by_name
+                .entry(name)
+                .or_insert_with(|| Shape { shared_keys: own_keys.iter().copied().collect(), last_key });
             shape.shared_keys.retain(|key| own_keys.contains(key));
             shape.last_key = shape.last_key.filter(|key| Some(*key) == last_key);
         }
@@ -50,9 +51,18 @@ impl<'a> Shapes<'a> {
         self.by_name.get(name).is_some_and(|shape| {
             let own_keys: HashSet<_> = keys(extra).collect();
             let ends_alike = last_key.is_some() && last_key == shape.last_key;
-            !ends_alike && !shape.shared_keys.is_subset(&own_keys)
+            !ends_alike && !shape.shared_keys.iter().all(|key| own_keys.contains(key))
         })
     }
+}
+
+/// Whether a line with no newline is the start of `[date][LEVEL][source] `, and no more.
+pub fn is_torn_head(line: &str) -> bool {
+    const DATE: &str = "[0000-00-00 00:00:00,000][";
+    let fits = |(byte, model): (u8, u8)| byte == model || (model == b'0' && byte.is_ascii_digit());
+    line.len() > 1
+        && line.bytes().zip(DATE.bytes()).all(fits)
+        && !line.get(DATE.len()..).is_some_and(|rest| rest.contains(' '))
 }
 
 /// A record's name and its `extraInfo`.
