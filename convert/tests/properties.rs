@@ -98,8 +98,9 @@ fn text() -> impl Strategy<Value = String> {
         "12",
         "ph",
         " extraInfo:",
-        "[1][META][funcmon]",
-        "[1][INFO][funcmon] name:",
+        "[2026-03-01 12:00:00,123][META][funcmon] {",
+        "[2026-03-01 12:00:00,123][INFO][funcmon] name:",
+        "[1][INFO][funcmon]",
     ];
     let piece = prop_oneof![
         prop::sample::select(pieces.to_vec()).prop_map(String::from),

@@ -10,7 +10,6 @@ import termios
 from pathlib import Path
 
 import pytest
-
 from support.generated import MS, record, training_records, write_log
 from support.jobs import BIN, wait_until
 
@@ -22,14 +21,18 @@ def log(job):
 
 def start(job, *arguments, variables=None, **streams):
     environment = job.environment(**(variables or {}))
-    job.children.append(subprocess.Popen([BIN / "funcmon", *arguments], cwd=job.folder, env=environment, **streams))
+    job.children.append(
+        subprocess.Popen([BIN / "funcmon", *arguments], cwd=job.folder, env=environment, **streams)
+    )
     return job.children[-1]
 
 
 def test_help_version_and_completions(job):
     for command in (["funcmon"], ["funcmon", "convert"], ["funcmon", "completions"], ["log2trace"]):
         assert "Examples:" in job.execute(*command, "--help").stdout
-    assert job.funcmon("--version").stdout.split()[1] == job.execute("log2trace", "--version").stdout.split()[1]
+    assert (
+        job.funcmon("--version").stdout.split()[1] == job.execute("log2trace", "--version").stdout.split()[1]
+    )
     job.write(job.funcmon("completions", "bash").stdout, "completions.sh")
     script = "source completions.sh; COMP_WORDS=(funcmon conv) COMP_CWORD=1; _funcmon funcmon conv funcmon"
     assert job.execute("bash", "-c", script + "; echo $COMPREPLY").stdout == "convert\n"

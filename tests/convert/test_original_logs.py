@@ -5,7 +5,6 @@ import shutil
 from decimal import Decimal
 
 import pytest
-
 from support.jobs import BIN, REPOSITORY
 from support.traces import calls, check_insight, check_perfetto, convert, lane_names
 
@@ -22,7 +21,9 @@ def test_each_sample_gives_the_calls_of_the_trace_beside_it(job, log):
 
     def essence(event, pid):
         times = (round(Decimal(event[key]), 3) for key in ("ts", "dur"))
-        counts = {key: int(value) for key, value in event["args"].items() if key.startswith(("event", "rank"))}
+        counts = {
+            key: int(value) for key, value in event["args"].items() if key.startswith(("event", "rank"))
+        }
         return (*times, event["name"], pid, event["tid"], counts)
 
     theirs = log.with_name(f"{log.stem}_trace.json")

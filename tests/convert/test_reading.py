@@ -8,7 +8,6 @@ import tarfile
 import zipfile
 
 import pytest
-
 from support.generated import MS, anchor, meta, preamble, record, training_records, write_log
 from support.jobs import BIN, REPOSITORY
 from support.traces import calls, convert, of_category, process_names
@@ -67,7 +66,9 @@ def test_a_pipe_is_read(job):
 @pytest.mark.parametrize("start", ["", preamble()], ids=["bare", "header"])
 def test_a_last_line_that_is_visibly_torn_is_skipped_and_named(job, start):
     line = record("f", MS, MS, {"event-cycles": 123, "event-page-faults": 45, "step": 6})
-    cuts = [line.index(text) + len(text) for text in ("name:f", "dura", "tid:1", "Info:", ":12", "123;", ":45")]
+    cuts = [
+        line.index(text) + len(text) for text in ("name:f", "dura", "tid:1", "Info:", ":12", "123;", ":45")
+    ]
     for cut in [*cuts, len(line) - 4, len(line) - 2, 12, 30]:
         write_log(job.folder / "a.log", start, line, line, line[:cut])
         events, warnings = convert(job, "a.log")
@@ -115,7 +116,10 @@ def test_gzip_that_is_cut_short_gives_what_it_has(job):
 def test_a_file_that_is_no_log_is_named_for_what_it_is(job):
     log = write_log(job.folder / "a.log", CLEAN["funcmon"])
     job.funcmon("convert", log, "-o", "ours.json")
-    with tarfile.open(job.folder / "logs.tgz", "w:gz") as tar, zipfile.ZipFile(job.folder / "z", "w") as zipped:
+    with (
+        tarfile.open(job.folder / "logs.tgz", "w:gz") as tar,
+        zipfile.ZipFile(job.folder / "z", "w") as zipped,
+    ):
         tar.add(log, "a.log")
         zipped.write(log, "a.log")
     database = sqlite3.connect(job.folder / "profile.db")

@@ -4,7 +4,6 @@ import random
 from decimal import Decimal
 
 import pytest
-
 from support.generated import EPOCH_NS, MS, anchor, meta, preamble, record, training_records, write_log
 from support.traces import (
     calls,
@@ -17,7 +16,18 @@ from support.traces import (
     read_events,
 )
 
-AWKWARD = ['a "b"', 'say "ph', "ph", "back\\", "two\nlines", "a;b:c", "%20", "前向 🔥", "\x01\x1b[0m\x7f", "\u2028"]
+AWKWARD = [
+    'a "b"',
+    'say "ph',
+    "ph",
+    "back\\",
+    "two\nlines",
+    "a;b:c",
+    "%20",
+    "前向 🔥",
+    "\x01\x1b[0m\x7f",
+    "\u2028",
+]
 
 
 def log_of(job, *pieces, name="function_monitor_100.log"):
@@ -67,8 +77,8 @@ def test_any_text_comes_back_exactly(job):
         assert call["args"][f"tag-{text}"] == text
         assert lane_names(events)[100, call["tid"]] == f"Thread {call['tid']} ({text})"
     shown = {row["name"] for row in check_perfetto(job.folder / "trace.json")}
-    # Perfetto does not decode the long escapes, which the others need.
-    assert set(AWKWARD) - shown == {'say "ph', "back\\", "\x01\x1b[0m\x7f"}
+    # Perfetto shows these with their escapes.
+    assert set(AWKWARD) - shown == {'say "ph', "two\nlines", "back\\", "\x01\x1b[0m\x7f"}
 
 
 def nested(rng, start, end, depth=0):
@@ -128,7 +138,9 @@ def test_processes_that_share_a_pid_stay_apart_and_line_up_by_wall_time(job):
 
 def test_one_file_may_hold_several_processes_and_a_late_rank_is_one(job):
     callers = [(0, 7), (1, 7), (1, 8), (-1, 9), (2, 9)]
-    log_of(job, (record("f", MS * index, MS, rank=rank, pid=pid) for index, (rank, pid) in enumerate(callers)))
+    log_of(
+        job, (record("f", MS * index, MS, rank=rank, pid=pid) for index, (rank, pid) in enumerate(callers))
+    )
     pids = [call["pid"] for call in calls(convert(job)[0])]
     assert len(set(pids)) == 4 and pids[3] == pids[4]
 
@@ -197,7 +209,9 @@ def test_slow_calls_are_marked_and_collections_are_slices(job):
 
 
 def test_counter_lanes_show_counts_beside_durations(job):
-    log_of(job, (record("f", index * 5 * MS, (index + 1) * MS, {"event-faults": index}) for index in range(3)))
+    log_of(
+        job, (record("f", index * 5 * MS, (index + 1) * MS, {"event-faults": index}) for index in range(3))
+    )
     convert(job)
     query = "select name, ts, value from counter c join counter_track t on c.track_id = t.id order by 1, 2"
     assert [tuple(row.values()) for row in perfetto(job.folder / "trace.json", query)[0]] == [
@@ -213,7 +227,11 @@ def test_a_long_log_has_fewer_points_but_keeps_its_stalls(job):
     job.funcmon("convert")
     events = read_events(job.folder / "trace.json")
     points = {event["args"]["ms"] for event in events if event["name"] == "step: duration"}
-    stalls = {Decimal(call["dur"]) / 1000 for call in calls(events) if call["name"] == "step" and call["dur"] > 99_000}
+    stalls = {
+        Decimal(call["dur"]) / 1000
+        for call in calls(events)
+        if call["name"] == "step" and call["dur"] > 99_000
+    }
     assert len(calls(events)) == 15_000 and len(points) < 1100 and stalls and stalls <= points
     assert {call["tid"] for call in calls(events)} == {100}
 

@@ -48,7 +48,7 @@ def preamble(rank=0, pid=100, host="node", raw_ns=0, offset_ns=EPOCH_NS, **heade
 
 
 def training_records(count, seed=0, rank=0, pid=100, parts=False):
-    """Yields records with five counts: steps of four phases inside a fifth call, with a stall now and then."""
+    """Yields records with five counts: steps of four phases inside a fifth call, and rare stalls."""
     rng = random.Random(seed)
     caller = f"rankId:{rank} pid:{pid} pname:python tid:{pid} tname:MainThread"
     now = step_start = 1_000_000 * MS

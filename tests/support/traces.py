@@ -95,12 +95,13 @@ def perfetto(path, *queries):
 
 
 def check_perfetto(path):
-    """Asserts that Perfetto has every call, to the nanosecond and on its own lane, and returns those slices."""
+    """Asserts that Perfetto has every call, to the nanosecond and on its lane, and returns the slices."""
     assert not re.search(rb'\\\\"|\\u[dD][89abAB]', Path(path).read_bytes())
     (slices,) = perfetto(
         path,
-        "select s.name, s.ts, s.dur, s.depth, t.tid, p.pid from slice s join thread_track k on s.track_id = k.id "
-        "join thread t using (utid) join process p using (upid) where s.category = 'function' order by s.ts",
+        "select s.name, s.ts, s.dur, s.depth, t.tid, p.pid from slice s "
+        "join thread_track k on s.track_id = k.id join thread t using (utid) join process p using (upid) "
+        "where s.category = 'function' order by s.ts",
     )
     written = [(e["pid"], e["tid"], e["ts"] * 1000, e["dur"] * 1000) for e in calls(read_events(path))]
     assert sorted((s["pid"], s["tid"], s["ts"], s["dur"]) for s in slices) == sorted(written)
@@ -108,6 +109,6 @@ def check_perfetto(path):
 
 
 def convert(job, *arguments, **options):
-    """Runs `funcmon convert`, and returns the events of a trace that obeys Insight's rules, and the warnings."""
+    """Runs `funcmon convert`, checks Insight's rules, and returns the events and the warnings."""
     result = job.funcmon("convert", *arguments, **options)
     return check_insight(job.folder / "trace.json"), result.stderr

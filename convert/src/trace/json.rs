@@ -7,7 +7,7 @@ pub fn push_string(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-/// Perfetto rejects escaped surrogate pairs and a string that ends in `\\`, and shows `\uXXXX` as it is written.
+/// Perfetto rejects escaped surrogate pairs and a string that ends in `\\`, and decodes only the short escapes.
 pub fn push_escaped(out: &mut Vec<u8>, text: &str) {
     for (index, byte) in text.bytes().enumerate() {
         match byte {

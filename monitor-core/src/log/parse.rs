@@ -15,8 +15,10 @@ pub use record::{MAX_NAME_BYTES, Record};
 
 use super::SOURCE;
 
-/// `2026-03-01 12:00:00,123`
-const DATE_BYTES: usize = 23;
+/// With 0 for any digit. Users' text cannot pass for it, since records encode spaces and `META` lines colons.
+const DATE: &[u8] = b"0000-00-00 00:00:00,000";
+const DATE_BYTES: usize = DATE.len();
+const SECONDS_BYTES: usize = DATE_BYTES - ",000".len();
 /// The original writes a newline in a process's or thread's name as it is.
 const MOST_LINES_PER_RECORD: usize = 8;
 
@@ -205,12 +207,20 @@ impl<'a> Head<'a> {
             let date = &line[date_end - start..date_end];
             let head =
                 Self { start: from + date_end - start - 1, date, level, source, body: to - body.len() };
-            (date.starts_with(|c: char| c.is_ascii_digit()) && !level.is_empty()).then_some(head)
+            (date.len() >= SECONDS_BYTES
+                && fits_a_date(&date.as_bytes()[..SECONDS_BYTES])
+                && !level.is_empty())
+            .then_some(head)
         })
     }
 }
 
 const LONGEST_BRACKET: usize = 64;
+
+/// Whether `bytes` are like a date, as far as both go.
+fn fits_a_date(bytes: &[u8]) -> bool {
+    bytes.iter().zip(DATE).all(|(byte, model)| byte == model || (*model == b'0' && byte.is_ascii_digit()))
+}
 
 fn bracketed(text: &str) -> Option<(&str, &str)> {
     let inner = text.strip_prefix('[')?;

@@ -29,7 +29,7 @@ impl<'a> Shapes<'a> {
             shape.shared_keys.retain(|key| own_keys.contains(key));
             shape.last_key = shape.last_key.filter(|key| Some(*key) == last_key);
         }
-        Self { by_name, from_the_writer: text.contains("[META][funcmon] ") }
+        Self { by_name, from_the_writer: text.contains("[META][funcmon] {") }
     }
 
     /// `body` is what follows `name:`.
@@ -58,11 +58,10 @@ impl<'a> Shapes<'a> {
 
 /// Whether a line with no newline is the start of `[date][LEVEL][source] `, and no more.
 pub fn is_torn_head(line: &str) -> bool {
-    const DATE: &str = "[0000-00-00 00:00:00,000][";
-    let fits = |(byte, model): (u8, u8)| byte == model || (model == b'0' && byte.is_ascii_digit());
-    line.len() > 1
-        && line.bytes().zip(DATE.bytes()).all(fits)
-        && !line.get(DATE.len()..).is_some_and(|rest| rest.contains(' '))
+    let [b'[', rest @ ..] = line.as_bytes() else { return false };
+    !rest.is_empty()
+        && super::fits_a_date(rest)
+        && !rest.iter().skip(super::DATE_BYTES).any(|byte| *byte == b' ')
 }
 
 /// A record's name and its `extraInfo`.
