@@ -5,7 +5,7 @@ use monitor_core::causes::{Evidence, Part};
 
 use super::cause::Cause;
 use super::losses::{Losses, loads_data};
-use super::ranks::Ranks;
+use super::ranks::{Ranks, Straggler};
 use super::run::{FunctionId, Process, Run};
 use super::stalls::Wait;
 use crate::words::{counted, quoted};
@@ -31,14 +31,15 @@ struct Case<'a> {
 
 /// One piece for each cause that matters, the stragglers' first.
 pub fn advise(run: &Run, losses: &Losses, ranks: &Ranks) -> Vec<Advice> {
-    let stragglers =
-        ranks.findings.iter().map(|finding| &ranks.stragglers[finding.rows[0]]).map(|row| Case {
+    let case_of_row = |row: &Straggler| Case {
             cause: row.cause,
             function: row.function,
             process: &run.processes[row.process],
             evidence: row.evidence,
-            awaited: None,
-        });
+        awaited: None,
+    };
+    let stragglers = ranks.findings.iter().map(|finding| case_of_row(&ranks.stragglers[finding.rows[0]]));
+    let duties = ranks.duties.iter().filter(|row| losses.is_much_for_all(row.excess_ns)).map(case_of_row);
     let stalls = losses.by_cause.iter().chain(&losses.in_workers).filter(|loss| losses.matters(loss));
     let stalls = stalls.map(|loss| &loss.functions[0].worst).map(|stall| Case {
         cause: stall.cause,
@@ -55,7 +56,7 @@ pub fn advise(run: &Run, losses: &Losses, ranks: &Ranks) -> Vec<Advice> {
     let burdens = losses.burdens.iter().filter_map(|burden| case_of_part(burden.part, burden.function));
 
     let mut advice: Vec<Advice> = Vec::new();
-    for case in stragglers.chain(stalls).chain(burdens) {
+    for case in stragglers.chain(stalls).chain(duties).chain(burdens) {
         if advice.iter().all(|given| given.cause != case.cause) {
             let (text, line) = case.remedy(run, ranks);
             advice.push(Advice { cause: case.cause, text, line });

@@ -94,6 +94,10 @@ impl Losses {
         lost_ns > self.span_ns / 100 * STALL_PERCENT
     }
 
+    /// For time that every process loses.
+    pub fn is_much_for_all(&self, lost_ns: u64) -> bool {
+ self.is_much(lost_ns.saturating_mul(self.processes as u64)) }
+
     /// Whether it is worth a sentence and advice.
     pub fn matters(&self, loss: &Loss) -> bool {
         let stands_out = loss.worst.excess_ns >= LONG_STALL_NS.max(loss.worst.typical_ns / 2);

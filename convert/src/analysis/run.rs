@@ -27,7 +27,8 @@ pub struct Run {
     pub events: Vec<String>,
     /// What was skipped while reading, and why.
     pub warnings: Vec<String>,
-    /// Whether a filter left out some ranks, and some of a process's calls.
+    /// Whether there is any filter, one on ranks, and one that leaves out some of a function's calls.
+    pub filtered: bool,
     pub ranks_filtered: bool,
     pub calls_filtered: bool,
     pub(super) store: Store,

@@ -57,7 +57,7 @@ impl Stall {
 pub(super) struct Inner {
     pub parts: Parts,
     stalled: Option<Box<Stalled>>,
-    /// The longest direct inner call: its duration and its position in the process's functions.
+    /// The direct inner call that is longest without its stalls: that time, and its function in the process.
     longest: (u64, u32),
 }
 
@@ -84,9 +84,12 @@ impl Inner {
         add_parts(&mut stalled.growth, growth);
     }
 
+    fn stalled_ns(&self) -> u64 {
+ self.stalled.as_ref().map_or(0, |stalled| stalled.excess_ns) }
+
     /// Whether `call` is slow beyond the stalls inside it. A little noise beside a large one is not.
     pub fn leaves_slow(&self, call: &Call, baseline: &Baseline) -> bool {
-        let inner_ns = self.stalled.as_ref().map_or(0, |stalled| stalled.excess_ns);
+        let inner_ns = self.stalled_ns();
         let rest_ns = call.duration_ns.saturating_sub(inner_ns);
         !call.warm_up && baseline.is_slow(rest_ns) && rest_ns - baseline.median_ns > inner_ns / 4
     }
@@ -103,8 +106,8 @@ impl Inner {
         }
         let excess_ns = usage.duration_ns - baseline.median_ns;
         self.add_stall(excess_ns, &usage.growth(&baseline.typical).unwrap_or_default());
-        let (inner_ns, inner) = (self.longest.0, &process.functions[self.longest.1 as usize]);
-        let seldom = inner.calls() <= function.calls() / 2 && !inner.baseline.is_slow(inner_ns);
+        let inner = &process.functions[self.longest.1 as usize];
+        let seldom = inner.calls() <= function.calls() / 2;
         let Call { tid, step, start_ns, duration_ns, parts, evidence, asynchronous, .. } = *call;
         Stall {
             process: id,
@@ -119,7 +122,7 @@ impl Inner {
             parts,
             evidence,
             asynchronous,
-            inside: (seldom && inner_ns > excess_ns / 2).then_some(inner.id),
+            inside: (seldom && self.longest.0 > excess_ns / 2).then_some(inner.id),
             waited_for: None,
         }
     }
@@ -127,7 +130,8 @@ impl Inner {
     /// What `call`, whose inner calls this stands for, leaves in its turn.
     pub fn of(self, call: &Call) -> Self {
         let parts = call.parts.unwrap_or_default();
-        Self { parts, stalled: self.stalled, longest: (call.duration_ns, call.function) }
+        let longest = (call.duration_ns.saturating_sub(self.stalled_ns()), call.function);
+ Self { parts, stalled: self.stalled, longest }
     }
 }
 

@@ -19,8 +19,12 @@ const LEAST_CALLS_TO_JUDGE: u64 = 3;
 
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let mut sentences = hangs(analysis);
-    sentences.extend(ranks::sentences(analysis));
-    sentences.extend(stalls(analysis));
+    if stragglers_lead(analysis) {
+        sentences.extend(ranks::sentences(analysis).into_iter().chain(beside_stragglers(analysis)));
+    } else {
+        sentences.extend(stalls(analysis).into_iter().chain(ranks::sentences(analysis)));
+    }
+    sentences.extend(ranks::duty(analysis));
     sentences.extend(in_workers(analysis));
     sentences.extend(waits_for_threads(analysis));
     sentences.extend(patterns(analysis));
@@ -32,6 +36,13 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
             .push(format!("The logs lack {dropped} that had to be dropped, so there may be more.").into());
     }
     sentences
+}
+
+/// What a straggler costs, it costs every rank.
+fn stragglers_lead(analysis: &Analysis<'_>) -> bool {
+    let losses = &analysis.losses;
+    let leads = |cost_ns: u64| losses.slight || cost_ns >= losses.lost_ns() / losses.processes.max(1) as u64 / 2;
+    analysis.ranks.findings.first().is_some_and(|finding| leads(finding.cost_ns))
 }
 
 /// The function that the fewest ranks hang in comes first: the others are likely to be waiting for those.
@@ -74,12 +85,12 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
         }
     };
     let among = match analysis.ranks.compared {
-        0 => String::new(),
-        ranks => format!(" None of the {ranks} ranks holds the others up."),
+        ranks @ 1.. if analysis.ranks.findings.is_empty() => format!(" None of the {ranks} ranks is a straggler."),
+        _ => String::new(),
     };
     let text = match (lost_ns, analysis.is_steady()) {
         _ if calls == 0 && !analysis.open.is_empty() => return None,
-        _ if calls == 0 && run.calls_filtered => "No call matches the filters.".into(),
+        _ if calls == 0 && run.filtered => "No call matches the filters.".into(),
         _ if calls == 0 => "There are no calls to report on.".into(),
         (0, true) if !can_judge => {
             format!("There are too few calls to tell slow from usual: {}.", counted(calls, "call"))
@@ -89,7 +100,6 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
             "The run is steady: {slow_calls} of {calls} cost only {}, {share}.{among}",
             duration(lost_ns)
         ),
-        _ if !analysis.ranks.findings.is_empty() => return beside_stragglers(analysis),
         (0, false) if analysis.survey.unrecorded_slow.is_empty() => return None,
         (0, false) => "Some calls were slow, but none of them reached its threshold and was recorded.".into(),
         (_, false) => {
@@ -182,7 +192,7 @@ fn patterns(analysis: &Analysis<'_>) -> Vec<Sentence> {
         let matters = match pattern.shape {
             Shape::Stretch { .. } => {
                 let waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id));
-                losses.is_much(pattern.excess_ns.saturating_mul(losses.processes as u64)) && !waits
+                losses.is_much_for_all(pattern.excess_ns) && !waits
             }
             _ => losses.by_cause.iter().any(|loss| {
                 loss.cause == pattern.cause
@@ -223,11 +233,11 @@ fn patterns(analysis: &Analysis<'_>) -> Vec<Sentence> {
                     None => format!("from {} to {} into the run", since(start_ns), since(end_ns)),
                 };
                 format!(
-                    "A whole stretch is slow: {when}, {}{place} took {} instead of {}, because of {}.",
+                    "A whole stretch is slow: {when}, {}{place} took {} instead of {}, {}.",
                     name.unwrap_or_default(),
                     duration(mean_ns),
                     duration(otherwise_ns),
-                    phrases::cause(pattern.cause),
+                    phrases::because(pattern.cause),
                 )
             }
         }

@@ -25,6 +25,13 @@ pub fn cause(cause: Cause) -> String {
     format!("{words} ({})", cause.name())
 }
 
+pub fn because(of: Cause) -> String {
+    match of {
+        Cause::Unknown => "for a reason that the logs do not show (unknown)".into(),
+        _ => format!("because of {}", cause(of)),
+    }
+}
+
 /// The first few of `functions`: `` `a`, `b` and 3 more ``.
 pub fn functions(run: &Run, functions: impl Iterator<Item = FunctionId>) -> String {
     const MOST_NAMED: usize = 3;

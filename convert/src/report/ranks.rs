@@ -46,17 +46,29 @@ fn finding(analysis: &Analysis<'_>, finding: &Finding) -> String {
         }
     };
     format!(
-        "{lead}: {} {} longer than on the other ranks, because of {}. That cost the job {}, {} of its time.",
+        "{lead}: {} {} longer than on the other ranks, {}. That cost the job {}, {} of its time.",
         phrases::functions(run, rows().map(|row| row.function)),
         format_args!(
             "{} {}",
             if rows().all(|row| row.function == worst.function) { "takes" } else { "take" },
             duration(finding.cost_ns / finding.steps as u64)
         ),
-        phrases::cause(worst.cause),
+        phrases::because(worst.cause),
         duration(finding.cost_ns),
         percent(finding.cost_ns, (losses.span_ns / losses.processes.max(1) as u64).max(finding.cost_ns)),
     )
+}
+
+pub fn duty(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let row = analysis.ranks.duties.first().filter(|row| analysis.losses.is_much_for_all(row.excess_ns))?;
+    let text = format!(
+        "Rank {} spends {} in {}, in {}, which most ranks do not. That is taken to be by design.",
+        analysis.run.processes[row.process].rank,
+        duration(row.excess_ns),
+        quoted(analysis.run.name(row.function)),
+        counted(row.steps.len() as u64, "step"),
+    );
+    Some(Sentence { text, details: waiting(analysis).filter(|_| analysis.ranks.findings.is_empty()).into_iter().collect() })
 }
 
 fn waiting(analysis: &Analysis<'_>) -> Option<String> {

@@ -26,6 +26,7 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
         names: Names::default(),
         loading: HashMap::default(),
     };
+    loader.run.filtered = !filter.is_all();
     loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
     let whole_functions =
         Filter { ranks: filter.ranks.clone(), names: filter.names.clone(), ..Filter::default() };

@@ -12,6 +12,8 @@ use crate::analysis::run::Run;
 /// A rank is late by no less than these: a time, and a share of what the others took.
 const LEAST_MS: f32 = 1.0;
 const LEAST_SHARE: f32 = 0.1;
+/// A single step must be later, for any scheduler adds a time slice now and then.
+const LEAST_ONCE_MS: f32 = 4.0;
 /// In standard deviations: for one step, where a large run has millions of chances, and for a rank's median.
 const ONCE_DEVIATIONS: f32 = 7.0;
 const ALWAYS_DEVIATIONS: f32 = 5.0;
@@ -31,6 +33,8 @@ pub struct Late {
     pub excess_ms: f32,
     /// The rank is late there in most steps.
     pub always: bool,
+    /// It does this for all ranks, by design.
+    pub duty: bool,
     /// A rank of its group that is on time in this function.
     pub healthy: usize,
     /// Half of the ranks took this long, and not by working, so it may as well be they who waited.
@@ -66,8 +70,8 @@ pub fn find(run: &Run, members: &Members, table: &Table, group: &Group) -> Found
             *behind = if behind.is_nan() { *ms } else { *behind + ms };
         }
         let mut lates = comparison.lates(&excess, step_ms);
-        if run.processes[members.processes[ranks[0]]].rank == 0 {
-            comparison.excuse_first_rank(&mut lates);
+        if run.processes[members.processes[0]].rank == 0 && comparison.is_a_duty(&lates, members) {
+            lates.iter_mut().for_each(|late| late.duty = true);
         }
         found.lates.extend(lates);
     }
@@ -187,7 +191,9 @@ impl<'a> Comparison<'a> {
             strays.extend(own().map(|stray| (stray - habit).abs()));
         }
         // 70% of normal values lie within 1.036 standard deviations. One late rank in four stays beyond that.
-        sample.of(strays.into_iter()).quantile(0.7) / 1.036
+        let deviation = sample.of(strays.into_iter()).quantile(0.7) / 1.036;
+        // Few ranks pull their median towards themselves: each of two strays by half of their difference.
+        deviation * (1.0 + 2.0 / self.ranks.len() as f32)
     }
 
     fn lates(&self, excess: &[f32], step_ms: f32) -> Vec<Late> {
@@ -196,8 +202,7 @@ impl<'a> Comparison<'a> {
         let floor = |base: f32, step_share: f32| LEAST_MS.max(base * LEAST_SHARE).max(step_ms * step_share);
         let once_limit = |peers: &Peers| {
             let spread = if peers.count >= RANKS_FOR_SPREAD { peers.spread } else { 0.0 };
-            let limit =
-                floor(base(peers), ONCE_STEP_SHARE).max(ONCE_DEVIATIONS * spread.max(noise * base(peers)));
+            let limit = floor(base(peers), ONCE_STEP_SHARE).max(LEAST_ONCE_MS).max(ONCE_DEVIATIONS * spread.max(noise * base(peers)));
             // Where every rank is slow, they are seldom equally slow.
             let all_over = peers.least_own - self.usual;
             let all_slow = !self.meets && all_over > floor(self.usual, 0.0).max(5.0 * self.usual_spread);
@@ -233,8 +238,7 @@ impl<'a> Comparison<'a> {
                         function: self.function,
                         step,
                         excess_ms,
-                        always,
-                        healthy: 0,
+                        always, duty: false, healthy: 0,
                         doubtful,
                     });
                 }
@@ -247,20 +251,14 @@ impl<'a> Comparison<'a> {
         lates
     }
 
-    /// Rank 0 often saves or logs for all. It does so by design if the function is seldom called, and it takes
-    /// long there nearly every time.
-    fn excuse_first_rank(&self, lates: &mut Vec<Late>) {
-        let first = self.ranks[0];
-        if self.table.rows[first].regular >> self.function & 1 == 0
-            && lates.iter().all(|late| late.rank == first)
-        {
-            let longest = lates.iter().map(|late| late.excess_ms).fold(0.0, f32::max);
-            let others_idle =
-                self.peers.iter().all(|peers| peers.count < 2 || peers.active.max(0.0) < longest / 10.0);
-            if others_idle && self.table.rows[self.ranks[1]].regular >> self.function & 1 == 0 {
-                lates.clear();
-            }
-        }
+    /// Rank 0 often saves or logs for all, and so may the first rank of each node. They do so by design if the
+    /// function is rare, rank 0 takes long there, and the others do next to no work in it.
+    fn is_a_duty(&self, lates: &[Late], members: &Members) -> bool {
+        let longest = lates.iter().map(|late| late.excess_ms).fold(0.0, f32::max);
+        let idle = |peers: &Peers| peers.own.min(peers.active) < longest / 10.0;
+        members.rare >> self.function & 1 == 1
+            && lates.iter().any(|late| late.rank == 0)
+            && self.peers.iter().all(|peers| peers.count < 2 || idle(peers))
     }
 }
 

@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::analysis::call::Call;
-use crate::analysis::run::{FunctionId, Process, ProcessId, Run};
-use crate::words::{counted, numbered};
+use crate::analysis::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
+use crate::words::numbered;
 
 /// Only this many functions are compared, those with the most time. The rest count towards their callers.
 const MOST_FUNCTIONS: usize = 48;
@@ -20,6 +20,8 @@ pub struct Members {
     /// Rising.
     pub steps: Vec<i64>,
     pub functions: Vec<FunctionId>,
+    /// A bit for each of those that no rank runs in most steps.
+    pub rare: u64,
     /// Where the logs have no steps, each call of this function ends one.
     pub matched_by: Option<FunctionId>,
 }
@@ -52,7 +54,22 @@ impl Members {
         let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
         functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
         functions.truncate(MOST_FUNCTIONS);
-        Ok(Some(Self { processes, steps, functions, matched_by }))
+        let is_frequent = |function: &&ProcessFunction| function.calls() > steps.len() as u64 / 2;
+        let all = mains.iter().flat_map(|process| &process.functions);
+        let frequent: HashSet<_> = all.filter(is_frequent).map(|function| function.id).collect();
+        let rare = functions.iter().rfold(0, |bits, id| bits << 1 | u64::from(!frequent.contains(id)));
+        Ok(Some(Self { processes, steps, functions, rare, matched_by }))
+    }
+
+    /// Where steps are made from the order of calls: when each ended, for each main process.
+    pub fn step_ends(&self, run: &Run) -> Result<HashMap<ProcessId, Vec<u64>>> {
+        let Some(pacing) = self.matched_by else { return Ok(HashMap::default()) };
+        let ends = |id: &ProcessId| {
+            let (process, mut ends) = (&run.processes[*id], Vec::new());
+            run.for_each_call(process, |call| ends.extend((process.function(call).id == pacing).then(|| call.end_ns())))?;
+            Ok((*id, ends))
+        };
+        self.processes.iter().map(ends).collect()
     }
 
     /// Goes through a rank's calls with their steps. It may leave out those outside `first..=last`.
@@ -112,9 +129,10 @@ fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
     let missing: Vec<_> = (0..size).take(MOST_LISTED).filter(|rank| !present.contains(rank)).collect();
     (!missing.is_empty() && !run.ranks_filtered).then(|| {
         format!(
-            "missing: no calls from {} of {size}, so a straggler there shows only as waiting on the others; \
+            "{} {} missing, of {size}: a straggler there would show only as the others' waiting; \
              give every node's logs",
-            numbered("rank", &missing)
+            numbered("rank", &missing),
+            if missing.len() == 1 { "is" } else { "are" },
         )
     })
 }
@@ -131,7 +149,7 @@ fn cut_short(mains: &[&Process]) -> Option<String> {
     Some(format!(
         "the run is cut short on {}: rank {} {stop} and others reach step {end}; \
          each step is compared among the ranks that have it",
-        if ranks.len() == 1 { counted(1, "rank") } else { numbered("rank", &ranks) },
+        numbered("rank", &ranks),
         earliest.rank,
     ))
 }

@@ -35,6 +35,8 @@ pub struct Ranks {
     /// Worst first.
     pub stragglers: Vec<Straggler>,
     pub findings: Vec<Finding>,
+    /// Ranks that are late with what they do for all, such as saving. They are no stragglers.
+    pub duties: Vec<Straggler>,
     pub unlike: Vec<Unlike>,
     /// The functions in which ranks wait for each other.
     pub meeting_points: HashSet<FunctionId>,
@@ -43,6 +45,7 @@ pub struct Ranks {
     /// For each step, the latest rank's main process and by how much it was late.
     latest: HashMap<i64, (ProcessId, u64)>,
     late: HashSet<(ProcessId, FunctionId, i64)>,
+    step_ends: HashMap<ProcessId, Vec<u64>>,
 }
 
 pub fn compare(run: &Run) -> Result<Ranks> {
@@ -67,11 +70,14 @@ pub fn compare(run: &Run) -> Result<Ranks> {
         return Ok(ranks);
     }
     (ranks.steps, ranks.matched_by) = (members.steps.len(), members.matched_by);
+    ranks.note_late_steps(&members, &lates);
+    ranks.step_ends = members.step_ends(run)?;
+    let duties: Vec<_> = lates.extract_if(.., |late| late.duty).collect();
+    ranks.duties = blame::rows(run, &members, &duties)?;
     blame::drop_slight(&mut lates);
     ranks.stragglers = blame::rows(run, &members, &lates)?;
     ranks.findings = blame::findings(run, &members, &ranks.stragglers);
     ranks.heat_map = Some(heat_map);
-    ranks.note_late_steps(&members, &lates);
     Ok(ranks)
 }
 
@@ -94,8 +100,9 @@ impl Ranks {
     /// The main process of the rank that a slow call waited for: in the step in which that rank was late, or
     /// in the next.
     pub fn waited_for(&self, run: &Run, stall: &Stall) -> Option<ProcessId> {
-        let step =
-            stall.step.filter(|_| self.matched_by.is_none() && !run.processes[stall.process].worker)?;
+        let by_order = |ends: &Vec<u64>| ends.partition_point(|end_ns| *end_ns < stall.end_ns()) as i64;
+        let step = self.step_ends.get(&stall.process).map(by_order).or(stall.step);
+        let step = step.filter(|_| !run.processes[stall.process].worker)?;
         let looks_like_a_wait = self.meeting_points.contains(&stall.function) || stall.cause.may_be_a_wait();
         if !looks_like_a_wait || self.late.contains(&(stall.process, stall.function, step)) {
             return None;

@@ -170,6 +170,13 @@ impl Row {
             add_unrecorded(cells.iter_mut().zip(steps.iter().map(lived)), function, hidden, calls_a_step);
             row.regular |= u64::from(calls_a_step > 0.5) << at;
         }
+        // Another rank's rare function took no time here.
+        for (at, id) in members.functions.iter().enumerate() {
+            if process.functions.iter().all(|function| function.id != *id) && members.rare >> at & 1 == 1 {
+                let cells = row.cells[at * steps.len()..].iter_mut().zip(steps);
+                cells.filter(|(_, step)| lived(step)).for_each(|(cell, _)| cell.own = 0.0);
+            }
+        }
         Ok(row)
     }
 }

@@ -1,0 +1,104 @@
+"""The page, in a real browser."""
+
+import shutil
+
+import pytest
+
+from support.simulated import FORWARD, record, write_job
+
+NASTY = "</script><img src=x><!--"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("chromium is not installed")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def show(job, browser):
+    """Opens the page of the job's logs. The test fails on any message, error or request."""
+    page, troubles = browser.new_page(), []
+    path = job.folder / "report.html"
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", lambda error: troubles.append(str(error)))
+    page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
+
+    def open_page():
+        job.funcmon("report", job.log_dir, "--html", path)
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    page.close()
+    assert troubles == []
+
+
+def place_of_colour(chart, variable):
+    """Where on the page a chart has the colour of a CSS variable, or None."""
+    chart.scroll_into_view_if_needed()
+    return chart.locator("canvas").evaluate(
+        """(canvas, variable) => {
+            const wanted = theme(variable).match(/\\w\\w/g).map((hex) => parseInt(hex, 16));
+            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            const box = canvas.getBoundingClientRect();
+            for (let at = 0; at < data.length; at += 4) {
+                if (data[at + 3] > 200 && wanted.every((value, index) => Math.abs(data[at + index] - value) < 6))
+                    return [box.left + ((at / 4) % canvas.width) + 1, box.top + Math.floor(at / 4 / canvas.width) + 2];
+            }
+        }""",
+        variable,
+    )
+
+
+def test_the_charts_show_a_stall_in_its_colour_and_names_stay_text(job, show):
+    lines = []
+    for step in range(5000):
+        parts = {"cpu": 10 + step % 7 / 20, "gc": 200 * (step == 3210)}
+        counts = [f"event-page-faults:{step % 7}", f"event-{NASTY.replace(' ', '%20')}:{step}"]
+        lines.append(record(NASTY.replace(" ", "%20"), step * 250, parts, step=step, extra=counts))
+    job.log_dir.mkdir()
+    (job.log_dir / "function_monitor_7.log").write_text("".join([*lines, record("once", 1.3e6, {"cpu": 0})]))
+    page = show()
+
+    assert page.locator("img").count() == 0
+    assert NASTY in page.locator("header").inner_text()
+    assert page.locator("canvas").count() == 4
+    assert page.locator(".bar span").count() == 2
+    assert (job.folder / "report.html").stat().st_size < 300_000
+
+    timeline = page.locator(".chart").first
+    page.mouse.move(*place_of_colour(timeline, "gc"))
+    assert page.locator(".tip").inner_text().split("\n") == [f"{NASTY}: 210 ms", "garbage collection (gc)", "step 3210"]
+
+    box = timeline.bounding_box()
+    page.mouse.move(box["x"] + 100, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 300, box["y"] + 100, steps=3)
+    page.mouse.up()
+    assert place_of_colour(timeline, "gc") is None
+    timeline.dblclick()
+    assert place_of_colour(timeline, "gc")
+
+    page.get_by_role("button", name="once").click()
+    assert page.locator("canvas").count() == 2
+
+
+def test_the_heat_map_shows_one_straggler_among_many_ranks(job, show):
+    def delay(rank, step, function):
+        return {"gc": 90} if (rank, step, function) == (411, 4, FORWARD) else {}
+
+    write_job(job.log_dir, ranks=600, steps=8, delay=delay)
+    page = show()
+    page.mouse.move(*place_of_colour(page.locator(".chart").first, "heat"))
+    assert page.locator(".tip").inner_text().startswith("rank 411 is")
+
+
+def test_a_log_without_calls_gives_a_page_that_says_so(job, show):
+    job.log_dir.mkdir()
+    (job.log_dir / "function_monitor_7.log").touch()
+    assert "no calls" in show().locator("header").inner_text()

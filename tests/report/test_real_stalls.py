@@ -1,0 +1,128 @@
+"""The report on real processes with real stalls."""
+
+import signal
+
+import pytest
+
+from support.jobs import wait_until
+
+
+def test_auto_records_few_calls_but_the_totals_and_the_stall_are_whole(job, report):
+    result = job.run(
+        """
+        import statistics, time, funcmon
+
+        @funcmon.monitor
+        def work(number):
+            end = time.perf_counter() + 0.002
+            while time.perf_counter() < end:
+                pass
+            if number == 900:
+                time.sleep(0.4)
+
+        durations = []
+        for number in range(1500):
+            start = time.perf_counter()
+            work(number)
+            durations.append(time.perf_counter() - start)
+            funcmon.step()
+        median = statistics.median(durations)
+        print(median * 1000, sum(duration > median + 0.0009 for duration in durations))
+        """,
+        FUNCMON_THRESHOLD_MS="auto",
+    )
+    median_ms, slow_here = map(float, result.stdout.split())
+    found = report()
+    work = found.function("work")
+    assert (work["calls"], work["p50_ms"]) == (1500, pytest.approx(median_ms, rel=0.03))
+    # On a busy machine many calls are truly slow, and those are recorded by right.
+    assert work["recorded"] <= 150 + slow_here - 1
+    assert (found["slow_calls"][0]["step"], found["slow_calls"][0]["cause"]) == (900, "blocked")
+
+
+def test_following_the_advice_on_collections_removes_the_stall(job, report):
+    source = """
+        import gc, funcmon
+
+        heap = [[number] for number in range(1_500_000)]
+        ADVICE
+        kept = []
+        for step in range(60):
+            with funcmon.region("forward", threshold_ms=0):
+                kept.append([[] for _ in range(100)])
+                if step % 15 == 7:
+                    gc.collect()
+            funcmon.step()
+        """
+    job.run(source.replace("ADVICE", ""))
+    before = report()
+    assert "garbage collection (gc) in `forward`" in before.opening and "every 15 steps" in before.opening
+    assert "generation 2" in before.text
+    (advice,) = (advice["text"] for advice in before["advice"] if advice["cause"] == "gc")
+
+    job.run(source.replace("ADVICE", advice.rpartition(": ")[2]))
+    gc_ms = [found.function("forward")["parts_ms"].get("gc", 0) for found in (before, report())]
+    assert gc_ms[1] < gc_ms[0] / 10
+
+
+def test_a_wait_for_a_lock_points_to_the_thread_that_held_it(job, report):
+    job.run(
+        """
+        import threading, time, funcmon
+
+        lock, held = threading.Lock(), threading.Event()
+
+        @funcmon.monitor
+        def flush():
+            held.set()
+            time.sleep(0.5)
+
+        def flush_with_lock():
+            with lock:
+                flush()
+
+        for step in range(30):
+            if step == 20:
+                threading.Thread(target=flush_with_lock, name="flusher").start()
+                held.wait()
+            with funcmon.region("serve"), lock:
+                time.sleep(0.002)
+        """
+    )
+    found = report()
+    worst = found["slow_calls"][0]
+    assert (worst["name"], worst["cause"], worst["waited_for"]["name"]) == ("serve", "blocked", "flush")
+    assert "waiting for `flush` on thread flusher" in found.opening
+
+
+def test_slow_calls_under_a_high_threshold_are_not_called_steady(job, report):
+    job.run(
+        """
+        import time, funcmon
+
+        for step in range(40):
+            with funcmon.region("work", threshold_ms=5000):
+                time.sleep(0.3 if step == 20 else 0.001)
+        """
+    )
+    found = report()
+    assert "steady" not in found.opening
+    assert "with no record" in found["warnings"][0]
+
+
+def test_a_hang_is_named_with_its_rank(job, report):
+    child = job.start(
+        """
+        import time, funcmon
+
+        with funcmon.region("step"), funcmon.region("all_reduce"):
+            time.sleep(100)
+        """,
+        RANK=3,
+        FUNCMON_HANG_S=0.2,
+    )
+    wait_until(lambda: any(len(line["regions"]) == 2 for log in job.logs() for line in log.meta("open")))
+    child.send_signal(signal.SIGKILL)
+    found = report()
+    assert [(region["name"], region["rank"]) for region in found["open_regions"]] == [("step", 3), ("all_reduce", 3)]
+    assert found.opening.startswith("`all_reduce` never ended on rank 3")
