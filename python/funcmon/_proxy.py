@@ -28,6 +28,9 @@ def proxy(target: Any, probe: Probe) -> Any:
     def forward(name: str) -> Any:
         return staticmethod(getattr(kind, name).__get__(target, kind))
 
+    def call(self: Any, /, *args: object, **kwargs: object) -> Any:
+        return target(*args, **kwargs)
+
     def get(self: Any, instance: object, owner: type | None = None) -> Any:
         bound = kind.__get__(target, instance, owner)
         if bound is target:
@@ -47,7 +50,7 @@ def proxy(target: Any, probe: Probe) -> Any:
         __module__=getattr(target, "__module__", None),
         __doc__=target.__doc__,
         __wrapped__=property(lambda self: target),
-        __call__=staticmethod(wrap_any(target, probe, _kind_of_call(target))),
+        __call__=wrap_any(call, probe, _kind_of_call(target)),
         __getattr__=lambda self, name: getattr(target, name),
         __eq__=lambda self, other: self is other or target == other,
         __reduce_ex__=reduce,

@@ -1,0 +1,99 @@
+"""The phase `forward`, and the modules below it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+import torch
+
+from funcmon import _native
+from funcmon._dynamo import never_compiled, tracing
+from funcmon._native import Probe
+from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch
+from funcmon.torch._tree import descendants, layers
+
+_FORWARD = always_recorded("forward")
+_forward = Phase()
+_NOTHING = contextlib.nullcontext()
+
+# For the modules whose call is the phase, its tags; None for those that were found to be no model.
+_models: Watchlist[dict[str, str] | None] = Watchlist()
+_submodules: Watchlist[Probe] = Watchlist()
+
+
+def watch_model(undo: contextlib.ExitStack, model: Any, depth: int) -> None:
+    patch(undo, torch.nn.Module, "__call__", _timed_call)
+    _add_model(undo, model, depth)
+
+
+def watch_every_model(undo: contextlib.ExitStack) -> None:
+    patch(undo, torch.nn.Module, "__call__", _timed_call)
+    _models.everything = True
+
+
+def watch_module(module: Any, probe: Probe) -> None:
+    """For `funcmon.monitor(module)`, which must give back a real module."""
+    patch(contextlib.ExitStack(), torch.nn.Module, "__call__", _timed_call)
+    _submodules.add(None, module, probe)
+
+
+def _timed_call(original: Function) -> Function:
+    probes = _submodules.by_id
+
+    @functools.wraps(original)
+    @never_compiled
+    def funcmon_module_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if tracing():
+            return original(self, *args, **kwargs)
+        probe = probes.get(id(self))
+        tags = None if _forward.open else _tags_of_model(self)
+        if (probe is None and tags is None) or in_backward():
+            # What activation checkpointing computes again is part of `backward`.
+            return original(self, *args, **kwargs)
+        if tags is None:
+            with probe.region():  # type: ignore[union-attr]
+                return original(self, *args, **kwargs)
+        try:
+            _forward.open = True
+            with _FORWARD.region(tags), _NOTHING if probe is None else probe.region():
+                return original(self, *args, **kwargs)
+        finally:
+            _forward.open = False
+
+    return funcmon_module_call
+
+
+@never_compiled
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+@never_compiled
+def _tags_of_model(module: Any) -> dict[str, str] | None:
+    known = _models.by_id
+    if id(module) in known:
+        return known[id(module)]
+    try:
+        if _models.everything and not in_backward():
+            # Losses, metrics and transforms are modules too, but have no parameters.
+            if next(torch.nn.Module.parameters(module), None) is None:
+                _models.add(None, module, None)
+            else:
+                _add_model(None, module, depth=1)
+        # A compiled model may run without its own `__call__`.
+        return known.get(id(layers(module)[-1]))
+    except Exception as error:
+        _native.warn(f"a {type(module).__name__} is not timed: {error!r}")
+        return None
+
+
+@never_compiled
+def _add_model(undo: contextlib.ExitStack | None, model: Any, depth: int) -> None:
+    name = type(layers(model)[-1]).__name__
+    for layer in layers(model):
+        _models.add(undo, layer, {"model": name})
+    for path, module in descendants(model, depth, name):
+        if undo is not None or id(module) not in _submodules.by_id:
+            _submodules.add(undo, module, Probe(path))

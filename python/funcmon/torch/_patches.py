@@ -1,0 +1,121 @@
+"""Wrappers on PyTorch's classes and functions, and the lists of objects that they time.
+
+Nothing is stored on the program's own objects, so their copies, pickles and fast paths are as they were.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from funcmon._dynamo import never_compiled, tracing
+from funcmon._native import Probe
+
+Value = TypeVar("Value")
+Function = Callable[..., Any]
+
+_MISSING = object()
+_users: Counter[tuple[int, str]] = Counter()
+_installed: dict[tuple[int, str], tuple[Function, object]] = {}
+
+
+def patch(undo: contextlib.ExitStack, owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
+    """Wraps `owner.name` until `undo` closes. All who ask for the same attribute share one wrapper."""
+    key = (id(owner), name)
+    if key not in _installed:
+        own = vars(owner).get(name, _MISSING) if hasattr(owner, "__dict__") else getattr(owner, name)
+        wrapper = wrap(getattr(owner, name))
+        setattr(owner, name, wrapper)
+        _installed[key] = (wrapper, own)
+    _users[key] += 1
+    undo.callback(_release, owner, name)
+
+
+def _release(owner: Any, name: str) -> None:
+    key = (id(owner), name)
+    _users[key] -= 1
+    wrapper, own = _installed[key]
+    # If another library has wrapped our wrapper, it must stay. It has nothing left to time.
+    if _users[key] or getattr(owner, name, None) is not wrapper:
+        return
+    del _users[key], _installed[key]
+    if own is _MISSING:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, own)
+
+
+class Watchlist(Generic[Value]):
+    """A value for each of some objects, by identity, which does not keep them alive. The newest value holds."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, Value] = {}
+        self.everything = False
+        self._entries: dict[int, list[tuple[object, Value]]] = {}
+
+    @never_compiled
+    def includes(self, target: object) -> bool:
+        return self.everything or id(target) in self.by_id
+
+    @never_compiled
+    def add(self, undo: contextlib.ExitStack | None, target: object, value: Value) -> None:
+        key = id(target)
+
+        def forget(_: object = None) -> None:
+            left = [entry for entry in self._entries.pop(key, ()) if entry[0] is not holder]
+            self.by_id.pop(key, None)
+            if left:
+                self._entries[key] = left
+                self.by_id[key] = left[-1][1]
+
+        try:
+            holder: object = weakref.ref(target, forget)
+        except TypeError:
+            holder = [target]
+        self._entries.setdefault(key, []).append((holder, value))
+        self.by_id[key] = value
+        if undo is not None:
+            undo.callback(forget)
+
+
+class Phase(threading.local):
+    """Whether this thread is inside a kind of call. Only the outermost call of each kind is timed."""
+
+    open = False
+
+
+def always_recorded(name: str) -> Probe:
+    """Ranks are compared step by step, so a phase is in the log however short it was."""
+    return Probe(name, 0)
+
+
+def timed(
+    original: Function,
+    probe: Probe,
+    phase: Phase,
+    wanted: Callable[..., bool],
+    then: Callable[[Any], None] | None = None,
+) -> Function:
+    """Times `original` whenever `wanted` says so of its first argument, which `then` gets afterwards."""
+
+    @functools.wraps(original)
+    @never_compiled
+    def funcmon_phase(*args: Any, **kwargs: Any) -> Any:
+        if tracing() or phase.open or not wanted(args[0] if args else None):
+            return original(*args, **kwargs)
+        try:
+            phase.open = True
+            with probe.region():
+                result = original(*args, **kwargs)
+        finally:
+            phase.open = False
+        if then is not None:
+            then(args[0])
+        return result
+
+    return funcmon_phase
