@@ -15,6 +15,8 @@ mod probe;
 mod process;
 mod region;
 mod span;
+#[cfg(Py_3_12)]
+mod vectorcall;
 
 use pyo3::prelude::*;
 
@@ -24,6 +26,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     process::register(module)?;
     probe::register(module)?;
     region::register(module)?;
+    #[cfg(Py_3_12)]
+    vectorcall::register(module)?;
     module.add_class::<span::Span>()?;
     module.add_class::<performance_monitor::EventCounter>()?;
     #[cfg(feature = "commands")]

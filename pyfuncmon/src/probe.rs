@@ -10,9 +10,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyType};
 
 use crate::extras::{Ending, string_of, text};
-use crate::host;
 use crate::region::Region;
 use crate::span::Span;
+use crate::{detail, host};
 
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Probe {
@@ -60,7 +60,7 @@ impl Probe {
 impl Probe {
     #[inline(always)]
     pub fn enter(&self, py: Python<'_>) -> PyResult<Option<Token>> {
-        host::enter(py, &self.site, recorder::enter)
+        Ok(host::enter(py, &self.site, recorder::enter)?.inspect(|token| detail::entered(*token)))
     }
 
     #[inline(always)]

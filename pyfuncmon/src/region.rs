@@ -10,8 +10,8 @@ use pyo3::types::{PyDict, PyString};
 use pyo3::{IntoPyObjectExt, ffi, intern};
 
 use crate::extras::Ending;
-use crate::host;
 use crate::probe::{Probe, threshold};
+use crate::{detail, host};
 
 /// From a name to its `Probe`. It holds only names that have their own totals, so it is bounded.
 static PROBES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
@@ -105,6 +105,7 @@ impl Region {
     #[inline]
     fn open(&self, py: Python<'_>, suspendable: bool) -> PyResult<()> {
         let ticket = host::enter(py, &self.site, |site| recorder::enter_anywhere(site, suspendable))?;
+        ticket.iter().for_each(|ticket| detail::entered(ticket.token()));
         let mut opening = Opening { ticket, thread: this_thread(), task: None };
         let mut openings = self.openings();
         if openings.first.is_none() && openings.later.is_empty() {
@@ -130,7 +131,7 @@ impl Region {
             let task = this_task(py);
             self.openings().take(task)
         };
-        let Some(ticket) = opening.and_then(|opening| opening.ticket) else { return Ok(false) };
+        let Some(Opening { ticket: Some(ticket), thread, .. }) = opening else { return Ok(false) };
         let ending = Ending {
             tags: self.tags.as_ref().map(|tags| tags.bind(py)),
             error: (!error.is_none()).then_some(error),
@@ -138,6 +139,8 @@ impl Region {
         let (token, mut result) = (ticket.token(), Ok(()));
         guarded(|| {
             ticket.leave(&self.site, |extras, end_ns| {
+                // On another thread, the token stands for another region.
+                let token = if thread == this_thread() { token } else { recorder::Token::MAX };
                 result = ending.describe(py, &self.site, token, extras, end_ns)
             })
         });

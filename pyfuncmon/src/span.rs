@@ -6,7 +6,7 @@ use monitor_core::recorder::{self, Site, guarded};
 use pyo3::prelude::*;
 
 use crate::extras::Ending;
-use crate::host;
+use crate::{detail, host};
 
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Span {
@@ -18,6 +18,7 @@ pub struct Span {
 impl Span {
     pub fn begin(py: Python<'_>, site: &Site) -> PyResult<Option<Self>> {
         let call = host::enter(py, site, recorder::Span::begin)?;
+        call.iter().for_each(|call| detail::entered(call.token()));
         Ok(call.is_some().then(|| Self { site: site.clone(), call: Mutex::new(call) }))
     }
 

@@ -133,11 +133,10 @@ def _inherited_init(cls: Any) -> Callable[..., None]:
     def __init__(self: object, /, *args: object, **kwargs: object) -> None:
         super(cls, self).__init__(*args, **kwargs)
 
-    return functools.wraps(_no_arguments if cls.__init__ is object.__init__ else cls.__init__)(__init__)
-
-
-def _no_arguments(self: object) -> None:
-    pass
+    inherited = (lambda self: None) if cls.__init__ is object.__init__ else cls.__init__
+    __init__.__wrapped__ = inherited  # type: ignore[attr-defined]
+    __init__.__annotations__ = getattr(inherited, "__annotations__", {})
+    return __init__
 
 
 def _inherited_new(cls: Any) -> Callable[..., object]:

@@ -13,6 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from funcmon._detail import Memory
+
 before_first_region: list[Callable[[], None]] = []
 
 
@@ -32,6 +34,18 @@ class Host:
     def rank(self) -> int | None:
         _children.join_multiprocessing()
         return _ranks.rank()
+
+    def memory(self) -> Memory:
+        from funcmon import _detail
+
+        return _detail.memory()
+
+    def describe_call(
+        self, shapes: bool, stack: bool, module: bool, at_entry: Memory | None
+    ) -> dict[str, object]:
+        from funcmon import _detail
+
+        return _detail.describe_call(sys._getframe().f_back, shapes, stack, module, at_entry)
 
 
 def start() -> None:

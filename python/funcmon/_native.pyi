@@ -1,7 +1,7 @@
 """The native recorder. Nothing here is public: use the `funcmon` module."""
 
 from collections.abc import Mapping, Sequence
-from types import TracebackType
+from types import FunctionType, TracebackType
 from typing import Any, Literal, Protocol, final
 
 __version__: str
@@ -19,6 +19,14 @@ class Host(Protocol):
 
     def rank(self) -> int | None:
         """The rank from the environment or `torch.distributed`. Asked now and then until there is one."""
+
+    def memory(self) -> tuple[int | None, int | None]:
+        """Bytes in use on the host and on the device. Asked before some calls while `detail` has `memory`."""
+
+    def describe_call(
+        self, shapes: bool, stack: bool, module: bool, at_entry: tuple[int | None, int | None] | None
+    ) -> Mapping[str, object]:
+        """The details of a call that is about to be recorded, while `detail` is set."""
 
 @final
 class Probe:
@@ -92,6 +100,9 @@ def region(
     device_wait: bool,
     /,
 ) -> Region: ...
+def skip_frame(wrapper: FunctionType) -> None:
+    """From Python 3.12: lets calls of a plain function's wrapper do without its frame."""
+
 def initialize(host: Host) -> None:
     """Reads the settings from the environment. Called once, on import."""
 

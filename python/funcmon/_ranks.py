@@ -49,7 +49,7 @@ def _distributed_rank() -> int | None:
     try:
         distributed = sys.modules["torch.distributed"]
         return int(distributed.get_rank()) if distributed.is_initialized() else None
-    except Exception:
+    except (KeyError, AttributeError, RuntimeError, ValueError):
         # torch is absent, half imported, built without it, or being torn down.
         return None
 

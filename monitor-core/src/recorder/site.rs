@@ -41,6 +41,11 @@ impl Site {
         &self.function.name
     }
 
+    /// About the time that the function's finished calls have taken, on all threads.
+    pub fn time_so_far_ns(&self) -> u64 {
+        self.function.progress()
+    }
+
     /// False past the limit on names.
     pub fn has_own_totals(&self) -> bool {
         matches!(self.name, Name::Borrowed(_))
