@@ -3,6 +3,7 @@
 pub mod analysis;
 pub mod cli;
 mod doctor;
+mod launch;
 pub mod read;
 pub mod report;
 pub mod trace;

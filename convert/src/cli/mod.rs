@@ -12,6 +12,7 @@ pub mod inputs;
 mod log2trace;
 pub mod output;
 mod report;
+mod run;
 mod signals;
 
 use std::ffi::OsString;
@@ -45,6 +46,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Monitor a program and its children without editing it
+    Run(run::Arguments),
     /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
     Convert(convert::Arguments),
     /// Check what this host can measure, and what on it will cause jitter
@@ -62,6 +65,7 @@ enum Command {
 /// Runs `funcmon` and returns its exit status. The first argument is the program's name.
 pub fn funcmon(arguments: Vec<OsString>) -> u8 {
     execute(arguments, |Arguments { command }| match command {
+        Command::Run(arguments) => run::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),

@@ -6,6 +6,8 @@ pub mod parse;
 pub mod record;
 pub(crate) mod writer;
 
+pub use writer::scheduler_job_id;
+
 /// The version of the format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
 

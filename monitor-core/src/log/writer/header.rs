@@ -34,9 +34,16 @@ const VARIABLES: [&str; 15] = [
     "CPU_AFFINITY_CONF",
 ];
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn scheduler_job_id() -> Option<String> {
+    JOB_IDS.into_iter().find_map(variable)
+}
+
 /// Reads the environment, so it must run on one of the job's threads.
 pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String, String>) -> Header {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let machine = nix::sys::utsname::uname().ok();
     let huge_pages = start_of("/sys/kernel/mm/transparent_hugepage/enabled");
     let facts = [
@@ -56,7 +63,7 @@ pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String
         version: env!("CARGO_PKG_VERSION").into(),
         log_id: start_of("/proc/sys/kernel/random/uuid")
             .unwrap_or_else(|| format!("{}-{now_ns}", Pid::this())),
-        run_id: run_id.or_else(|| JOB_IDS.into_iter().find_map(variable)),
+        run_id: run_id.or_else(scheduler_job_id),
         host: machine.map(|machine| machine.nodename().to_string_lossy().into_owned()).unwrap_or_default(),
         boot_id: start_of("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         pid: std::process::id(),

@@ -11,7 +11,7 @@ use std::io;
 use std::path::Path;
 
 use self::files::Files;
-pub use self::header::describe_process;
+pub use self::header::{describe_process, scheduler_job_id};
 use self::lines::Lines;
 pub use self::queue::{Call, Queue};
 use self::summary::Summary;

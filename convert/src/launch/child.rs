@@ -1,0 +1,131 @@
+//! Runs the job so that streams, signals and the exit status are what they would be without the launcher.
+
+use std::io::ErrorKind;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, kill, raise, signal};
+use nix::unistd::{Pid, getpgid, getpgrp};
+
+/// What people and schedulers send to a job. A terminal's stop and continue reach the whole group anyway.
+const PASSED_ON: [Signal; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGABRT];
+/// A scheduler signals the processes of a job one after the other.
+const TIME_TO_REACH_ALL: Duration = Duration::from_millis(50);
+
+pub fn run_to_end(mut command: Command) -> Result<ExitStatus> {
+    let awaited: SigSet = PASSED_ON.into_iter().chain([SIGCHLD]).collect();
+    let usual_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // Where it is ignored, children leave no status.
+    set_action(SIGCHLD, SigHandler::SigDfl);
+    let as_without_launcher = move || {
+        set_action(SIGXFSZ, SigHandler::SigDfl);
+        // The one signal that cannot be passed on.
+        set_pdeathsig(SIGKILL)?;
+        Ok(usual_mask.thread_set_mask()?)
+    };
+    // SAFETY: between fork and exec, the closure only makes system calls.
+    unsafe { command.pre_exec(as_without_launcher) };
+    let status = start(&mut command).and_then(|child| wait(child, &awaited));
+    // A closed standard error must not change the exit status.
+    set_action(SIGPIPE, SigHandler::SigIgn);
+    for pending in PASSED_ON {
+        // Ignoring a signal discards it, if it came as the job ended.
+        let before = set_action(pending, SigHandler::SigIgn);
+        set_action(pending, before);
+    }
+    usual_mask.thread_set_mask()?;
+    status
+}
+
+/// Gives the job's exit code, or ends this process by the signal that ended the job.
+pub fn end_like(status: ExitStatus) -> u8 {
+    let Some(number) = status.signal() else { return status.code().unwrap_or(1) as u8 };
+    if let Ok(ending) = Signal::try_from(number) {
+        // The launcher's core dump would replace the job's.
+        let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+        set_action(ending, SigHandler::SigDfl);
+        let _ = raise(ending);
+    }
+    (128 + number) as u8
+}
+
+fn start(command: &mut Command) -> Result<Child> {
+    command.spawn().map_err(|error| {
+        let program = command.get_program().to_string_lossy();
+        let is_script = program.ends_with(".py");
+        match error.kind() {
+            _ if is_script => {
+                anyhow!("cannot run {program}: {error}; write `funcmon run -- python {program}`")
+            }
+            ErrorKind::NotFound => {
+                anyhow!("cannot run {program}: command not found; check its name and PATH")
+            }
+            _ => anyhow!("cannot run {program}: {error}"),
+        }
+    })
+}
+
+fn wait(mut child: Child, awaited: &SigSet) -> Result<ExitStatus> {
+    let pid = Pid::from_raw(child.id().cast_signed());
+    let mut witness = Witness::start();
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        let received = awaited.wait()?;
+        if received == SIGCHLD {
+            continue;
+        }
+        std::thread::sleep(TIME_TO_REACH_ALL);
+        let went_to_group = witness.has_received(received);
+        if went_to_group {
+            witness = Witness::start();
+        }
+        if !went_to_group || getpgid(Some(pid)) != Ok(getpgrp()) {
+            // The child has not been reaped, so the pid is still its own.
+            let _ = kill(pid, received);
+        }
+    }
+}
+
+/// An idle process in the launcher's group, with the signals blocked. One that is pending there went to the
+/// whole group, as Ctrl-C does. The job has it already, and a second one would cut its clean-up short.
+struct Witness(Option<Child>);
+
+impl Witness {
+    fn start() -> Self {
+        let mut command = Command::new("cat");
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let blocked: SigSet = PASSED_ON.into_iter().collect();
+        // SAFETY: between fork and exec, the closure only makes a system call.
+        unsafe { command.pre_exec(move || Ok(blocked.thread_block()?)) };
+        Self(command.spawn().ok())
+    }
+
+    fn has_received(&self, sent: Signal) -> bool {
+        let pending = self.0.as_ref().and_then(|child| {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
+            let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?;
+            u64::from_str_radix(mask.trim(), 16).ok()
+        });
+        pending.is_some_and(|mask| mask >> (sent as i32 - 1) & 1 == 1)
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+fn set_action(of: Signal, handler: SigHandler) -> SigHandler {
+    // SAFETY: the handler is the default, ignores, or was in place a moment ago.
+    unsafe { signal(of, handler) }.unwrap_or(SigHandler::SigDfl)
+}

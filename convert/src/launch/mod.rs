@@ -1,0 +1,13 @@
+//! Running a program under the monitor, with no edit to it.
+//!
+//! Each step of the preparation adds to the program's environment, and is asked what it found afterwards.
+
+mod bootstrap;
+mod child;
+mod logs;
+mod pattern;
+
+pub use bootstrap::Bootstrap;
+pub use child::{end_like, run_to_end};
+pub use logs::RunLogs;
+pub use pattern::Pattern;

@@ -1,0 +1,29 @@
+"""The Python side of `funcmon run`, whose `sitecustomize` calls `start` in every process of the job."""
+
+from __future__ import annotations
+
+import os
+
+from funcmon import _children, _imports
+
+
+def start(folder: str) -> None:
+    """`folder` is the launcher's, which may be of another version. `launch/bootstrap.rs` describes it."""
+    with open(f"{folder}/patterns", encoding="utf-8") as file:
+        patterns = file.read().split()
+    _imports.when_imported("multiprocessing.process", lambda _: _children.join_multiprocessing())
+    if patterns:
+        from funcmon._run import functions, main
+        from funcmon._run.patterns import Pattern
+
+        wanted = [Pattern(text, f"{folder}/matched-{index}") for index, text in enumerate(patterns)]
+        _imports.watch(functions.FunctionWatcher(wanted))
+        main.watch(wanted)
+    if os.path.exists(f"{folder}/torch"):
+        _imports.when_imported("torch", _instrument_torch)
+
+
+def _instrument_torch(_: object) -> None:
+    from funcmon.torch import _instrument_everything
+
+    _instrument_everything()

@@ -1,0 +1,110 @@
+"""Monitors the functions that `-f` names in the main program, which no import hook sees.
+
+`python -m`, and a spawned child's copy of the main module, go through `runpy`. A script and `python -c` do not,
+so funcmon runs those itself, and only if they define a function that is wanted.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from importlib.machinery import FileFinder, SourceFileLoader
+from types import CodeType
+from typing import Any
+
+from funcmon._run.definitions import compile_monitored, may_define
+from funcmon._run.patterns import Pattern
+
+
+def watch(patterns: Sequence[Pattern]) -> None:
+    _watch_runpy(patterns)
+    program = sys.argv[0] if getattr(sys, "argv", None) else ""
+    if program == "-c":
+        _watch_command([pattern for pattern in patterns if pattern.covers("__main__")])
+    elif os.path.isfile(program):
+        _watch_script(program, _for_main(patterns, program))
+
+
+def _for_main(patterns: Sequence[Pattern], path: str, *names: str) -> list[Pattern]:
+    """The main program also goes by the name that it would have if it were imported."""
+    names = ("__main__", os.path.basename(path).removesuffix(".py"), *names)
+    return [pattern for pattern in patterns if any(map(pattern.covers, names))]
+
+
+def _compile_file(path: str, patterns: Sequence[Pattern]) -> CodeType | None:
+    try:
+        with open(path, "rb") as file:
+            return compile_monitored(file.read(), path, patterns)
+    except (OSError, SyntaxError, ValueError):
+        # Python will say what is wrong with it, or it is no source at all.
+        return None
+
+
+def _watch_runpy(patterns: Sequence[Pattern]) -> None:
+    original = runpy._run_code  # type: ignore[attr-defined]
+
+    def _run_code(
+        code: CodeType, namespace: Any, init: Any = None, name: Any = None, *rest: Any, **more: Any
+    ) -> Any:
+        if name in ("__main__", "__mp_main__"):
+            module = getattr(rest[0] if rest else None, "name", "__main__")
+            wanted = _for_main(patterns, code.co_filename, module)
+            if wanted and may_define(code, wanted):
+                code = _compile_file(code.co_filename, wanted) or code
+        return original(code, namespace, init, name, *rest, **more)
+
+    runpy._run_code = _run_code  # type: ignore[attr-defined]
+
+
+def _watch_script(script: str, patterns: Sequence[Pattern]) -> None:
+    """Python asks the path hooks whether a script is an archive, and gives an archive to `runpy` to run."""
+    usual_run = runpy._run_module_as_main  # type: ignore[attr-defined]
+
+    def path_hook(path: str) -> Any:
+        if os.path.abspath(path) == os.path.abspath(script):
+            sys.path_hooks.remove(path_hook)
+            code = _compile_file(path, patterns)
+            if code is not None:
+                runpy._run_module_as_main = functools.partial(run, code)  # type: ignore[attr-defined]
+                return FileFinder(path)
+        raise ImportError
+
+    def run(code: CodeType, *_: object) -> None:
+        runpy._run_module_as_main = usual_run  # type: ignore[attr-defined]
+        path = code.co_filename
+        sys.path_importer_cache[path] = None
+        safe_path = getattr(sys.flags, "safe_path", False)
+        sys.path[:1] = [] if safe_path else [os.path.dirname(os.path.realpath(path))]
+        namespace = vars(sys.modules["__main__"])
+        namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+        try:
+            exec(code, namespace)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__.tb_next  # type: ignore[union-attr]
+            raise
+
+    if patterns:
+        sys.path_hooks.insert(0, path_hook)
+
+
+def _watch_command(patterns: Sequence[Pattern]) -> None:
+    def audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "cpython.run_command":
+            return
+        try:
+            code = compile_monitored(arguments[0], "<string>", patterns)
+        except (SyntaxError, ValueError):
+            return
+        if code is not None:
+            exec(code, vars(sys.modules["__main__"]))
+            # Or Python would run the command once more.
+            raise SystemExit(0)
+
+    # Lets debuggers and profilers see the program, although it runs inside a hook.
+    audit_hook.__cantrace__ = True  # type: ignore[attr-defined]
+    # An audit hook stays for good, so it is added only for a command that may need it.
+    if patterns and "def " in " ".join(getattr(sys, "orig_argv", ["def "])):
+        sys.addaudithook(audit_hook)

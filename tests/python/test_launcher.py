@@ -1,0 +1,183 @@
+"""`funcmon run`, on programs that need no torch."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.jobs import BIN
+
+HELPER = """
+    import functools
+    from os.path import join
+
+    HANDLERS = []
+
+    class Base:
+        def close(self): pass
+
+    class Saver(Base):
+        def save(self): return "saved"
+        @classmethod
+        def load(cls): return cls
+        @property
+        def size(self): return 1
+
+    @HANDLERS.append
+    def handle(): pass
+
+    def load_a(): pass
+    def load_b(): pass
+    def other(): pass
+    load_a()
+"""
+
+PROGRAM = """
+    import multiprocessing, sys, time
+    from helper import HANDLERS, Saver, load_b, other
+
+    def step(): pass
+
+    if __name__ == "__main__":
+        for _ in range(3):
+            step()
+        saver = Saver()
+        assert (saver.save(), saver.load(), saver.size) == ("saved", Saver, 1)
+        saver.close(), load_b(), other(), HANDLERS[0](), time.sleep(0)
+        if sys.argv[0] != "-c":
+            child = multiprocessing.get_context("spawn").Process(target=step)
+            child.start()
+            child.join()
+        sys.exit(3)
+"""
+
+
+def run(job, *arguments, **options):
+    settings = {"ENABLE_FUNCTION_MONITOR": None, "FUNCMON_THRESHOLD_MS": 0, **options}
+    return job.funcmon("run", *arguments, **settings)
+
+
+def counted(job):
+    names = [record.name for record in job.records()]
+    return {name: names.count(name) for name in names}
+
+
+@pytest.mark.parametrize("way", ["script", "module", "command", "shell"])
+def test_named_functions_are_recorded_once_per_call(job, way):
+    job.write(HELPER, "helper.py")
+    script = job.write(PROGRAM, "train.py")
+    command = {
+        "script": [sys.executable, "train.py"],
+        "module": [sys.executable, "-m", "train"],
+        "command": [sys.executable, "-c", script.read_text()],
+        "shell": ["sh", "-c", f"cd / && {sys.executable} {script}"],
+    }[way]
+    patterns = "__main__:step __main__:st* helper:Saver.* helper:Saver.close help*:load_[ab] helper:handle time:sleep"
+    flags = [word for pattern in [*patterns.split(), "helper:gone", "absent:*"] for word in ("-f", pattern)]
+    result = run(job, *flags, "--", *command, status=3)
+    once = ["Saver.save", "Saver.load", "Saver.size", "Saver.close", "load_b", "handle", "sleep"]
+    spawned = way != "command"
+    assert counted(job) == {"step": 3 + spawned, "load_a": 1 + spawned, **dict.fromkeys(once, 1)}
+    unmatched = [line.split()[3] for line in result.stderr.splitlines() if "matched nothing" in line]
+    assert unmatched == ["helper:gone", "absent:*"]
+
+
+def test_a_function_that_is_decorated_already_is_recorded_once(job):
+    job.write("import funcmon\n@funcmon.monitor\ndef f(): pass\n", "helper.py")
+    script = job.write("import funcmon, helper\n@funcmon.monitor('g')\ndef g(): helper.f()\ng()")
+    result = run(job, "-f", "helper:f", "-f", "job:g", "--", sys.executable, script)
+    assert counted(job) == {"f": 1, "g": 1} and "matched nothing" not in result.stderr
+
+
+def test_the_main_program_sees_what_it_would_without_the_launcher(job):
+    (job.folder / "code").mkdir()
+    (job.folder / "site").mkdir()
+    job.write("import builtins\nbuiltins.MINE = True", "site/sitecustomize.py")
+    job.write(
+        """
+        "The docstring."
+        from __future__ import annotations
+        import inspect, sitecustomize, sys
+
+        def f(x: Undefined):
+            raise KeyError(x)
+
+        print(sorted(globals()), __name__, __file__, __doc__, __spec__, __package__, type(__loader__))
+        print(sys.argv, sys.path, MINE, sitecustomize.__file__, inspect.getsourcelines(f), type(__builtins__))
+        f(1)
+        """,
+        "code/main.py",
+    )
+    command = [sys.executable, "code/main.py", "-f", "--torch", "a b"]
+    plain = job.execute(*command, status=1, PYTHONPATH="site")
+    launched = run(job, "-f", "__main__:f", *command, status=1, PYTHONPATH="site")
+    assert launched.stdout == plain.stdout
+    lines = iter(launched.stderr.splitlines())
+    assert all(line in lines for line in plain.stderr.splitlines())
+    # Before 3.11, the frame that runs the script cannot be taken out of a traceback.
+    assert "_run" not in launched.stderr or sys.version_info < (3, 11)
+    assert job.records("f")[0].extra["error"] == "KeyError"
+
+
+def test_streams_pass_through_and_each_run_is_summed_up_alone(job):
+    script = job.write("import sys\ndef echo(): sys.stdout.write(sys.stdin.read())\necho()")
+    command = [BIN / "funcmon", "run", "-o", "my logs", "-f", "__main__:echo", sys.executable, script]
+    for text in "one", "two":
+        options = {"cwd": job.folder, "env": job.environment(), "capture_output": True, "text": True}
+        result = subprocess.run(command, input=text, check=True, **options)
+        assert result.stdout == text and "1 call" in result.stderr and "funcmon report '" in result.stderr
+    job.log_dir = job.folder / "my logs"
+    assert len({log.meta("header")[0]["run_id"] for log in job.logs()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("number", "send"), [(signal.SIGTERM, os.kill), (signal.SIGUSR1, os.kill), (signal.SIGINT, os.killpg)]
+)
+def test_a_signal_reaches_the_job_once(job, number, send):
+    script = job.write(
+        f"""
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+        print("ready", flush=True)
+        signal.sigwait([{number}])
+        sys.exit(7 if signal.sigtimedwait([{number}], 0.5) is None else 8)
+        """
+    )
+    command = [BIN / "funcmon", "run", "--", sys.executable, script]
+    launcher = subprocess.Popen(
+        command, env=job.environment(), stdout=subprocess.PIPE, start_new_session=True
+    )
+    job.children.append(launcher)
+    launcher.stdout.readline()
+    send(launcher.pid, number)
+    assert launcher.wait(30) == 7
+
+
+@pytest.mark.parametrize("name", ["TERM", "KILL", "SEGV"])
+def test_the_launcher_ends_by_the_jobs_signal(job, name):
+    run(job, "--", "sh", "-c", f"ulimit -c 0; kill -{name} $$", status=-signal.Signals[f"SIG{name}"])
+
+
+def test_an_interrupted_main_program_ends_as_it_would(job):
+    script = job.write("import atexit\natexit.register(print, 'end')\ndef f(): raise KeyboardInterrupt\nf()")
+    assert run(job, "-f", "__main__:f", sys.executable, script, status=-signal.SIGINT).stdout == "end\n"
+    assert counted(job) == {"f": 1}
+
+
+def test_mistakes_get_a_clear_message(job):
+    assert "MODULE:NAME" in run(job, "-f", "helper.save", "--", "true", status=2).stderr
+    assert "command not found" in run(job, "--", "no-such-command", status=1).stderr
+    assert "-- python" in run(job, "--", job.write("pass"), status=1).stderr
+    assert "give -o another" in run(job, "-o", job.folder / "job.py" / "logs", "--", "true", status=1).stderr
+    assert "started no Python" in run(job, "--", "true").stderr
+    assert "logged no call" in run(job, "--", sys.executable, "-c", "pass").stderr
+
+
+def test_a_python_without_funcmon_runs_on_and_says_so_once(job):
+    job.execute(sys.executable, "-m", "venv", "--without-pip", "bare")
+    twice = "bare/bin/python -c 'print(1)'; bare/bin/python -c 'print(2)'"
+    result = run(job, "--", "sh", "-c", twice, PYTHONPATH=None)
+    assert result.stdout == "1\n2\n"
+    assert len(result.stderr.splitlines()) == 1 and "bare/bin/python -m pip install funcmon" in result.stderr
