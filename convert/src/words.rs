@@ -109,3 +109,11 @@ mod tests {
         assert_eq!(ranges(&[0, 2, 4, 6, 8, 10, 12, 13]), "0, 2, 4, 6, 8, 10 and 2 more");
     }
 }
+
+/// `word`, ready to be pasted into a shell.
+pub fn shell_word(word: &str) -> String {
+    match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

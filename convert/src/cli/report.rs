@@ -9,6 +9,7 @@ use super::output::Output;
 use crate::analysis::{self, Analysis};
 use crate::report::text::Style;
 use crate::report::{Document, html, json, text};
+use crate::words::shell_word;
 
 /// Longer lines are hard to read, however wide the terminal.
 const WIDEST_TEXT: u16 = 110;
@@ -63,9 +64,9 @@ pub fn run(arguments: Arguments) -> super::Outcome {
         serde_json::to_writer_pretty(&mut out, &json::Report::of(&analysis))?;
         writeln!(out)?;
     } else if arguments.brief {
-        text::write_opening(&document, style(), &mut out)?;
+        text::write_opening(&document, style(&std::io::stdout()), &mut out)?;
     } else {
-        text::write(&document, style(), &mut out)?;
+        text::write(&document, style(&std::io::stdout()), &mut out)?;
     }
     out.flush()?;
     if let Some(path) = arguments.html.filter(|_| page_is_file) {
@@ -74,13 +75,12 @@ pub fn run(arguments: Arguments) -> super::Outcome {
     Ok(super::SUCCESS)
 }
 
-fn style() -> Style {
-    let stdout = std::io::stdout();
+pub(super) fn style(stream: &impl IsTerminal) -> Style {
     let columns = || {
         ratatui::crossterm::terminal::size().ok().map(|(columns, _)| columns).filter(|columns| *columns > 0)
     };
-    let width = stdout.is_terminal().then(|| usize::from(columns().unwrap_or(WIDEST_TEXT).min(WIDEST_TEXT)));
-    Style { colour: console::wants_colour(&stdout), width }
+    let width = stream.is_terminal().then(|| usize::from(columns().unwrap_or(WIDEST_TEXT).min(WIDEST_TEXT)));
+    Style { colour: console::wants_colour(stream), width }
 }
 
 /// The logs as they were chosen, ready to be pasted into a shell.
@@ -88,15 +88,11 @@ fn shell_words(logs: &LogArguments) -> String {
     /// More are left for the user to give again.
     const MOST_PATHS: usize = 4;
 
-    let quote = |word: &str| match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
     let paths = logs.paths();
     let mut words: Vec<_> = match paths.len() {
-        0..=MOST_PATHS => paths.iter().map(|path| quote(&path.to_string_lossy())).collect(),
+        0..=MOST_PATHS => paths.iter().map(|path| shell_word(&path.to_string_lossy())).collect(),
         _ => vec!["LOGS".into()],
     };
-    words.extend(logs.run.given().map(|run| format!("--run {}", quote(run))));
+    words.extend(logs.run.given().map(|run| format!("--run {}", shell_word(run))));
     words.join(" ")
 }

@@ -6,8 +6,11 @@ use std::process::Command;
 
 use clap::ValueHint;
 
-use super::{Outcome, console};
+use super::{Outcome, console, report};
+use crate::analysis::{self, Analysis};
 use crate::launch::{self, Bootstrap, Pattern, RunLogs};
+use crate::read::{Filter, Logs, RunChoice};
+use crate::report::{Document, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -60,6 +63,15 @@ fn sum_up(logs: &RunLogs) -> anyhow::Result<()> {
         ));
         return Ok(());
     }
-    console::note(&format!("the whole report: {}", logs.command("report")));
+    let read = Logs::open(&files, &RunChoice::All)?;
+    let progress = console::progress("reading", read.bytes());
+    let run = analysis::load(&read, &Filter::default(), |bytes| progress.inc(bytes))?;
+    let analysis = Analysis::of(&run)?;
+    drop(progress);
+    analysis.warnings.iter().for_each(|warning| console::warn(warning));
+    let words = logs.shell_words();
+    let mut stderr = std::io::stderr();
+    text::write_opening(&Document::of(&analysis, &words), report::style(&stderr), &mut stderr)?;
+    console::note(&format!("for the whole report: funcmon report {words}"));
     Ok(())
 }

@@ -14,13 +14,14 @@ use monitor_core::settings::{Enabled, Settings};
 use nix::unistd::{AccessFlags, access};
 
 use crate::read::MAX_LINE_BYTES;
+use crate::words::shell_word;
 
 /// A launcher that has one of these is one task of many.
 const TASK_NUMBERS: [&str; 3] = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
 
 pub struct RunLogs {
     pub folder: PathBuf,
-    pub run_id: String,
+    run_id: String,
     id_is_shared: bool,
     earlier: HashSet<PathBuf>,
 }
@@ -60,9 +61,9 @@ impl RunLogs {
         new.filter(|path| run_id_of(path).is_some_and(|id| id == self.run_id)).collect()
     }
 
-    /// The line to type to give this run to another command.
-    pub fn command(&self, verb: &str) -> String {
-        format!("funcmon {verb} {} --run {}", quoted(&self.folder.to_string_lossy()), quoted(&self.run_id))
+    /// What to type to give this run to another command.
+    pub fn shell_words(&self) -> String {
+        format!("{} --run {}", shell_word(&self.folder.to_string_lossy()), shell_word(&self.run_id))
     }
 }
 
@@ -85,9 +86,4 @@ fn run_id_of(log: &Path) -> Option<String> {
         Meta::Header(header) => header.run_id,
         _ => None,
     }
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._-+=:,@".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
