@@ -197,9 +197,10 @@ impl Settings {
 }
 
 impl Threshold {
+    #[inline]
     pub fn from_ms(ms: f64) -> Result<Self, String> {
         if ms.is_finite() && ms >= 0.0 {
-            Ok(Self::Nanoseconds((ms * 1e6).round() as u64))
+            Ok(Self::Nanoseconds((ms * 1e6 + 0.5) as u64))
         } else {
             Err("give a number of milliseconds, 0 or more, or auto".into())
         }

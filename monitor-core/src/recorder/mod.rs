@@ -4,20 +4,23 @@
 
 mod background;
 mod calls;
+mod ended;
 mod fork;
 mod lifecycle;
 pub(crate) mod open_table;
+mod prepare;
 pub(crate) mod recording;
 mod site;
 mod span;
 pub(crate) mod state;
 mod thread;
+mod ticket;
 
-pub use calls::{
-    Entry, Ticket, Token, enter, enter_anywhere, interrupted_token, leave, prepare_thread, thread_has_name,
-};
+pub use calls::{Entry, Token, enter, interrupted_token, leave};
 pub use fork::{fork_ended, fork_is_coming};
 pub use lifecycle::*;
+pub use prepare::{prepare_thread, thread_has_name};
 pub use site::Site;
 pub use span::Span;
 pub use state::warn;
+pub use ticket::{Ticket, enter_anywhere};

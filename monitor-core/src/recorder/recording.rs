@@ -113,7 +113,7 @@ impl Recording {
         threads.push(Arc::downgrade(table));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submit(&self, call: Call, directly: bool) {
         if directly && !self.is_stuck() {
             self.write_now(&call);

@@ -1,8 +1,10 @@
 //! One call of a coroutine: measured only while it runs, and `blocked` while it is suspended.
 
-use super::calls::{Entry, Measured, Ticket, Token, enter_anywhere, enter_with};
+use super::calls::{Entry, Token, enter_with};
+use super::ended::Measured;
 use super::site::Site;
 use super::thread::with_thread;
+use super::ticket::{Ticket, enter_anywhere};
 use crate::causes::{Part, Parts};
 use crate::log::record::Extras;
 use crate::meter::Measurement;

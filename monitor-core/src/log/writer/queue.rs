@@ -61,7 +61,7 @@ impl Queue {
     }
 
     /// Returns whether the writer should be woken.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, call: Call) -> bool {
         let (bytes, recorded) = (call.heap_bytes(), call.recorded);
         let before = if bytes > 0 { self.heap_bytes.fetch_add(bytes, Relaxed) } else { 0 };

@@ -1,0 +1,130 @@
+//! A call that has ended: counted in its totals and, if it is wanted, handed to the log.
+
+use super::calls::Token;
+use super::open_table::OpenTable;
+use super::site::Site;
+use super::state;
+use super::thread::with_thread;
+use crate::log::record::Extras;
+use crate::log::writer::Call;
+use crate::meter::Measurement;
+use crate::settings::Threshold;
+use crate::totals::Turn;
+
+/// A measurement, and the events that its counts stand for.
+pub(super) type Measured = (Measurement, &'static [String]);
+
+pub(super) struct Ended {
+    start_ns: u64,
+    pub duration_ns: u64,
+    step: i64,
+    turn: Turn,
+    recorded: bool,
+    /// The gate has changed since the thread was set up.
+    stale: bool,
+}
+
+impl Ended {
+    #[inline(always)]
+    pub fn count(site: &Site, usual: Threshold, start_ns: u64, end_ns: u64, step: i64, stale: bool) -> Self {
+        let duration_ns = end_ns.saturating_sub(start_ns);
+        let threshold_ns = match site.threshold.unwrap_or(usual) {
+            Threshold::Nanoseconds(ns) => ns,
+            Threshold::Auto => site.function.auto_threshold_ns(),
+        };
+        let turn = site.function.add(duration_ns);
+        Self { start_ns, duration_ns, step, turn, recorded: duration_ns >= threshold_ns, stale }
+    }
+
+    #[inline(always)]
+    pub fn is_wanted(&self) -> bool {
+        self.recorded || self.turn == Turn::Sampled
+    }
+
+    #[inline(always)]
+    pub fn needs_more(&self) -> bool {
+        self.is_wanted() || self.stale
+    }
+
+    /// For a call that has just ended in one of this thread's slots.
+    #[inline(never)]
+    pub fn finish_here(&self, site: &Site, token: Token, describe: impl FnOnce(&mut Extras, u64)) {
+        // A call is large, so it is built once and filled in place.
+        let mut call = None;
+        with_thread(|thread| {
+            let call = call.insert(self.is_wanted().then(|| self.call(site, &thread.table))?);
+            call.measurement = thread.measure(token, self.start_ns + self.duration_ns)?;
+            call.events = thread.instruments.events;
+            Some(())
+        });
+        if self.stale {
+            // After a fork, this may be the only chance to bring the background thread back.
+            super::background::reconcile();
+        }
+        submit(&mut call, describe);
+    }
+
+    /// For a call that began on the thread of `origin`, and need not nest with the others there.
+    pub fn finish_apart(
+        &self,
+        site: &Site,
+        origin: &OpenTable,
+        measured: Option<Measured>,
+        describe: impl FnOnce(&mut Extras, u64),
+    ) {
+        let (measurement, events) = measured.unwrap_or_default();
+        submit(
+            &mut Some(Call { measurement, events, asynchronous: true, ..self.call(site, origin) }),
+            describe,
+        );
+    }
+
+    #[inline(always)]
+    fn call(&self, site: &Site, origin: &OpenTable) -> Call {
+        Call {
+            function: site.function,
+            name: site.name.clone(),
+            process_name: site.process_name.as_ref().unwrap_or(&origin.process_name).clone(),
+            thread_name: origin.thread_name.clone(),
+            tid: origin.tid,
+            start_ns: self.start_ns,
+            duration_ns: self.duration_ns,
+            step: self.step,
+            recorded: self.recorded,
+            sampled: self.turn == Turn::Sampled,
+            automatic: site.threshold == Some(Threshold::Auto),
+            first: self.turn == Turn::First,
+            asynchronous: false,
+            events: &[],
+            measurement: Measurement::default(),
+            extras: Extras::default(),
+        }
+    }
+}
+
+#[inline(always)]
+fn submit(call: &mut Option<Call>, describe: impl FnOnce(&mut Extras, u64)) {
+    if let Some(call) = call.as_mut().filter(|call| call.recorded) {
+        describe(&mut call.extras, call.start_ns + call.duration_ns);
+        call.function.add_recorded();
+    }
+    with_thread(|thread| {
+        let call = call.take_if(|_| thread.gate == state::gate())?;
+        thread.recording.submit(call, thread.writes_directly);
+        Some(())
+    });
+    if let Some(call) = call.take() {
+        submit_without_thread(call);
+    }
+}
+
+#[cold]
+fn submit_without_thread(call: Call) {
+    let state = state::lock();
+    let (recording, directly) =
+        (state.recording.clone(), state.writes_directly() || !state.wants_background());
+    drop(state);
+    if let Some(recording) = recording {
+        recording.submit(call, directly);
+    }
+}

@@ -1,0 +1,108 @@
+//! Regions that may end on another thread than the one that entered them.
+
+use std::sync::Arc;
+
+use super::calls::{Entry, Token, enter_with, leave};
+use super::ended::{Ended, Measured};
+use super::open_table::OpenTable;
+use super::site::Site;
+use super::state;
+use super::thread::with_thread;
+use crate::causes::{Part, Parts};
+use crate::log::record::Extras;
+use crate::meter::Measurement;
+use crate::settings::Threshold;
+
+/// An open region that may end on any thread. Dropping it forgets the region.
+pub struct Ticket {
+    /// `None` once the region has ended.
+    table: Option<Arc<OpenTable>>,
+    token: Token,
+    start_ns: u64,
+    step: i64,
+    threshold: Threshold,
+    suspendable: bool,
+}
+
+/// Enters a region that may end on another thread. A `suspendable` one is timed but not measured, since
+/// what its thread does meanwhile is not its own doing.
+#[inline]
+pub fn enter_anywhere(site: &Site, suspendable: bool) -> Entry<Ticket> {
+    enter_with(|thread| {
+        let table = Some(Arc::clone(&thread.table));
+        let token = if suspendable { thread.begin_suspendable(site) } else { thread.begin(site) };
+        let slot = &thread.slots[token as usize];
+        Ticket {
+            table,
+            token,
+            start_ns: slot.start_ns,
+            step: slot.step,
+            threshold: thread.threshold,
+            suspendable,
+        }
+    })
+}
+
+impl Ticket {
+    #[inline]
+    pub fn token(&self) -> Token {
+        self.token
+    }
+
+    /// Whether the region was entered on this thread.
+    #[inline]
+    pub fn is_here(&self) -> bool {
+        with_thread(|thread| self.table.as_ref().map(|table| Arc::ptr_eq(table, &thread.table))) == Some(true)
+    }
+
+    /// Like [`leave`]. A region that ends on another thread has its time, and no counts.
+    #[inline]
+    pub fn leave(mut self, site: &Site, describe: impl FnOnce(&mut Extras, u64)) {
+        if !self.suspendable && self.is_here() {
+            self.table = None;
+            return leave(site, self.token, describe);
+        }
+        let all_device = |duration_ns| {
+            let mut parts = Parts::default();
+            parts[Part::Device] = duration_ns;
+            site.device_wait.then(|| (Measurement { parts: Some(parts), ..Measurement::default() }, &[][..]))
+        };
+        self.leave_with(site, all_device, describe);
+    }
+
+    /// `measure` is given the call's duration.
+    pub(super) fn leave_with(
+        mut self,
+        site: &Site,
+        measure: impl FnOnce(u64) -> Option<Measured>,
+        describe: impl FnOnce(&mut Extras, u64),
+    ) {
+        let Some(table) = self.table.take().filter(|table| !table.is_inherited()) else { return };
+        let here = with_thread(|thread| Arc::ptr_eq(&table, &thread.table).then(|| thread.end(self.token)));
+        let end_ns = here.unwrap_or_else(|| {
+            give_back(&table, self.token, site.device_wait);
+            crate::clock::raw_ns()
+        });
+        let ended = Ended::count(site, self.threshold, self.start_ns, end_ns, self.step, false);
+        if ended.is_wanted() {
+            ended.finish_apart(site, &table, measure(ended.duration_ns), describe);
+        }
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(table) = self.table.take().filter(|table| !table.is_inherited()) {
+            give_back(&table, self.token, !self.suspendable);
+        }
+    }
+}
+
+fn give_back(table: &OpenTable, token: Token, urgently: bool) {
+    table.give_back(token);
+    if urgently {
+        // Its thread counts as waiting for the device until it takes the slot back.
+        state::lock().publish();
+    }
+}
