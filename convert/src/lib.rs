@@ -3,8 +3,10 @@
 pub mod analysis;
 pub mod cli;
 mod doctor;
+mod export;
 mod launch;
 pub mod read;
 pub mod report;
+mod top;
 pub mod trace;
 pub mod words;

@@ -32,10 +32,10 @@ struct Case<'a> {
 /// One piece for each cause that matters, the stragglers' first.
 pub fn advise(run: &Run, losses: &Losses, ranks: &Ranks) -> Vec<Advice> {
     let case_of_row = |row: &Straggler| Case {
-            cause: row.cause,
-            function: row.function,
-            process: &run.processes[row.process],
-            evidence: row.evidence,
+        cause: row.cause,
+        function: row.function,
+        process: &run.processes[row.process],
+        evidence: row.evidence,
         awaited: None,
     };
     let stragglers = ranks.findings.iter().map(|finding| case_of_row(&ranks.stragglers[finding.rows[0]]));

@@ -39,6 +39,11 @@ pub struct AllCalls {
 }
 
 impl AllCalls {
+    pub fn of_totals(totals: &Totals) -> Self {
+        let &Totals { calls, total_ns, max_ns, .. } = totals;
+        Self { calls, total_ns, max_ns, distribution: totals.buckets.clone() }
+    }
+
     pub fn add(&mut self, duration_ns: u64) {
         self.calls = self.calls.saturating_add(1);
         self.total_ns = self.total_ns.saturating_add(duration_ns);
@@ -105,8 +110,7 @@ impl Learner {
         if totals.calls == 0 || self.totals_at_ns.is_some_and(|at_ns| totals.at_ns < at_ns) {
             return;
         }
-        let &Totals { calls, total_ns, max_ns, .. } = totals;
-        self.all = AllCalls { calls, total_ns, max_ns, distribution: totals.buckets.clone() };
+        self.all = AllCalls::of_totals(totals);
         self.totals_at_ns = Some(totals.at_ns);
         self.first_ns = Some(totals.first_ns).filter(|ns| *ns > 0).or(self.first_ns);
         self.logged_typical = totals.typical.as_ref().map(|typical| Box::new(usage_of(typical)));

@@ -96,7 +96,8 @@ impl Losses {
 
     /// For time that every process loses.
     pub fn is_much_for_all(&self, lost_ns: u64) -> bool {
- self.is_much(lost_ns.saturating_mul(self.processes as u64)) }
+        self.is_much(lost_ns.saturating_mul(self.processes as u64))
+    }
 
     /// Whether it is worth a sentence and advice.
     pub fn matters(&self, loss: &Loss) -> bool {

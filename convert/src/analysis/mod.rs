@@ -20,7 +20,7 @@ mod store;
 pub mod survey;
 mod worst;
 
-pub use load::load;
+pub use load::{LOADER_WORKER, MOST_NAMES, load};
 
 use std::cmp::Reverse;
 

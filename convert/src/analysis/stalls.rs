@@ -85,7 +85,8 @@ impl Inner {
     }
 
     fn stalled_ns(&self) -> u64 {
- self.stalled.as_ref().map_or(0, |stalled| stalled.excess_ns) }
+        self.stalled.as_ref().map_or(0, |stalled| stalled.excess_ns)
+    }
 
     /// Whether `call` is slow beyond the stalls inside it. A little noise beside a large one is not.
     pub fn leaves_slow(&self, call: &Call, baseline: &Baseline) -> bool {
@@ -131,7 +132,7 @@ impl Inner {
     pub fn of(self, call: &Call) -> Self {
         let parts = call.parts.unwrap_or_default();
         let longest = (call.duration_ns.saturating_sub(self.stalled_ns()), call.function);
- Self { parts, stalled: self.stalled, longest }
+        Self { parts, stalled: self.stalled, longest }
     }
 }
 

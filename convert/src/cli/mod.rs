@@ -8,12 +8,15 @@ mod control;
 mod convert;
 mod doctor;
 mod events;
+mod export;
 pub mod inputs;
+mod interrupt;
 mod log2trace;
 pub mod output;
 mod report;
 mod run;
 mod signals;
+mod top;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -50,6 +53,10 @@ enum Command {
     Run(run::Arguments),
     /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
     Convert(convert::Arguments),
+    /// Watch a running job, or see the last state of a finished one
+    Top(top::Arguments),
+    /// Write logs as Parquet, for DuckDB or Spark
+    Export(export::Arguments),
     /// Check what this host can measure, and what on it will cause jitter
     Doctor(doctor::Arguments),
     /// List the events that this host has, and whether each opens for this user
@@ -67,6 +74,8 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
     execute(arguments, |Arguments { command }| match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),
         Command::Control(arguments) => control::run(arguments),

@@ -130,7 +130,7 @@ fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-fn explain(path: &Path, error: &io::Error) -> String {
+pub(super) fn explain(path: &Path, error: &io::Error) -> String {
     use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
     let remedy = match error.kind() {
         NotFound => "make its folder first",

@@ -44,8 +44,8 @@ impl Drop for Signals {
     }
 }
 
-fn set(signal: Signal, action: &SigAction) -> Option<SigAction> {
-    // SAFETY: the action ignores, was in place before, or is `end`, which is async-signal-safe.
+pub(super) fn set(signal: Signal, action: &SigAction) -> Option<SigAction> {
+    // SAFETY: the action ignores, was in place before, or is `end` or `interrupt::note`, which are async-signal-safe.
     unsafe { sigaction(signal, action) }.ok()
 }
 

@@ -1,13 +1,16 @@
 //! From files to logs: rotated parts are joined, and copies are left out.
 
+mod watch;
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 use monitor_core::log::parse::{Line, parse_lines};
 use rayon::prelude::*;
 
+pub use self::watch::Watch;
 use super::chunk::{Store, text_of};
 use super::find::{self, Found};
 use super::problems::{Problem, Problems};
@@ -42,6 +45,10 @@ pub fn open(paths: &[PathBuf], choice: &RunChoice) -> Result<Logs> {
     let files = find::files(paths, &mut gathered.problems)?;
     gathered.skim(files, &store)?;
     gathered.skim(gathered.unnamed_parts(), &store)?;
+    assemble(gathered, Arc::new(store), choice, paths)
+}
+
+fn assemble(gathered: Gathered, store: Arc<Store>, choice: &RunChoice, paths: &[PathBuf]) -> Result<Logs> {
     let Gathered { parts, inputs, mut problems } = gathered;
     if inputs.is_empty() {
         let places = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");

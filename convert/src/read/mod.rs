@@ -23,6 +23,7 @@ use std::sync::Mutex;
 
 pub use monitor_core::log::parse::{Field, Kind, Record};
 
+pub use assemble::Watch;
 pub use clock::EpochClock;
 pub use filter::{Filter, NamePattern};
 pub use follow::{Follower, Update};
@@ -39,7 +40,7 @@ pub struct Logs {
     pub notes: Vec<String>,
     /// Every file that was taken for a log, those of other runs too. No output may replace one.
     pub inputs: Vec<PathBuf>,
-    store: chunk::Store,
+    store: std::sync::Arc<chunk::Store>,
     problems: Mutex<problems::Problems>,
 }
 
@@ -69,11 +70,4 @@ impl Logs {
     fn problems(&self) -> std::sync::MutexGuard<'_, problems::Problems> {
         self.problems.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
-}
-
-/// The files under `paths` that may be logs, for a [`Follower`] each. A path that is missing holds none.
-pub fn candidate_files(paths: &[PathBuf]) -> Vec<PathBuf> {
-    let found =
-        paths.iter().filter_map(|path| find::files(std::slice::from_ref(path), &mut Default::default()).ok());
-    found.flatten().map(|file| file.path).collect()
 }

@@ -68,12 +68,21 @@ impl Logs {
         filter: &Filter,
         mut visit: impl FnMut(&Record<'_>),
     ) -> Result<()> {
-        let mut buffer = Vec::new();
-        (0..log.chunks.len()).try_for_each(|index| {
-            self.with_batch(log, index, Direction::Forward, &mut buffer, |batch| {
-                batch.for_each(filter, &mut visit)
-            })
+        self.try_for_each_batch(log, |batch| {
+            batch.for_each(filter, &mut visit);
+            Ok(())
         })
+    }
+
+    /// The same for its batches, until `visit` fails.
+    pub fn try_for_each_batch(
+        &self,
+        log: &Log,
+        mut visit: impl FnMut(&Batch<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = Vec::new();
+        (0..log.chunks.len())
+            .try_for_each(|index| self.with_batch(log, index, Direction::Forward, &mut buffer, &mut visit)?)
     }
 
     /// Visits the records of at most `most_batches` batches from first to last, and tells whether that was all.

@@ -5,7 +5,7 @@
 pub mod html;
 pub mod json;
 mod opening;
-mod phrases;
+pub(crate) mod phrases;
 mod ranks;
 mod sections;
 pub mod text;

@@ -41,7 +41,8 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
 /// What a straggler costs, it costs every rank.
 fn stragglers_lead(analysis: &Analysis<'_>) -> bool {
     let losses = &analysis.losses;
-    let leads = |cost_ns: u64| losses.slight || cost_ns >= losses.lost_ns() / losses.processes.max(1) as u64 / 2;
+    let leads =
+        |cost_ns: u64| losses.slight || cost_ns >= losses.lost_ns() / losses.processes.max(1) as u64 / 2;
     analysis.ranks.findings.first().is_some_and(|finding| leads(finding.cost_ns))
 }
 
@@ -85,7 +86,9 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
         }
     };
     let among = match analysis.ranks.compared {
-        ranks @ 1.. if analysis.ranks.findings.is_empty() => format!(" None of the {ranks} ranks is a straggler."),
+        ranks @ 1.. if analysis.ranks.findings.is_empty() => {
+            format!(" None of the {ranks} ranks is a straggler.")
+        }
         _ => String::new(),
     };
     let text = match (lost_ns, analysis.is_steady()) {

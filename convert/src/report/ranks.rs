@@ -68,7 +68,10 @@ pub fn duty(analysis: &Analysis<'_>) -> Option<Sentence> {
         quoted(analysis.run.name(row.function)),
         counted(row.steps.len() as u64, "step"),
     );
-    Some(Sentence { text, details: waiting(analysis).filter(|_| analysis.ranks.findings.is_empty()).into_iter().collect() })
+    Some(Sentence {
+        text,
+        details: waiting(analysis).filter(|_| analysis.ranks.findings.is_empty()).into_iter().collect(),
+    })
 }
 
 fn waiting(analysis: &Analysis<'_>) -> Option<String> {

@@ -8,7 +8,7 @@ use crate::analysis::call::Call;
 use crate::read::{Batch, Filter, Kind, ProcessId, Record};
 
 /// The name that PyTorch gives a `DataLoader`'s workers.
-const LOADER_WORKER: &str = "pt_data_worker";
+pub const LOADER_WORKER: &str = "pt_data_worker";
 
 /// It keeps its memory from batch to batch.
 #[derive(Default)]

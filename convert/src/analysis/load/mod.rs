@@ -9,6 +9,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use monitor_core::log::meta::OTHER_NAMES;
 
+pub use self::batch::LOADER_WORKER;
 use self::batch::Parsed;
 use self::process::Loading;
 use super::run::{Function, Process, Run};

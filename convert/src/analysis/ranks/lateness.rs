@@ -202,7 +202,9 @@ impl<'a> Comparison<'a> {
         let floor = |base: f32, step_share: f32| LEAST_MS.max(base * LEAST_SHARE).max(step_ms * step_share);
         let once_limit = |peers: &Peers| {
             let spread = if peers.count >= RANKS_FOR_SPREAD { peers.spread } else { 0.0 };
-            let limit = floor(base(peers), ONCE_STEP_SHARE).max(LEAST_ONCE_MS).max(ONCE_DEVIATIONS * spread.max(noise * base(peers)));
+            let limit = floor(base(peers), ONCE_STEP_SHARE)
+                .max(LEAST_ONCE_MS)
+                .max(ONCE_DEVIATIONS * spread.max(noise * base(peers)));
             // Where every rank is slow, they are seldom equally slow.
             let all_over = peers.least_own - self.usual;
             let all_slow = !self.meets && all_over > floor(self.usual, 0.0).max(5.0 * self.usual_spread);
@@ -238,7 +240,9 @@ impl<'a> Comparison<'a> {
                         function: self.function,
                         step,
                         excess_ms,
-                        always, duty: false, healthy: 0,
+                        always,
+                        duty: false,
+                        healthy: 0,
                         doubtful,
                     });
                 }

@@ -66,7 +66,9 @@ impl Members {
         let Some(pacing) = self.matched_by else { return Ok(HashMap::default()) };
         let ends = |id: &ProcessId| {
             let (process, mut ends) = (&run.processes[*id], Vec::new());
-            run.for_each_call(process, |call| ends.extend((process.function(call).id == pacing).then(|| call.end_ns())))?;
+            run.for_each_call(process, |call| {
+                ends.extend((process.function(call).id == pacing).then(|| call.end_ns()))
+            })?;
             Ok((*id, ends))
         };
         self.processes.iter().map(ends).collect()

@@ -1,0 +1,72 @@
+//! `funcmon export`
+
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail, ensure};
+use monitor_core::log::meta::OTHER_NAMES;
+
+use super::inputs::{LogArguments, OffsetArgument};
+use super::interrupt::Deferred;
+use super::{Outcome, SUCCESS, UsageError, console, output};
+use crate::export::{self, WriteError};
+use crate::words::counted;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  funcmon export logs -o /shared/run7     On each node; all may write to one folder
+  duckdb -c \"FROM '/shared/run7/calls/*.parquet' WHERE slow\"")]
+pub struct Arguments {
+    #[command(flatten)]
+    logs: LogArguments,
+    /// The folder that gets calls/ and totals/; made if missing
+    #[arg(short, long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    output: PathBuf,
+    #[command(flatten)]
+    offset: OffsetArgument,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let folder = &arguments.output;
+    if folder.as_os_str() == "-" {
+        bail!(UsageError("an export is many files, so -o takes a folder, and not standard output".into()));
+    }
+    ensure!(
+        folder.is_dir() || !folder.exists(),
+        "cannot write {}: it is a file; give a folder",
+        folder.display()
+    );
+    let mut logs = arguments.logs.open()?;
+    arguments.offset.apply(&mut logs);
+
+    let interrupt = Deferred::new();
+    let bar = console::progress("exporting", 2 * logs.bytes());
+    let written = export::write(&logs, folder, |bytes| {
+        bar.inc(bytes);
+        ensure!(!interrupt.has_come(), "interrupted");
+        Ok(())
+    });
+    drop((bar, interrupt));
+    let summary = written.map_err(|error| match error.downcast() {
+        Ok(WriteError(error)) => anyhow!(output::explain(folder, &error)),
+        Err(other) => other,
+    })?;
+
+    logs.warnings().iter().for_each(|warning| console::warn(warning));
+    let dropped = logs.logs.iter().fold(0, |sum: u64, log| sum.saturating_add(log.facts.dropped));
+    if dropped > 0 {
+        let records = counted(dropped, "record");
+        console::warn(&format!("calls/ lacks {records} that the job dropped; totals/ counts those calls"));
+    }
+    if summary.names_overflowed {
+        console::warn(&format!("there are so many names that some share the row {OTHER_NAMES} of totals/"));
+    }
+    console::result(&format!(
+        "Wrote {} to {} and {} to {}, from {}.",
+        counted(summary.calls, "row"),
+        folder.join("calls").display(),
+        counted(summary.totals, "row"),
+        folder.join("totals").display(),
+        counted(logs.logs.len() as u64, "log"),
+    ))?;
+    Ok(SUCCESS)
+}

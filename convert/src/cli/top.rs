@@ -1,0 +1,43 @@
+//! `funcmon top`
+
+use std::io::{BufWriter, IsTerminal, Write};
+
+use super::inputs::LogArguments;
+use super::interrupt::Deferred;
+use super::{Outcome, SUCCESS, console};
+use crate::report::text::{self, Style};
+use crate::top;
+
+#[derive(clap::Args)]
+#[command(after_help = "Keys: q quits, space pauses, s sorts the functions, the arrows scroll them.
+
+Examples:
+  funcmon top logs            Follow a job, or wait for it to start
+  funcmon top logs --once     One plain frame, for a script or a mail")]
+pub struct Arguments {
+    #[command(flatten)]
+    logs: LogArguments,
+    /// Print one plain frame and exit; the default where the output is no terminal
+    #[arg(long)]
+    once: bool,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let stdout = std::io::stdout();
+    let can_draw = stdout.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    if can_draw && !arguments.once {
+        let (paths, choice, interrupt) =
+            (arguments.logs.paths(), arguments.logs.run.choice(), Deferred::new());
+        top::live(paths, choice, console::wants_colour(&stdout), || interrupt.has_come())?;
+        return Ok(SUCCESS);
+    }
+    let logs = arguments.logs.open()?;
+    let progress = console::progress("reading", logs.bytes());
+    let frame = top::once(&logs, |bytes| progress.inc(bytes))?;
+    drop(progress);
+    logs.warnings().iter().for_each(|warning| console::warn(warning));
+    let mut out = BufWriter::new(stdout.lock());
+    text::write(&frame, Style { colour: false, width: None }, &mut out)?;
+    out.flush()?;
+    Ok(SUCCESS)
+}

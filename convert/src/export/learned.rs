@@ -1,0 +1,88 @@
+//! The first pass over a log: each function's totals and baseline.
+
+use std::collections::BTreeMap;
+
+use monitor_core::log::meta::OTHER_NAMES;
+
+use crate::analysis::baseline::{Baseline, Learner};
+use crate::analysis::cause::{Signals, Usage};
+use crate::analysis::{LOADER_WORKER, MOST_NAMES};
+use crate::read::{Log, ProcessId, Record};
+
+/// One function in one process.
+#[derive(Default)]
+pub struct Learned {
+    pub learner: Learner,
+    pub baseline: Baseline,
+    pub worker: bool,
+    /// The start of its first record, in a log that does not mark warm-up.
+    first_start_ns: Option<u64>,
+}
+
+impl Learned {
+    pub fn is_warm_up(&self, record: &Record<'_>) -> bool {
+        record.first || self.first_start_ns == Some(record.start_ns)
+    }
+}
+
+#[derive(Default)]
+pub struct Functions(BTreeMap<ProcessId, BTreeMap<String, Learned>>);
+
+impl Functions {
+    pub fn of_totals(log: &Log) -> Self {
+        let mut functions = Self::default();
+        for totals in log.facts.totals.values().filter(|totals| totals.calls > 0) {
+            functions.entry(log, log.process(), &totals.function).learner.add_totals(totals);
+        }
+        functions
+    }
+
+    pub fn add(&mut self, log: &Log, record: &Record<'_>) {
+        let function = self.entry(log, log.process_of(record), &record.name());
+        if function.learner.records() == 0 && log.facts.header.is_none() {
+            function.first_start_ns = Some(record.start_ns);
+            function.worker = record.process_name() == LOADER_WORKER;
+        }
+        let warm_up = function.is_warm_up(record);
+        function.learner.add_record(record.end_ns(), record.duration_ns, warm_up, || usage_of(record));
+    }
+
+    /// Ends the first pass.
+    pub fn settle(&mut self) {
+        for (name, function) in self.0.values_mut().flatten() {
+            function.baseline = function.learner.baseline();
+            if name == OTHER_NAMES {
+                function.baseline.slow_limit_ns = u64::MAX;
+            }
+        }
+    }
+
+    /// `None` if the first pass did not see the record.
+    pub fn of(&self, log: &Log, record: &Record<'_>) -> Option<&Learned> {
+        let functions = self.0.get(&log.process_of(record))?;
+        functions.get(&*record.name()).or_else(|| functions.get(OTHER_NAMES))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ProcessId, &str, &Learned)> {
+        self.0
+            .iter()
+            .flat_map(|(process, all)| all.iter().map(|(name, function)| (*process, &**name, function)))
+    }
+
+    fn entry(&mut self, log: &Log, process: ProcessId, name: &str) -> &mut Learned {
+        let functions = self.0.entry(process).or_default();
+        let name =
+            if functions.len() < MOST_NAMES || functions.contains_key(name) { name } else { OTHER_NAMES };
+        functions
+            .entry(name.into())
+            .or_insert_with(|| Learned { worker: log.is_worker(), ..Learned::default() })
+    }
+}
+
+pub fn usage_of(record: &Record<'_>) -> Usage {
+    Usage {
+        duration_ns: record.duration_ns,
+        parts: record.parts(),
+        signals: Signals::of_events(record.counts()),
+    }
+}

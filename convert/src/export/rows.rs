@@ -1,0 +1,99 @@
+//! The columns of `calls` and `totals`, each schema beside the code that fills it. docs/export.md describes them.
+
+use std::borrow::Cow;
+
+use monitor_core::causes::Part;
+
+use super::learned::{Learned, usage_of};
+use super::table::{Row, map_column};
+use crate::read::{Field, Kind, Log, ProcessId, Record};
+
+/// The columns with which both tables start.
+const PROCESS: &str = "
+    required binary name (STRING); optional binary run_id (STRING); required binary log (STRING);
+    optional binary host (STRING); required int64 rank; required int64 pid; required boolean worker;";
+
+pub struct Source<'a> {
+    pub log: &'a Log,
+    /// The stem of the log's files in the export.
+    pub id: &'a str,
+}
+
+impl Source<'_> {
+    fn start_row(&self, row: &mut Row<'_>, name: &str, process: ProcessId, function: &Learned) {
+        let run_id = self.log.facts.header.as_ref().and_then(|header| header.run_id.as_deref());
+        row.required(name).optional(run_id).required(self.id).optional(self.log.host());
+        row.required(process.rank).required(i64::from(process.pid)).required(function.worker);
+    }
+}
+
+pub fn calls_schema() -> String {
+    let parts =
+        Part::ALL.map(|part| format!("optional int64 {}_ns;", part.name().replace('-', "_"))).concat();
+    let maps = [
+        map_column("events", "binary", "int64"),
+        map_column("estimated_events", "binary", "int64"),
+        map_column("evidence", "binary", "int64"),
+        map_column("tags", "binary", "binary"),
+        map_column("details", "binary", "binary"),
+    ];
+    format!(
+        "{PROCESS} required int64 tid; required binary thread (STRING); optional int64 step;
+        required int64 start_ns; required int64 duration_ns; optional int64 epoch_ns;
+        required boolean warm_up; required boolean suspendable; optional binary error (STRING);
+        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {parts} {}",
+        maps.concat()
+    )
+}
+
+pub fn call(row: &mut Row<'_>, source: &Source<'_>, record: &Record<'_>, function: &Learned) {
+    source.start_row(row, &record.name(), source.log.process_of(record), function);
+    row.required(i64::from(record.tid)).required(record.thread_name()).optional(record.step);
+    row.required(record.start_ns).required(record.duration_ns);
+    row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(record.start_ns)));
+
+    let (baseline, warm_up) = (&function.baseline, function.is_warm_up(record));
+    let slow = !warm_up && baseline.is_slow(record.duration_ns);
+    row.required(warm_up).required(record.asynchronous).optional(record.error());
+    row.required(baseline.median_ns).required(slow);
+    row.optional(slow.then(|| baseline.cause(&usage_of(record)).name()));
+    let parts = record.parts();
+    Part::ALL.into_iter().for_each(|part| _ = row.optional(parts.map(|parts| parts[part])));
+
+    let counts = entries(record, Kind::Count, |field| field.integer);
+    row.map(counts.iter().map(|(event, count)| (&**event, *count)));
+    row.map(counts.into_iter().filter(|(event, _)| record.is_estimate(event)));
+    row.map(entries(record, Kind::Evidence, |field| field.integer));
+    row.map(entries(record, Kind::Tag, Field::text));
+    row.map(entries(record, Kind::Detail, Field::text));
+}
+
+/// By key, each once: readers refuse a map with a repeated key. The last one holds.
+fn entries<'a, T>(
+    record: &Record<'a>,
+    kind: Kind,
+    value: impl Fn(&Field<'a>) -> T,
+) -> Vec<(Cow<'a, str>, T)> {
+    let mut entries: Vec<_> = record.fields_of(kind).map(|field| (field.name(), value(field))).collect();
+    entries.reverse();
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    entries.dedup_by(|a, b| a.0 == b.0);
+    entries
+}
+
+pub fn totals_schema() -> String {
+    format!(
+        "{PROCESS} required int64 calls; required int64 recorded; required boolean complete;
+        required int64 total_ns; required int64 p50_ns; required int64 p99_ns; required int64 max_ns;
+        optional int64 first_ns; {}",
+        map_column("histogram", "int64", "int64")
+    )
+}
+
+pub fn totals(row: &mut Row<'_>, source: &Source<'_>, name: &str, process: ProcessId, function: &Learned) {
+    let (learner, all) = (&function.learner, function.learner.all_calls());
+    source.start_row(row, name, process, function);
+    row.required(all.calls).required(learner.records()).required(learner.has_totals()).required(all.total_ns);
+    row.required(all.quantile_ns(0.5)).required(all.quantile_ns(0.99)).required(all.max_ns);
+    row.optional(learner.first_ns()).map(all.distribution.iter());
+}

@@ -1,0 +1,94 @@
+//! The live view. [`Source`] turns the ends of growing logs into a [`State`], by the report's own analysis;
+//! `view` puts that into words, and `screen` draws it.
+
+mod functions;
+mod screen;
+mod state;
+mod terminal;
+mod view;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use self::functions::History;
+use self::screen::{Screen, Showing};
+use self::state::State;
+use self::terminal::{Key, Terminal};
+use crate::read::{Logs, RunChoice, Watch};
+use crate::report::Document;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// It rests this many times as long as a look took, because the job beside it needs the cores.
+const REST_FACTOR: u32 = 4;
+const DRAW_EVERY: Duration = Duration::from_millis(100);
+/// A look goes through the end of each log: an equal share of all, within the bounds for one.
+const ALL_BYTES: u64 = 16 << 20;
+const LEAST_BYTES: u64 = 64 << 10;
+const MOST_BYTES: u64 = 2 << 20;
+
+/// One frame, from all of the logs.
+pub fn once(logs: &Logs, progress: impl Fn(u64) + Sync) -> Result<Document> {
+    let state = State::of(logs, &vec![false; logs.logs.len()], &mut History::default(), progress)?;
+    Ok(view::document(&state, view::Order::default()))
+}
+
+struct Source {
+    watch: Watch,
+    history: History,
+}
+
+impl Source {
+    fn look(&mut self) -> Result<Option<State>> {
+        let Some(mut logs) = self.watch.look()? else { return Ok(None) };
+        let bytes = (ALL_BYTES / logs.logs.len().max(1) as u64).clamp(LEAST_BYTES, MOST_BYTES);
+        let clipped: Vec<_> = logs.logs.iter_mut().map(|log| log.keep_last(bytes)).collect();
+        State::of(&logs, &clipped, &mut self.history, |_| {}).map(Some)
+    }
+}
+
+/// Takes over the terminal until the user quits or `must_end` says so.
+pub fn live(paths: Vec<PathBuf>, choice: RunChoice, colour: bool, must_end: impl Fn() -> bool) -> Result<()> {
+    let place = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ");
+    let mut source = Source { watch: Watch::new(paths, choice), history: History::default() };
+    // Logs are read aside, so that keys work however long a look takes. The thread ends with its next look.
+    let (sender, looks) = mpsc::sync_channel(0);
+    std::thread::Builder::new().spawn(move || {
+        loop {
+            let began = Instant::now();
+            let look = source.look();
+            let took = began.elapsed();
+            if sender.send(look).is_err() {
+                return;
+            }
+            std::thread::sleep(LOOK_EVERY.saturating_sub(took).max(took * REST_FACTOR));
+        }
+    })?;
+
+    let mut screen = Screen::new(place, colour);
+    let mut terminal = Terminal::enter()?;
+    while !must_end() {
+        match (!screen.paused).then(|| looks.try_recv()) {
+            Some(Ok(Ok(state))) => {
+                screen.show(state.map_or(Showing::NoLog, |state| Showing::State(state.into())))
+            }
+            Some(Ok(Err(error))) if screen.is_starting() => return Err(error),
+            Some(Ok(Err(error))) => screen.trouble = Some(format!("{error:#}")),
+            Some(Err(TryRecvError::Disconnected)) => bail!("reading the logs failed"),
+            Some(Err(TryRecvError::Empty)) | None => {}
+        }
+        terminal.draw(|frame| screen.draw(frame))?;
+        for key in terminal.keys(DRAW_EVERY) {
+            match key {
+                Key::Quit => return Ok(()),
+                Key::Suspend => terminal = terminal.suspend()?,
+                Key::Pause => screen.paused ^= true,
+                Key::Sort => screen.sort_next(),
+                Key::Scroll(rows) => screen.scroll(rows),
+            }
+        }
+    }
+    Ok(())
+}

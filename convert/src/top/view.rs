@@ -1,0 +1,238 @@
+//! A [`State`] in words and tables, for the screen and for `--once` alike.
+
+use std::cmp::Reverse;
+
+use chrono::{DateTime, Local};
+use indicatif::HumanCount;
+
+use super::functions::Function;
+use super::state::{Pulse, State};
+use crate::analysis::run::{Process, ProcessId};
+use crate::report::{Block, Document, Section, Table, phrases};
+use crate::words::{counted, duration, listed, numbered, shortened};
+
+pub const OPEN: &str = "Open regions";
+pub const FUNCTIONS: &str = "Functions";
+
+/// What the functions are sorted by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Total,
+    Rate,
+    Median,
+    Tail,
+    Name,
+}
+
+impl Order {
+    pub fn next(self) -> Self {
+        [Self::Rate, Self::Median, Self::Tail, Self::Name, Self::Total][self as usize]
+    }
+
+    /// Its column's title.
+    pub fn title(self) -> &'static str {
+        ["total", "calls/s", "median", "p99", "function"][self as usize]
+    }
+
+    fn key(self, function: &Function) -> (Reverse<u64>, &str) {
+        let figure = match self {
+            Self::Total => function.all.total_ns,
+            Self::Rate => (function.rate * 1e6) as u64,
+            Self::Median => function.all.quantile_ns(0.5),
+            Self::Tail => function.all.quantile_ns(0.99),
+            Self::Name => 0,
+        };
+        (Reverse(figure), &function.name)
+    }
+}
+
+/// The first sentence is the job's state; any others are trouble.
+pub fn document(state: &State, order: Order) -> Document {
+    let opening = [Some(headline(state)), silence(state), dropped(state)];
+    let sections = [open(state), ranks(state), Some(functions(state, order)), Some(slow_calls(state))];
+    Document {
+        opening: opening.into_iter().flatten().map(Into::into).collect(),
+        sections: sections.into_iter().flatten().collect(),
+    }
+}
+
+fn mains(state: &State) -> impl Iterator<Item = (ProcessId, &Process, &Pulse)> + Clone {
+    let all = state.run.processes.iter().zip(&state.pulses).enumerate();
+    all.filter(|(_, (process, _))| !process.worker).map(|(id, (process, pulse))| (id, process, pulse))
+}
+
+fn headline(state: &State) -> String {
+    let quiet_ns = state.pulses.iter().map(|pulse| pulse.quiet_ns).min().unwrap_or(0);
+    // Workers are often ended without notice.
+    let ended = mains(state).next().is_some() && mains(state).all(|(.., pulse)| pulse.ended);
+    let condition = match state.pulses.iter().any(Pulse::is_live) {
+        _ if ended => "Finished".into(),
+        true if quiet_ns < 2_000_000_000 => "Running".into(),
+        true => format!("Last written {} s ago", quiet_ns / 1_000_000_000),
+        false => format!("Stopped, or silent for {}", duration(quiet_ns)),
+    };
+    let processes = &state.run.processes;
+    let ranks = mains(state).filter(|(_, process, _)| process.rank >= 0).count();
+    let hosts: foldhash::HashSet<_> = processes.iter().filter_map(|process| process.host.as_ref()).collect();
+    let mut facts = Vec::new();
+    facts.extend((ranks > 0).then(|| counted(ranks as u64, "rank")));
+    facts.extend((ranks < processes.len() || ranks == 0).then(|| counted(processes.len() as u64, "process")));
+    facts.extend((hosts.len() > 1).then(|| counted(hosts.len() as u64, "host")));
+    let step =
+        mains(state).filter_map(|(_, process, _)| phrases::step(process, Some(process.steps()?.1))).max();
+    facts.extend(step.map(|step| format!("step {step}")));
+    facts.extend(processes.iter().map(Process::span_ns).max().map(|ns| format!("{} of log", duration(ns))));
+    format!("{condition}: {}.", facts.join(", "))
+}
+
+/// Processes that stopped writing while others go on.
+fn silence(state: &State) -> Option<String> {
+    let silent = mains(state)
+        .filter(|(_, process, pulse)| process.header.is_some() && !pulse.ended && !pulse.is_live());
+    let quiet_ns = silent.clone().map(|(.., pulse)| pulse.quiet_ns).min()?;
+    let who = who(state, &silent.map(|(id, ..)| id).collect::<Vec<_>>());
+    let others_go_on = mains(state).any(|(.., pulse)| pulse.is_live());
+    others_go_on.then(|| {
+        format!("Nothing from {who} for {}: killed, stopped, or unable to write.", duration(quiet_ns))
+    })
+}
+
+fn dropped(state: &State) -> Option<String> {
+    let dropped = state.run.dropped();
+    (dropped > 0)
+        .then(|| format!("{} dropped or rotated out; the totals count them.", counted(dropped, "record")))
+}
+
+/// `ranks 0-2`, `rank 1 and worker 77 of rank 0`.
+fn who(state: &State, processes: &[ProcessId]) -> String {
+    const MOST_NAMED: usize = 2;
+    let all = processes.iter().map(|id| &state.run.processes[*id]);
+    let (mains, others): (Vec<_>, Vec<_>) = all.partition(|process| process.rank >= 0 && !process.worker);
+    let mut ranks: Vec<_> = mains.iter().map(|process| process.rank).collect();
+    ranks.dedup();
+    let mut names = Vec::from_iter((!ranks.is_empty()).then(|| numbered("rank", &ranks)));
+    names.extend(others.iter().take(MOST_NAMED).map(|process| phrases::process(process)));
+    names.extend((others.len() > MOST_NAMED).then(|| format!("{} more", others.len() - MOST_NAMED)));
+    listed(&names)
+}
+
+fn open(state: &State) -> Option<Section> {
+    let rows = state.open.iter().map(|open| {
+        let (name, around) = open.path.split_last().map_or(("", &[][..]), |(name, around)| (name, around));
+        [
+            shortened(name).into(),
+            who(state, &open.processes),
+            duration(open.open_ns),
+            open.step.to_string(),
+            Some(shortened(&open.thread)).filter(|name| name != "MainThread").unwrap_or_default().into(),
+            shortened(&around.join(" > ")).into(),
+        ]
+    });
+    let titles = ["function", "on", ">at least", ">step", "thread", "inside"];
+    let mut blocks = vec![Block::Table(Table::new(titles, 10, rows))];
+    let ranks = mains(state).filter(|(_, process, _)| process.rank >= 0);
+    let (absent, inside): (Vec<_>, Vec<_>) = ranks.partition(|(_, process, _)| process.open.is_empty());
+    if !absent.is_empty() && absent.len() <= inside.len() {
+        let absent = who(state, &absent.iter().map(|(id, ..)| *id).collect::<Vec<_>>());
+        blocks.push(Block::Paragraph {
+            text: format!("No region is open on {absent}, which the others may wait for."),
+        });
+    }
+    (!state.open.is_empty()).then_some(Section { title: OPEN, blocks })
+}
+
+fn ranks(state: &State) -> Option<Section> {
+    let run = &state.run;
+    let many_hosts = run.processes.iter().any(|process| process.host != run.processes[0].host);
+    let steps = state.whole_steps.filter(|(first, last)| first <= last);
+    let rows = state.stragglers.iter().map(|straggler| {
+        let process = &run.processes[straggler.process];
+        [
+            process.rank.to_string(),
+            process.host.as_deref().filter(|_| many_hosts).map(shortened).unwrap_or_default().into(),
+            shortened(run.name(straggler.function)).into(),
+            straggler.cause.name().into(),
+            duration(straggler.excess_ns / straggler.steps.len() as u64),
+            HumanCount(straggler.steps.len() as u64).to_string(),
+            straggler.steps.last().map(|(step, _)| step.to_string()).unwrap_or_default(),
+            duration(straggler.excess_ns),
+        ]
+    });
+    let mut blocks = Vec::new();
+    if !state.stragglers.is_empty() {
+        let titles = [">rank", "host", "function", "cause", ">late by", ">steps", ">last in", ">in all"];
+        blocks.push(Block::Table(Table::new(titles, 5, rows)));
+    } else if state.ranks_compared > 0 {
+        let stretch = steps.map(|(first, last)| format!(" in steps {first}-{last}")).unwrap_or_default();
+        let text = format!("None of the {} ranks holds the others up{stretch}.", state.ranks_compared);
+        blocks.push(Block::Paragraph { text });
+    }
+    blocks.extend(state.warnings.iter().map(|warning| Block::Paragraph { text: warning.clone() }));
+    (!blocks.is_empty()).then_some(Section { title: "Slowest ranks", blocks })
+}
+
+fn functions(state: &State, order: Order) -> Section {
+    let mut sorted: Vec<_> = state.functions.iter().collect();
+    sorted.sort_by_cached_key(|function| order.key(function));
+    let rows = sorted.iter().map(|Function { name, all, rate, recent, partial }| {
+        [
+            shortened(name).into(),
+            format!("{}{}", if *partial { "*" } else { "" }, HumanCount(all.calls)),
+            match *rate {
+                0.0 => "0".into(),
+                ..0.095 => format!("{rate:.3}"),
+                ..99.95 => format!("{rate:.1}"),
+                _ => HumanCount(rate.round() as u64).to_string(),
+            },
+            recent.quantile_ns(0.5).map(|ns| duration(ns.min(all.max_ns))).unwrap_or_default(),
+            duration(all.quantile_ns(0.5)),
+            duration(all.quantile_ns(0.99)),
+            duration(all.max_ns),
+            duration(all.total_ns),
+        ]
+    });
+    let titles = ["function", ">calls", ">calls/s", ">lately", ">median", ">p99", ">max", ">total"];
+    let mut blocks = vec![match sorted.is_empty() {
+        true => Block::Paragraph { text: "No finished call is in the logs.".into() },
+        false => Block::Table(Table::new(titles, 20, rows)),
+    }];
+    if sorted.iter().any(|function| function.partial) {
+        let which =
+            if state.pulses.iter().any(|pulse| pulse.clipped) { "The latest recorded" } else { "Recorded" };
+        blocks.push(Block::Paragraph { text: format!("* {which} calls only: no totals count the others.") });
+    }
+    Section { title: FUNCTIONS, blocks }
+}
+
+fn slow_calls(state: &State) -> Section {
+    let run = &state.run;
+    let rows = state.slow_calls.iter().map(|(ranks_meet, stall)| {
+        let process = &run.processes[stall.process];
+        let began = process
+            .clock
+            .as_ref()
+            .map(|clock| DateTime::from_timestamp_nanos(clock.epoch_ns(stall.start_ns)));
+        let waits = *ranks_meet && stall.cause.may_be_a_wait();
+        [
+            began.map(|at| at.with_timezone(&Local).format("%H:%M:%S").to_string()).unwrap_or_default(),
+            shortened(run.name(stall.function)).into(),
+            duration(stall.duration_ns),
+            duration(stall.typical_ns),
+            stall.cause.name().into(),
+            if run.processes.len() > 1 || process.rank >= 0 {
+                phrases::process(process)
+            } else {
+                String::new()
+            },
+            phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
+            if waits { "ranks wait for each other here".into() } else { phrases::evidence(run, stall) },
+        ]
+    });
+    let titles = ["began", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
+    let block = match state.slow_calls.is_empty() {
+        true => Block::Paragraph { text: "None.".into() },
+        false => Block::Table(Table::new(titles, 10, rows)),
+    };
+    Section { title: "Latest slow calls", blocks: vec![block] }
+}
