@@ -64,6 +64,8 @@ def test_an_output_never_replaces_an_input(job, log):
     os.link(log, job.folder / "hard.json")
     for output in (log, "link.json", "hard.json", "logs/../logs/" + log.name):
         assert "one of the inputs" in job.funcmon("convert", "-o", output, status=1).stderr
+    other = write_log(job.folder / "function_monitor_7.log", record("g", MS, MS))
+    assert "is a log" in job.funcmon("convert", "-o", other, log, status=1).stderr
     job.execute("sh", "-c", f"funcmon convert -o - >> {log}", status=1)
     assert log.read_bytes() == before
 

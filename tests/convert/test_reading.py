@@ -226,7 +226,16 @@ def test_rotated_parts_and_their_copies_are_one_log(job):
         events, warnings = convert(job, *arguments)
         assert [call["name"] for call in calls(events)] == ["part4", "part5", "part6"]
         assert len(process_names(events)) == len(of_category(events, "open")) == 1
-        assert "lacks 6 records" in warnings
+        assert "lacks 6 records" in warnings and ("1 duplicate" in warnings) == (arguments != [log])
+
+
+@pytest.mark.parametrize("start", ["", preamble()], ids=["bare", "header"])
+def test_parts_with_no_header_are_joined_by_their_names(job, start):
+    write_log(job.log_dir / "a.log.2", start, record("child", MS, MS))
+    write_log(job.log_dir / "a.log.1", record("parent", MS, 2 * MS))
+    write_log(job.log_dir / "a.log", record("last", 9 * MS, MS))
+    for path in (job.log_dir, job.log_dir / "a.log"):
+        assert [(call["pid"], call["tid"]) for call in calls(convert(job, path)[0])] == [(100, 100)] * 3
 
 
 def test_logs_joined_by_cat_come_apart(job):

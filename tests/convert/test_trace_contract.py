@@ -234,6 +234,8 @@ def test_a_long_log_has_fewer_points_but_keeps_its_stalls(job):
     }
     assert len(calls(events)) == 15_000 and len(points) < 1100 and stalls and stalls <= points
     assert {call["tid"] for call in calls(events)} == {100}
+    narrowed, _ = convert(job, "--steps", "100-199")
+    assert sum(event["name"] == "step: duration" for event in narrowed) == 100
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,10 @@ impl Output {
             if inputs.iter().any(|input| fs::metadata(input).is_ok_and(same)) {
                 bail!("{} is one of the inputs; give the output another name", path.display());
             }
+            // As when the shell expands `-o logs/*`.
+            if crate::read::has_a_logs_name(path) {
+                bail!("{} is a log; give the output another name", path.display());
+            }
         }
         let stream = |file| Self { file, path: path.into(), destination: None, temporary: None };
         let opened = match (stdout, existing) {

@@ -1,4 +1,4 @@
-//! From files to logs: rotated parts are joined, and copies are left out.
+//! From files to logs.
 
 mod watch;
 
@@ -13,8 +13,9 @@ use rayon::prelude::*;
 pub use self::watch::Watch;
 use super::chunk::{Store, text_of};
 use super::find::{self, Found};
+use super::parts::{self, Part};
 use super::problems::{Problem, Problems};
-use super::skim::{Refusal, Section, skim};
+use super::skim::{Refusal, skim};
 use super::{EpochClock, Facts, Log, Logs, RunChoice, runs};
 
 /// A log before its run is chosen.
@@ -24,12 +25,6 @@ pub struct Candidate {
     pub folders: Vec<usize>,
     pub named: bool,
     problems: Problems,
-}
-
-struct Part {
-    section: Section,
-    path: PathBuf,
-    folder: Option<usize>,
 }
 
 #[derive(Default)]
@@ -57,7 +52,8 @@ fn assemble(gathered: Gathered, store: Arc<Store>, choice: &RunChoice, paths: &[
         bail!("no log in {places}; {}", problems.summary().first().map_or(remedy, String::as_str));
     }
 
-    let mut candidates: Vec<_> = group(parts).into_par_iter().map(|parts| join(parts, &store)).collect();
+    let mut candidates: Vec<_> =
+        parts::group(parts).into_par_iter().map(|parts| join(parts, &store)).collect();
     share_steps(&mut candidates);
     let (mut chosen, notes) = runs::choose(candidates, choice, paths)?;
     chosen.sort_by_key(|Candidate { log, .. }| (log.rank, log.is_worker()));
@@ -106,7 +102,7 @@ impl Gathered {
     fn unnamed_parts(&self) -> Vec<Found> {
         let known: HashSet<_> = self.inputs.iter().collect();
         let rotated = self.parts.iter().filter(|part| {
-            let has_older = part.section.facts.header.as_ref().is_some_and(|header| header.part > 0);
+            let has_older = part.header().is_none_or(|header| header.part > 0);
             has_older && part.folder.is_none() && part.path.extension().is_some_and(|ending| ending == "log")
         });
         let older = rotated.flat_map(|part| find::rotated_parts(&part.path));
@@ -125,32 +121,12 @@ impl Refusal {
     }
 }
 
-/// The parts of each log, in the order in which the logs were found.
-fn group(parts: Vec<Part>) -> Vec<Vec<Part>> {
-    let mut groups: Vec<Vec<Part>> = Vec::new();
-    let mut by_id = BTreeMap::new();
-    for part in parts {
-        let header = part.section.facts.header.as_ref().filter(|header| !header.log_id.is_empty());
-        let id = header.map(|header| (header.log_id.clone(), header.host.clone(), header.pid));
-        let index = id.map_or(groups.len(), |id| *by_id.entry(id).or_insert(groups.len()));
-        match groups.get_mut(index) {
-            Some(group) => group.push(part),
-            None => groups.push(vec![part]),
-        }
-    }
-    groups
-}
-
-fn join(mut parts: Vec<Part>, store: &Store) -> Candidate {
+fn join(parts: Vec<Part>, store: &Store) -> Candidate {
     let named = parts.iter().any(|part| part.folder.is_none());
     let folders = parts.iter().filter_map(|part| part.folder).collect();
-    // Of two copies of a part, the longer was made later.
-    let number = |part: &Part| part.section.facts.header.as_ref().map(|header| header.part);
-    let bytes = |part: &Part| part.section.chunks.iter().map(|chunk| chunk.length).sum::<usize>();
-    parts.sort_by_key(|part| (number(part), std::cmp::Reverse(bytes(part))));
-    parts.dedup_by_key(|part| number(part));
-
-    let (mut facts, mut chunks, mut problems) = (Facts::default(), Vec::new(), Problems::default());
+    let mut problems = Problems::default();
+    let parts = parts::in_order(parts, &mut problems);
+    let (mut facts, mut chunks) = (Facts::default(), Vec::new());
     let (mut path, mut last_caller, mut open_regions_in) = (PathBuf::new(), None, 0);
     for Part { section, path: own_path, .. } in parts {
         facts.append(section.facts, section.open_regions_in.is_some());

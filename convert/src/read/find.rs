@@ -87,19 +87,20 @@ pub fn has_a_logs_name(path: &Path) -> bool {
 
 /// `.log`, with or without a part's number and `.gz`.
 pub fn has_a_logs_ending(path: &Path) -> bool {
-    whole_logs_name(path).ends_with(".log")
+    split_part_number(path).0.ends_with(".log")
 }
 
-fn whole_logs_name(path: &Path) -> String {
+/// A file's name without `.gz` and a part's number, and that number or 0.
+pub fn split_part_number(path: &Path) -> (String, u32) {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let name = name.strip_suffix(".gz").unwrap_or(&name);
-    let numbered = name.rsplit_once('.').filter(|(_, number)| number.parse::<u32>().is_ok());
-    numbered.map_or(name, |(name, _)| name).to_owned()
+    let numbered = name.rsplit_once('.').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)));
+    numbered.unwrap_or_else(|| (name.into(), 0))
 }
 
 /// The numbered files beside `path` that are named as parts of the same log.
 pub fn rotated_parts(path: &Path) -> Vec<PathBuf> {
-    let name = whole_logs_name(path);
+    let name = split_part_number(path).0;
     let part = |number: u32| {
         ["", ".gz"]
             .into_iter()

@@ -6,8 +6,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use monitor_core::log::meta::Meta;
 use monitor_core::log::parse::{Line, parse_lines};
 
+use super::Record;
 use super::chunk::text_of;
-use super::{MAX_LINE_BYTES, Record};
+use super::source::MAX_LINE_BYTES;
 
 const BLOCK_BYTES: u64 = 256 << 10;
 

@@ -12,6 +12,7 @@ mod find;
 mod follow;
 mod log;
 mod metas;
+mod parts;
 mod pass;
 mod problems;
 mod runs;
@@ -26,11 +27,12 @@ pub use monitor_core::log::parse::{Field, Kind, Record};
 pub use assemble::Watch;
 pub use clock::EpochClock;
 pub use filter::{Filter, NamePattern};
+pub use find::has_a_logs_name;
 pub use follow::{Follower, Update};
 pub use log::{Facts, Log, ProcessId};
 pub use pass::{Batch, Direction};
 pub use runs::RunChoice;
-pub use source::{MAX_EXPANSION, MAX_LINE_BYTES};
+pub use source::MAX_LINE_BYTES;
 
 /// The logs that a command works on.
 pub struct Logs {

@@ -16,6 +16,7 @@ pub enum Problem {
     /// The original's own `ERROR` and `WARNING` lines.
     Message,
     Empty,
+    Copy,
     Unreadable,
     CutGzip,
     Changed,
@@ -106,6 +107,7 @@ impl Problem {
             }
             Self::Message => format!("the monitor logged {}", some("message")),
             Self::Empty => format!("no call was recorded in {}", some("empty log")),
+            Self::Copy => format!("skipped {} of a log that is read already", some("duplicate")),
             Self::Unreadable => format!("skipped {} that could not be read as logs", some("path")),
             Self::CutGzip => {
                 format!("read {} only up to where it is cut short or damaged", some("gzip file"))

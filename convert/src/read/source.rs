@@ -8,7 +8,7 @@ use flate2::bufread::GzDecoder;
 /// A file with a longer line is refused. funcmon's longest record is under 1 MiB.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 /// Gzip that grows by more than this, past its first [`FREE_EXPANSION_BYTES`], is refused. Logs grow 5 to 30 times.
-pub const MAX_EXPANSION: u64 = 400;
+const MAX_EXPANSION: u64 = 400;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// Enough to see a tar file's mark.
 const HEAD_BYTES: u64 = 512;

@@ -1,17 +1,30 @@
 //! Counter lanes: a function's counts beside its durations, over time.
 
+use anyhow::Result;
+
 use super::json::{push_escaped, push_integer, push_milliseconds};
 use super::timeline::Span;
-use crate::read::Record;
+use crate::read::{Filter, Logs, Record};
 
 /// So many functions of a process have counter lanes.
 pub const MOST_FUNCTIONS: usize = 10;
 /// Logs up to this size give every call a point. Past it, points would outweigh the calls themselves.
 const UNTHINNED_BYTES: u64 = 2 << 20;
+/// The share of calls that a filter keeps is judged from so many batches of so many logs.
+const SAMPLE: usize = 8;
 
 /// How many calls share one point.
-pub fn stride(log_bytes: u64) -> u64 {
-    log_bytes.div_ceil(UNTHINNED_BYTES).max(1)
+pub fn stride(logs: &Logs, filter: &Filter) -> Result<u64> {
+    let ranks: Vec<_> = logs.logs.iter().filter(|log| filter.ranks.contains(log.rank)).collect();
+    let (mut kept, mut all) = (1.0, 1.0);
+    for log in ranks.iter().step_by(ranks.len().div_ceil(SAMPLE).max(1)).filter(|_| !filter.is_all()) {
+        logs.sample_records(log, SAMPLE, |record| {
+            kept += f64::from(filter.keeps(log, record));
+            all += 1.0;
+        })?;
+    }
+    let bytes = ranks.iter().map(|log| log.bytes()).sum::<u64>() as f64 * kept / all;
+    Ok((bytes as u64).div_ceil(UNTHINNED_BYTES).max(1))
 }
 
 /// One function's points in one batch. Each is the longest of `stride` calls, so no stall is lost.

@@ -63,7 +63,7 @@ impl<W: Write + Send> Trace<W> {
         progress: impl Fn(u64) + Send,
     ) -> Result<()> {
         let baselines = Baselines::of_all(logs)?;
-        let stride = counters::stride(logs.bytes());
+        let stride = counters::stride(logs, options.filter)?;
         logs.pass(
             Direction::Backward,
             |draft: &mut Draft, batch| draft.fill(batch, options, &baselines, stride),
