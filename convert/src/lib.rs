@@ -5,6 +5,7 @@ pub mod cli;
 mod doctor;
 mod export;
 mod launch;
+pub mod profiles;
 pub mod read;
 pub mod report;
 mod top;

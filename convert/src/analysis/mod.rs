@@ -6,6 +6,8 @@ pub mod advice;
 pub mod baseline;
 pub mod call;
 pub mod cause;
+pub mod cores;
+pub mod device_idle;
 pub mod functions;
 mod gaps;
 mod load;
@@ -18,7 +20,7 @@ pub mod run;
 pub mod stalls;
 mod store;
 pub mod survey;
-mod worst;
+pub mod worst;
 
 pub use load::{LOADER_WORKER, MOST_NAMES, load};
 
@@ -27,10 +29,13 @@ use std::cmp::Reverse;
 use monitor_core::log::meta::OpenRegion;
 
 use self::advice::Advice;
+use self::cores::Cores;
+use self::device_idle::DeviceIdle;
 use self::losses::Losses;
 use self::ranks::Ranks;
 use self::run::{Process, Run};
 use self::survey::Survey;
+use crate::profiles::Profiles;
 
 pub struct Analysis<'a> {
     pub run: &'a Run,
@@ -44,6 +49,9 @@ pub struct Analysis<'a> {
     pub warnings: Vec<String>,
     /// What the hosts could not measure, and why.
     pub unmeasured: Vec<String>,
+    /// These two are empty until [`Self::add_profiles`].
+    pub device_idle: DeviceIdle,
+    pub cores: Cores,
 }
 
 /// A region that was begun and never ended.
@@ -74,7 +82,19 @@ impl<'a> Analysis<'a> {
             advice,
             warnings,
             unmeasured: gaps::unmeasured(run),
+            device_idle: DeviceIdle::default(),
+            cores: Cores::default(),
         })
+    }
+
+    pub fn add_profiles(&mut self, profiles: &Profiles) -> anyhow::Result<()> {
+        self.warnings.extend(profiles.warnings.iter().cloned());
+        self.cores = Cores::of(self.run, &self.survey.stalls, &profiles.recordings)?;
+        self.cores.name_causes(&mut self.survey.stalls);
+        self.advice.extend(self.cores.advice());
+        self.device_idle =
+            DeviceIdle::of(self.run, &self.survey.stalls, &profiles.profiles, &mut self.warnings)?;
+        Ok(())
     }
 
     /// Nothing hung, straggled or stalled enough to matter.

@@ -137,6 +137,13 @@ impl Run {
         &self.functions[function].name
     }
 
+    /// `None` if a filter left the process out.
+    pub fn position(&self, id: crate::read::ProcessId) -> Option<ProcessId> {
+        self.processes
+            .iter()
+            .position(|process| (process.log, process.pid, process.rank) == (id.log, id.pid, id.rank))
+    }
+
     pub fn dropped(&self) -> u64 {
         self.processes.iter().fold(0, |sum, process| sum.saturating_add(process.dropped))
     }

@@ -8,11 +8,15 @@ use indicatif::DecimalBytes;
 
 use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
 use super::output::Output;
+use super::profiles::WithArgument;
 use super::{Outcome, SUCCESS, console};
 use crate::read::{Log, Logs};
+use crate::trace::merged::Merge;
 use crate::trace::{Clock, Options, Summary, Trace, insight};
 use crate::words::counted;
 
+pub const DEFAULT_OUTPUT: &str = "trace.json";
+pub const HOW_TO_OPEN: &str = "Open it at ui.perfetto.dev, or import it in MindStudio Insight.";
 /// Viewers are slow past this size, and a browser gives Perfetto only a few times as much memory.
 const LARGE_BYTES: u64 = 500_000_000;
 
@@ -20,18 +24,24 @@ const LARGE_BYTES: u64 = 500_000_000;
 #[command(after_help = "Examples:
   funcmon convert                                  The newest run in the log folder, as trace.json
   funcmon convert logs -o step5.json --steps 5     One step of every rank
-  funcmon convert logs --ranks 0,3 --min-ms 10     The long calls of two ranks")]
+  funcmon convert logs --ranks 0,3 --min-ms 10     The long calls of two ranks
+  funcmon convert logs --with profile.json.gz      The calls above a profiler's events")]
 pub struct Arguments {
     #[command(flatten)]
     logs: LogArguments,
-    /// The trace to write; - is standard output
-    #[arg(short, long, value_name = "FILE", default_value = "trace.json", value_hint = ValueHint::FilePath)]
-    output: PathBuf,
-    /// The time axis; auto is the epoch where every log has an anchor, else raw
+    /// The trace to write; - is standard output [default: trace.json]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+    /// The time axis; auto is the profile's with --with, else the epoch where every log has an anchor, else raw
     #[arg(long, value_enum, default_value_t = ClockChoice::Auto)]
     clock: ClockChoice,
     #[command(flatten)]
     offset: OffsetArgument,
+    #[command(flatten)]
+    with: WithArgument,
+    /// Write the calls without the profile's events, placed and shaped for Insight to show beside an Ascend profile
+    #[arg(long, requires = "profiles")]
+    insight: bool,
     #[command(flatten)]
     filter: FilterArguments,
 }
@@ -46,11 +56,24 @@ enum ClockChoice {
 pub fn run(arguments: Arguments) -> Outcome {
     let mut logs = arguments.logs.open()?;
     arguments.offset.apply(&mut logs);
-    let clock = choose_clock(&logs, arguments.clock)?;
-    if clock == Clock::Raw && arguments.offset.offset_ns.is_some() {
+    let profiles = arguments.with.open(&mut logs, false)?;
+    profiles.warnings.iter().for_each(|warning| console::warn(warning));
+    let choice = match arguments.clock {
+        ClockChoice::Auto if !profiles.profiles.is_empty() => ClockChoice::Epoch,
+        ClockChoice::Auto if !profiles.is_empty() && !has_several_boots(&logs) => ClockChoice::Raw,
+        choice => choice,
+    };
+    let clock = choose_clock(&logs, choice)?;
+    if clock == Clock::Raw && profiles.is_empty() && arguments.offset.offset_ns.is_some() {
         console::warn("--offset-ns is not used with --clock raw");
     }
-    write(&logs, &Options { clock, filter: &arguments.filter.filter() }, &arguments.output)
+    let options = Options { clock, filter: &arguments.filter.filter() };
+    if arguments.insight {
+        return super::insight::run(&logs, &profiles, &options, arguments.output.as_deref());
+    }
+    let merge = Merge { profiles: &profiles.profiles, recordings: &profiles.recordings, ..Merge::default() };
+    let path = arguments.output.unwrap_or(DEFAULT_OUTPUT.into());
+    write(&logs, &options, &merge, &path, &super::insight::how_to_open(&profiles))
 }
 
 fn choose_clock(logs: &Logs, choice: ClockChoice) -> Result<Clock> {
@@ -83,26 +106,40 @@ fn choose_clock(logs: &Logs, choice: ClockChoice) -> Result<Clock> {
 }
 
 /// Writes the trace, and says what is in it.
-pub fn write(logs: &Logs, options: &Options<'_>, path: &Path) -> Outcome {
+pub fn write(
+    logs: &Logs,
+    options: &Options<'_>,
+    merge: &Merge<'_>,
+    path: &Path,
+    how_to_open: &str,
+) -> Outcome {
     let mut output = Output::create(path, &logs.inputs)?;
-    let bar = console::progress("converting", logs.bytes());
+    let bar = console::progress("converting", logs.bytes() + merge.bytes());
     let mut trace = Trace::new(&mut output);
+    trace.begin_merge(merge)?;
     trace.write_logs(logs, options, |bytes| bar.inc(bytes))?;
+    let merge_warnings = trace.write_merge(merge, logs, options, &|bytes| bar.inc(bytes))?;
     let summary = trace.finish()?;
     drop(bar);
     let is_file = output.is_file();
     output.finish()?;
 
     let viewer_warnings = if is_file { insight::prepare(path, summary.bytes) } else { Vec::new() };
-    for warning in [logs.warnings(), warnings(logs, options, &summary), viewer_warnings].concat() {
+    for warning in
+        [logs.warnings(), warnings(logs, options, &summary), merge_warnings, viewer_warnings].concat()
+    {
         console::warn(&warning);
     }
     let open = match summary.open_regions {
         0 => String::new(),
         count => format!(" and {}", counted(count, "open region")),
     };
+    let merged = match summary.merged {
+        0 => String::new(),
+        count => format!(", above {} of profiles", counted(count, "slice")),
+    };
     let line = format!(
-        "Wrote {} ({}): {}{open} of {}, on the {} clock. Open it at ui.perfetto.dev, or import it in MindStudio Insight.",
+        "Wrote {} ({}): {}{open} of {}{merged}, on the {} clock. {how_to_open}",
         path.display(),
         DecimalBytes(summary.bytes),
         counted(summary.calls, "call"),
@@ -115,6 +152,12 @@ pub fn write(logs: &Logs, options: &Options<'_>, path: &Path) -> Outcome {
         console::note(&line)
     }
     Ok(SUCCESS)
+}
+
+fn has_several_boots(logs: &Logs) -> bool {
+    let mut boots =
+        logs.logs.iter().filter_map(|log| log.facts.header.as_ref()).map(|header| &header.boot_id);
+    boots.next().is_some_and(|first| boots.any(|other| other != first))
 }
 
 fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String> {
@@ -138,9 +181,7 @@ fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String
             counted(dropped, "record")
         ));
     }
-    let mut boots =
-        logs.logs.iter().filter_map(|log| log.facts.header.as_ref()).map(|header| &header.boot_id);
-    if options.clock == Clock::Raw && boots.next().is_some_and(|first| boots.any(|other| other != first)) {
+    if options.clock == Clock::Raw && has_several_boots(logs) {
         warnings.push(
             "the logs are from several hosts or boots, whose raw clocks do not line up; use --clock epoch"
                 .into(),

@@ -28,7 +28,8 @@ pub fn run(arguments: Arguments) -> Outcome {
     let logs = Logs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
     logs.notes.iter().for_each(|note| console::note(note));
     let output = arguments.output.map_or_else(|| default_output(&arguments.input), with_json_ending);
-    convert::write(&logs, &Options { clock: Clock::Raw, filter: &Filter::default() }, &output)
+    let options = Options { clock: Clock::Raw, filter: &Filter::default() };
+    convert::write(&logs, &options, &Default::default(), &output, convert::HOW_TO_OPEN)
 }
 
 fn default_output(input: &Path) -> PathBuf {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::console;
 use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
 use super::output::Output;
+use super::profiles::WithArgument;
 use crate::analysis::{self, Analysis};
 use crate::report::text::Style;
 use crate::report::{Document, html, json, text};
@@ -18,7 +19,8 @@ const WIDEST_TEXT: u16 = 110;
 #[command(after_help = "Examples:
   funcmon report logs                       What was slow, why, and what to do
   funcmon report logs --html report.html    The same as a page with charts
-  funcmon report logs --steps 100- --json   For scripts, and without the first steps")]
+  funcmon report logs --steps 100- --json   For scripts, and without the first steps
+  funcmon report logs --with profile.json   Also what left the device idle")]
 pub struct Arguments {
     #[command(flatten)]
     logs: LogArguments,
@@ -34,17 +36,21 @@ pub struct Arguments {
     #[command(flatten)]
     offset: OffsetArgument,
     #[command(flatten)]
+    with: WithArgument,
+    #[command(flatten)]
     filter: FilterArguments,
 }
 
 pub fn run(arguments: Arguments) -> super::Outcome {
     let mut logs = arguments.logs.open()?;
     arguments.offset.apply(&mut logs);
+    let profiles = arguments.with.open(&mut logs, true)?;
     let page = arguments.html.as_ref().map(|path| Output::create(path, &logs.inputs)).transpose()?;
     let progress = console::progress("reading", logs.bytes());
     let run = analysis::load(&logs, &arguments.filter.filter(), |bytes| progress.inc(bytes))?;
     drop(logs);
-    let analysis = Analysis::of(&run)?;
+    let mut analysis = Analysis::of(&run)?;
+    analysis.add_profiles(&profiles)?;
     drop(progress);
     analysis.warnings.iter().for_each(|warning| console::warn(warning));
     let document = Document::of(&analysis, &shell_words(&arguments.logs));

@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use clap::ValueHint;
+use monitor_core::settings::Settings;
 
 use super::{Outcome, console, report};
 use crate::analysis::{self, Analysis};
-use crate::launch::{self, Bootstrap, Pattern, RunLogs};
+use crate::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
+use crate::profiles::Profiles;
 use crate::read::{Filter, Logs, RunChoice};
 use crate::report::{Document, text};
+use crate::words::shell_word;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -29,6 +32,9 @@ pub struct Arguments {
     /// Record PyTorch's phases, modules, collectives and checkpoints [default without -f]
     #[arg(long)]
     torch: bool,
+    /// Also record the scheduler and interrupts with ftrace, beside the logs; needs root
+    #[arg(long)]
+    ftrace: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -43,18 +49,29 @@ pub fn run(arguments: Arguments) -> Outcome {
     let torch = arguments.torch || arguments.functions.is_empty();
     let bootstrap = Bootstrap::prepare(arguments.functions, torch, &mut command)?;
 
-    let status = launch::run_to_end(command)?;
+    let ftrace = (arguments.ftrace && Ftrace::is_ours_to_record()).then(|| start_ftrace(&logs)).flatten();
 
+    let status = launch::run_to_end(command);
+
+    let (recording, early_end) = ftrace.map(Ftrace::finish).unzip();
+    let status = status.inspect_err(|_| recording.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
+    early_end.flatten().inspect(|warning| console::warn(warning));
     let findings = bootstrap.finish();
     findings.warnings.iter().for_each(|warning| console::warn(warning));
     if findings.monitored && logs.is_ours_to_sum_up() {
         // Whatever becomes of the summary, the exit status is the job's.
-        sum_up(&logs).unwrap_or_else(|error| console::warn(&format!("there is no summary: {error:#}")));
+        sum_up(&logs, recording)
+            .unwrap_or_else(|error| console::warn(&format!("there is no summary: {error:#}")));
     }
     Ok(launch::end_like(status))
 }
 
-fn sum_up(logs: &RunLogs) -> anyhow::Result<()> {
+fn start_ftrace(logs: &RunLogs) -> Option<Ftrace> {
+    let started = Ftrace::start(&logs.folder, Settings::from_environment().0.max_log_bytes);
+    started.inspect_err(|error| console::warn(&format!("the job runs without ftrace: {error:#}"))).ok()
+}
+
+fn sum_up(logs: &RunLogs, recording: Option<PathBuf>) -> anyhow::Result<()> {
     let files = logs.files();
     if files.is_empty() {
         let folder = logs.folder.display();
@@ -63,15 +80,22 @@ fn sum_up(logs: &RunLogs) -> anyhow::Result<()> {
         ));
         return Ok(());
     }
-    let read = Logs::open(&files, &RunChoice::All)?;
+    let mut read = Logs::open(&files, &RunChoice::All)?;
+    let profiles = super::profiles::open(recording.as_slice(), &mut read, false).unwrap_or_else(|error| {
+        console::warn(&format!("{error:#}"));
+        Profiles::default()
+    });
     let progress = console::progress("reading", read.bytes());
     let run = analysis::load(&read, &Filter::default(), |bytes| progress.inc(bytes))?;
-    let analysis = Analysis::of(&run)?;
+    let mut analysis = Analysis::of(&run)?;
+    analysis.add_profiles(&profiles)?;
     drop(progress);
     analysis.warnings.iter().for_each(|warning| console::warn(warning));
     let words = logs.shell_words();
     let mut stderr = std::io::stderr();
     text::write_opening(&Document::of(&analysis, &words), report::style(&stderr), &mut stderr)?;
-    console::note(&format!("for the whole report: funcmon report {words}"));
+    let with =
+        recording.map(|path| format!(" --with {}", shell_word(&path.to_string_lossy()))).unwrap_or_default();
+    console::note(&format!("for the whole report: funcmon report {words}{with}"));
     Ok(())
 }

@@ -4,10 +4,12 @@
 
 mod bootstrap;
 mod child;
+mod ftrace;
 mod logs;
 mod pattern;
 
 pub use bootstrap::Bootstrap;
 pub use child::{end_like, run_to_end};
+pub use ftrace::Ftrace;
 pub use logs::RunLogs;
 pub use pattern::Pattern;

@@ -17,7 +17,7 @@ mod pass;
 mod problems;
 mod runs;
 mod skim;
-mod source;
+pub(crate) mod source;
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -25,6 +25,7 @@ use std::sync::Mutex;
 pub use monitor_core::log::parse::{Field, Kind, Record};
 
 pub use assemble::Watch;
+pub(crate) use chunk::text_of;
 pub use clock::EpochClock;
 pub use filter::{Filter, NamePattern};
 pub use find::has_a_logs_name;

@@ -1,5 +1,7 @@
 //! `report --json`. Scripts read these keys, so each is kept for ever.
 
+mod profiled;
+
 use std::collections::BTreeMap;
 
 use monitor_core::causes::Parts;
@@ -16,7 +18,8 @@ pub struct Report<'a> {
     slow_calls: Vec<SlowCall<'a>>,
     open_regions: Vec<OpenRegion<'a>>,
     stragglers: Vec<Straggler<'a>>,
-    pub device_idle: DeviceIdle<'a>,
+    device_idle: profiled::DeviceIdle<'a>,
+    devices: Vec<profiled::Device<'a>>,
     advice: Vec<Advice>,
     warnings: &'a [String],
     dropped: u64,
@@ -56,6 +59,8 @@ struct SlowCall<'a> {
     cause: Cause,
     parts_ms: PartsMs,
     waited_for: Option<Awaited<'a>>,
+    #[serde(flatten)]
+    profiled: profiled::SlowCall<'a>,
 }
 
 #[derive(Serialize)]
@@ -81,20 +86,6 @@ struct Straggler<'a> {
     cause: Cause,
     steps: Vec<i64>,
     excess_ms: f64,
-}
-
-/// Null and empty without a profile.
-#[derive(Default, Serialize)]
-pub struct DeviceIdle<'a> {
-    pub total_ms: Option<f64>,
-    pub by_region: Vec<IdleRegion<'a>>,
-}
-
-#[derive(Serialize)]
-pub struct IdleRegion<'a> {
-    /// `None` for idle time in no region.
-    pub name: Option<&'a str>,
-    pub idle_ms: f64,
 }
 
 #[derive(Serialize)]
@@ -146,10 +137,17 @@ impl<'a> Report<'a> {
             .map(|advice| Advice { cause: advice.cause, text: format!("{} {}", advice.text, advice.line) });
         Self {
             functions: functions.collect(),
-            slow_calls: analysis.survey.stalls.iter().map(|stall| slow_call(run, stall)).collect(),
+            slow_calls: analysis
+                .survey
+                .stalls
+                .iter()
+                .zip(profiled::slow_calls(analysis))
+                .map(|(stall, profiled)| slow_call(run, stall, profiled))
+                .collect(),
             open_regions: open_regions.collect(),
             stragglers: stragglers.collect(),
-            device_idle: DeviceIdle::default(),
+            device_idle: profiled::device_idle(analysis),
+            devices: profiled::devices(analysis),
             advice: advice.collect(),
             warnings: &analysis.warnings,
             dropped: run.dropped(),
@@ -161,7 +159,7 @@ fn place(process: &Process, tid: u32) -> Place<'_> {
     Place { host: process.host.as_deref(), rank: process.rank, pid: process.pid, tid }
 }
 
-fn slow_call<'a>(run: &'a Run, stall: &Stall) -> SlowCall<'a> {
+fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::SlowCall<'a>) -> SlowCall<'a> {
     let process = &run.processes[stall.process];
     let awaited = |wait| match wait {
         Wait::Rank(id) => Awaited { rank: run.processes[id].rank, tid: None, name: None },
@@ -180,5 +178,6 @@ fn slow_call<'a>(run: &'a Run, stall: &Stall) -> SlowCall<'a> {
         cause: stall.cause,
         parts_ms: parts_ms(&stall.parts.unwrap_or_default()),
         waited_for: stall.waited_for.map(awaited),
+        profiled,
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! The text and the page show the same [`Document`]. To add to both, push a sentence or a [`Section`] onto it.
 
+mod cores;
+mod device_idle;
 pub mod html;
 pub mod json;
 mod opening;

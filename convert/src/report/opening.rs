@@ -29,7 +29,10 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     sentences.extend(waits_for_threads(analysis));
     sentences.extend(patterns(analysis));
     sentences.extend(burdens(analysis));
-    sentences.extend(device(analysis));
+    sentences.extend(super::cores::sentence(analysis));
+    // A profile tells of the device better than the host's waits do.
+    sentences.extend(device(analysis).filter(|_| analysis.device_idle.devices.is_empty()));
+    sentences.extend(super::device_idle::sentences(analysis));
     if analysis.run.dropped() > 0 {
         let dropped = counted(analysis.run.dropped(), "record");
         sentences

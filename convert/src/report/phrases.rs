@@ -67,6 +67,13 @@ pub fn step(process: &Process, step: Option<i64>) -> Option<i64> {
     step.filter(|step| *step != 0 || process.steps().is_some_and(|(_, last)| last != 0))
 }
 
+/// `` `forward` in step 2 on rank 3 ``
+pub fn call(run: &Run, stall: &Stall) -> String {
+    let own = &run.processes[stall.process];
+    let step = step(own, stall.step).map(|step| format!(" in step {step}")).unwrap_or_default();
+    format!("{}{step}{}", quoted(run.name(stall.function)), on_process(run, own))
+}
+
 /// The parts that have a twentieth of the time, largest first. Page faults' time is an estimate.
 pub fn parts(parts: &Parts, mut amount: impl FnMut(u64) -> String) -> String {
     let mut large: Vec<_> = parts.iter().filter(|(_, ns)| *ns > parts.total() / 20).collect();

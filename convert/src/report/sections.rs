@@ -26,11 +26,16 @@ pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
         line: advice.line.replace("LOGS", logs),
     });
     let unmeasured = analysis.unmeasured.iter().map(|text| Block::Paragraph { text: text.clone() });
+    let [devices, idle_by_region, effects] = super::device_idle::tables(analysis);
     let sections = [
         table("Open regions", open_regions(analysis)),
         ranks::section(analysis, logs),
         table("Functions", functions(analysis)),
         table("Worst calls", worst_calls(analysis)),
+        table("Who had the core", super::cores::table(analysis)),
+        table("Devices", devices),
+        table("Device idle time", idle_by_region),
+        table("Stalls and the device", effects),
         table("Waits for the device", device_waits(analysis)),
         table("Duration against counts", counts(analysis)),
         blocks("Advice", advice.collect()),

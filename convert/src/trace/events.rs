@@ -63,7 +63,11 @@ impl<W: Write> Events<W> {
 
     /// Insight puts a process with this label among the host's lanes.
     pub fn label_as_host(&mut self, pid: u32) -> io::Result<()> {
-        self.metadata(&Track::of_process(pid), "process_labels", "labels", |out| push_string(out, "CPU"))
+        self.label(pid, "CPU")
+    }
+
+    pub fn label(&mut self, pid: u32, label: &str) -> io::Result<()> {
+        self.metadata(&Track::of_process(pid), "process_labels", "labels", |out| push_string(out, label))
     }
 
     pub fn name_lane(&mut self, track: &Track, name: &str, position: usize) -> io::Result<()> {

@@ -144,7 +144,7 @@ impl Layout {
             let name = if process.name.is_empty() { String::new() } else { format!(" {}", process.name) };
             let host = log.host().map(|host| format!("{host}, ")).unwrap_or_default();
             let title = format!("rank {}{worker}{name} ({host}pid {})", id.rank, id.pid);
-            events.name_process(process.pid, &title, position + offset)?;
+            events.name_process(process.pid, &title, (position + offset) * super::merged::POSITIONS)?;
             events.label_as_host(process.pid)?;
         }
         self.threads.sort_by_key(|thread| (thread.process, thread.owner));

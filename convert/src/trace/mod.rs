@@ -15,6 +15,7 @@ pub mod insight;
 pub mod json;
 pub mod lanes;
 mod layout;
+pub mod merged;
 mod slow;
 pub mod timeline;
 
@@ -41,6 +42,8 @@ pub struct Summary {
     pub calls: u64,
     pub open_regions: u64,
     pub processes: u64,
+    /// The slices of profiles and recordings.
+    pub merged: u64,
     pub bytes: u64,
 }
 

@@ -1,0 +1,38 @@
+//! `--with`, for `convert` and `report`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueHint};
+
+use super::console;
+use crate::profiles::{self, Found, Profiles};
+use crate::read::Logs;
+
+#[derive(Args)]
+pub struct WithArgument {
+    /// A torch.profiler trace, Ascend profiler output or ftrace text, as a file or a folder; may be repeated
+    #[arg(long = "with", value_name = "PROFILE", value_hint = ValueHint::AnyPath)]
+    profiles: Vec<PathBuf>,
+}
+
+impl WithArgument {
+    pub fn open(&self, logs: &mut Logs, with_devices: bool) -> Result<Profiles> {
+        open(&self.profiles, logs, with_devices)
+    }
+}
+
+/// Says how each profile was lined up. Its warnings are left to the caller.
+pub fn open(paths: &[PathBuf], logs: &mut Logs, with_devices: bool) -> Result<Profiles> {
+    let mut warnings = Vec::new();
+    let found = profiles::find(paths, &mut warnings)?;
+    if found.is_empty() {
+        return Ok(Profiles::default());
+    }
+    let bar = console::progress("reading profiles", found.iter().map(Found::bytes).sum());
+    let mut profiles = Profiles::open(found, logs, with_devices, &|bytes| bar.inc(bytes))?;
+    drop(bar);
+    profiles.notes.iter().for_each(|note| console::note(note));
+    profiles.warnings.append(&mut warnings);
+    Ok(profiles)
+}

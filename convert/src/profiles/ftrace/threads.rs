@@ -1,0 +1,138 @@
+//! Finds the monitored threads in a recording, and checks its clock, which the text does not name.
+//!
+//! A thread is running whenever it ends a call. If the recording often says otherwise, it is on another clock.
+//! In a container the thread's id is not the kernel's: then it is the task that had its core at those moments.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::Recording;
+use super::scheduler::{State, Stretch};
+use crate::profiles::window::Progress;
+use crate::read::{Filter, Log, Logs, ProcessId};
+
+const MOST_ENDS: usize = 256;
+/// The text has whole microseconds.
+const MARGIN_NS: u64 = 20_000;
+/// A task must have had the thread's core at so many ends, and at nearly all, to be taken for it.
+const LEAST_VOTES: u64 = 3;
+
+#[derive(Clone, Debug)]
+pub struct Watched {
+    pub process: ProcessId,
+    /// As the log has it, and as the recording has.
+    pub tid: u32,
+    pub kernel_tid: u32,
+    pub name: String,
+}
+
+struct Candidate {
+    thread: Watched,
+    ends: usize,
+    running: u64,
+    not_running: u64,
+    /// The tasks that had its core, where the log names that.
+    votes: BTreeMap<u32, u64>,
+}
+
+/// The ends of calls by rising time, each with its candidate's position.
+type Ends = HashMap<u32, Vec<(u64, usize)>>;
+
+impl Recording {
+    /// Sets [`Self::threads`] and [`Self::doubtful`]. Gives how many calls' ends confirm the clock.
+    pub(in crate::profiles) fn find_threads<'a>(
+        &mut self,
+        logs: &Logs,
+        overlapping: impl Iterator<Item = &'a Log>,
+        progress: Progress<'_>,
+    ) -> Result<u64> {
+        let (mut candidates, mut by_tid, mut by_core) =
+            (Vec::<Candidate>::new(), Ends::default(), Ends::default());
+        let mut positions = HashMap::default();
+        for log in overlapping {
+            logs.for_each_record(log, &Filter::default(), |record| {
+                if record.end_ns() < self.span.start || record.start_ns > self.span.end {
+                    return;
+                }
+                let (process, tid) = (log.process_of(record), record.tid);
+                let position = *positions.entry((process, tid)).or_insert_with(|| {
+                    let thread = Watched { process, tid, kernel_tid: tid, name: record.thread_name().into() };
+                    candidates.push(Candidate {
+                        thread,
+                        ends: 0,
+                        running: 0,
+                        not_running: 0,
+                        votes: BTreeMap::new(),
+                    });
+                    candidates.len() - 1
+                });
+                let (ends, key) = match self.tids.contains(&tid) {
+                    true => (&mut by_tid, Some(tid)),
+                    false => (&mut by_core, record.evidence().core.map(u32::from)),
+                };
+                if let Some(key) = key.filter(|_| candidates[position].ends < MOST_ENDS) {
+                    candidates[position].ends += 1;
+                    ends.entry(key).or_default().push((record.end_ns(), position));
+                }
+            })?;
+        }
+        by_tid.values_mut().chain(by_core.values_mut()).for_each(|ends| ends.sort_unstable());
+
+        self.replay(by_tid.keys().copied(), progress, |time, stretch| {
+            match stretch {
+                Stretch::Thread { tid, state: State::Running, .. } => {
+                    within(&by_tid, tid, time).for_each(|position| candidates[position].running += 1)
+                }
+                Stretch::Thread { tid, .. } => {
+                    let inner = time.start + MARGIN_NS..time.end.saturating_sub(MARGIN_NS);
+                    within(&by_tid, tid, inner).for_each(|position| candidates[position].not_running += 1)
+                }
+                Stretch::Core { core, holder }
+                    if !matches!(holder, super::scheduler::Holder::Interrupt(_)) =>
+                {
+                    for position in within(&by_core, core, time) {
+                        *candidates[position].votes.entry(holder.tid().unwrap_or(0)).or_default() += 1;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+
+        candidates.retain_mut(|candidate| self.tids.contains(&candidate.thread.tid) || candidate.elect());
+        self.doubtful = !candidates.is_empty() && candidates.iter().all(Candidate::is_contradicted);
+        candidates.retain(|candidate| self.doubtful || !candidate.is_contradicted());
+        // Threads of several hosts may have one id.
+        candidates
+            .sort_by_key(|candidate| (candidate.thread.kernel_tid, std::cmp::Reverse(candidate.running)));
+        candidates.dedup_by_key(|candidate| candidate.thread.kernel_tid);
+        let confirmed = candidates.iter().map(|candidate| candidate.running).sum();
+        self.threads = candidates.into_iter().map(|candidate| candidate.thread).collect();
+        Ok(confirmed)
+    }
+}
+
+impl Candidate {
+    fn is_contradicted(&self) -> bool {
+        self.not_running > 1 && self.not_running * 20 > self.running
+    }
+
+    /// Takes the kernel's id from the votes, if they are clear.
+    fn elect(&mut self) -> bool {
+        let all: u64 = self.votes.values().sum();
+        let clear =
+            |(tid, votes): &(&u32, &u64)| **tid != 0 && **votes >= LEAST_VOTES && **votes * 50 >= all * 49;
+        let Some((tid, votes)) = self.votes.iter().find(clear) else { return false };
+        (self.thread.kernel_tid, self.running) = (*tid, *votes);
+        true
+    }
+}
+
+fn within(ends: &Ends, key: u32, time: Range<u64>) -> impl Iterator<Item = usize> {
+    let ends = ends.get(&key).map_or(&[][..], Vec::as_slice);
+    let later = &ends[ends.partition_point(|(end_ns, _)| *end_ns < time.start)..];
+    later.iter().take_while(move |(end_ns, _)| *end_ns < time.end).map(|(_, position)| *position)
+}

@@ -1,0 +1,52 @@
+//! What ftrace says of the slow calls: who had their cores.
+
+use super::{Sentence, Table, phrases};
+use crate::analysis::Analysis;
+use crate::profiles::ftrace::scheduler::Holder;
+use crate::words::{counted, duration, listed, quoted};
+
+const MOST_NAMED: usize = 3;
+
+pub fn sentence(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let cores = &analysis.cores;
+    let text = match cores.explained(&analysis.survey.stalls).count() as u64 {
+        0 if cores.by_stall.is_empty() => return None,
+        0 => format!(
+            "ftrace covers {}, and shows no task or interrupt in the way.",
+            counted(cores.by_stall.len() as u64, "slow call")
+        ),
+        calls => format!(
+            "ftrace shows who had the core in {}: {}.",
+            counted(calls, "slow call"),
+            takers(&cores.all)
+        ),
+    };
+    Some(text.into())
+}
+
+pub fn table(analysis: &Analysis<'_>) -> Table {
+    let (cores, stalls) = (&analysis.cores, &analysis.survey.stalls);
+    let explained: Vec<_> = cores.explained(stalls).collect();
+    let rows = explained.iter().map(|position| {
+        let stall = &stalls[*position];
+        let taken = duration(cores.taken_ns(*position));
+        [
+            phrases::call(analysis.run, stall),
+            duration(stall.duration_ns),
+            taken,
+            takers(&cores.by_stall[position]),
+        ]
+    });
+    Table::new(["slow call", ">duration", ">core taken", "by"], 10, rows)
+}
+
+/// Those that had a fiftieth of the time of the first.
+fn takers(takers: &[(Holder, u64)]) -> String {
+    let main = takers.iter().take(MOST_NAMED).filter(|(_, ns)| *ns >= takers[0].1 / 50);
+    let named = main.map(|(holder, ns)| match holder {
+        Holder::Task { name, tid } => format!("{} (tid {tid}) for {}", quoted(name), duration(*ns)),
+        Holder::Interrupt(name) => format!("{} for {}", quoted(name), duration(*ns)),
+        Holder::Idle => format!("nobody for {}", duration(*ns)),
+    });
+    listed(&named.collect::<Vec<_>>())
+}

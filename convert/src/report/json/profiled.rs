@@ -1,0 +1,107 @@
+//! The keys of `report --json` that `--with` fills. They are null or empty without it.
+
+use serde::Serialize;
+
+use super::ms;
+use crate::analysis::Analysis;
+use crate::analysis::device_idle::Limit;
+use crate::profiles::ftrace::scheduler::Holder;
+
+#[derive(Serialize)]
+pub struct DeviceIdle<'a> {
+    total_ms: Option<f64>,
+    by_region: Vec<IdleRegion<'a>>,
+}
+
+#[derive(Serialize)]
+struct IdleRegion<'a> {
+    /// `None` for idle time in no region.
+    name: Option<&'a str>,
+    idle_ms: f64,
+}
+
+#[derive(Serialize)]
+pub struct Device<'a> {
+    name: &'a str,
+    host: Option<&'a str>,
+    rank: i64,
+    pid: u32,
+    /// The thread that feeds it.
+    tid: Option<u32>,
+    span_ms: f64,
+    computing_ms: f64,
+    communication_ms: f64,
+    idle_ms: f64,
+    limit: &'static str,
+}
+
+#[derive(Default, Serialize)]
+pub struct SlowCall<'a> {
+    device_idle_ms: Option<f64>,
+    starved_device: Option<bool>,
+    core_taken_by: Option<Vec<Taker<'a>>>,
+}
+
+#[derive(Serialize)]
+struct Taker<'a> {
+    kind: &'static str,
+    name: &'a str,
+    tid: Option<u32>,
+    duration_ms: f64,
+}
+
+pub fn device_idle<'a>(analysis: &'a Analysis<'_>) -> DeviceIdle<'a> {
+    let idle = &analysis.device_idle;
+    let region = |(function, ns): &(Option<_>, u64)| IdleRegion {
+        name: function.map(|id| analysis.run.name(id)),
+        idle_ms: ms(*ns),
+    };
+    DeviceIdle {
+        total_ms: (!idle.devices.is_empty()).then(|| ms(idle.shares().idle_ns)),
+        by_region: idle.by_region.iter().map(region).collect(),
+    }
+}
+
+pub fn devices<'a>(analysis: &'a Analysis<'_>) -> Vec<Device<'a>> {
+    let devices = analysis.device_idle.devices.iter().map(|device| {
+        let (process, shares) = (&analysis.run.processes[device.process], device.shares);
+        Device {
+            name: &device.name,
+            host: process.host.as_deref(),
+            rank: process.rank,
+            pid: process.pid,
+            tid: device.feeder,
+            span_ms: ms(shares.span_ns()),
+            computing_ms: ms(shares.computing_ns),
+            communication_ms: ms(shares.communication_ns),
+            idle_ms: ms(shares.idle_ns),
+            limit: match shares.limit() {
+                Limit::Host => "host",
+                Limit::Communication => "communication",
+                Limit::Computing => "device",
+            },
+        }
+    });
+    devices.collect()
+}
+
+/// One for each of the survey's stalls.
+pub fn slow_calls<'a>(analysis: &'a Analysis<'_>) -> Vec<SlowCall<'a>> {
+    let mut calls: Vec<_> = analysis.survey.stalls.iter().map(|_| SlowCall::default()).collect();
+    for effect in &analysis.device_idle.stalls {
+        let call = &mut calls[effect.stall];
+        (call.device_idle_ms, call.starved_device) = (Some(ms(effect.idle_ns)), Some(effect.starved));
+    }
+    for (position, takers) in &analysis.cores.by_stall {
+        let takers = takers.iter().map(|(holder, ns)| {
+            let kind = match holder {
+                Holder::Task { .. } => "task",
+                Holder::Interrupt(_) => "interrupt",
+                Holder::Idle => "idle",
+            };
+            Taker { kind, name: holder.name(), tid: holder.tid(), duration_ms: ms(*ns) }
+        });
+        calls[*position].core_taken_by = Some(takers.collect());
+    }
+    calls
+}

@@ -1,0 +1,145 @@
+//! Profiles and ftrace recordings in the trace, each below the calls of its process.
+
+mod profile;
+mod render;
+mod scheduling;
+mod sheet;
+mod sorter;
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use self::sheet::Sheet;
+use super::json::push_string;
+use super::timeline::{Span, Timeline};
+use super::{Clock, Options, Trace};
+use crate::profiles::ftrace::Recording;
+use crate::profiles::{Profile, Progress, title};
+use crate::read::{Logs, ProcessId};
+use crate::words::counted;
+
+/// The viewers' positions that each monitored process has: its calls, its threads' states, then its profile.
+pub(super) const POSITIONS: usize = 100;
+
+/// What goes into a trace beside the logs.
+#[derive(Default)]
+pub struct Merge<'a> {
+    pub profiles: &'a [Profile],
+    pub recordings: &'a [Recording],
+    /// The profiles that Insight will show beside the trace, and which are not in it.
+    pub beside: &'a [Profile],
+    /// Insight takes JSON beside a database only if it starts as a trace of Ascend's ftrace converter does.
+    pub as_ftrace: bool,
+}
+
+impl Merge<'_> {
+    pub fn bytes(&self) -> u64 {
+        let recorded = self.recordings.iter().filter_map(|recording| recording.path.metadata().ok());
+        self.profiles.iter().map(|profile| profile.bytes()).chain(recorded.map(|file| file.len())).sum()
+    }
+}
+
+impl<W: Write> Trace<W> {
+    /// It comes before [`Self::write_logs`].
+    pub fn begin_merge(&mut self, merge: &Merge<'_>) -> io::Result<()> {
+        // Insight joins lanes that have the same ids, and gives them the last name that it reads.
+        for pid in merge.beside.iter().flat_map(|profile| &profile.pids) {
+            self.registry.pids.claim(*pid);
+        }
+        for Range { start, end } in
+            merge.beside.iter().map(|profile| &profile.span).filter(|_| merge.as_ftrace)
+        {
+            self.events.push_with(|out| {
+                out.extend_from_slice(br#"{"pid":"Process Scheduling","tid":"funcmon","name":"#);
+                push_string(out, "Profiled");
+                Span::new(*start.max(&0) as u64, *end as u64).push(out);
+                out.extend_from_slice(br#","ph":"X"}"#);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// It comes after [`Self::write_logs`]. Gives warnings.
+    pub fn write_merge(
+        &mut self,
+        merge: &Merge<'_>,
+        logs: &Logs,
+        options: &Options<'_>,
+        progress: Progress<'_>,
+    ) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        let wanted = |process: ProcessId| options.filter.ranks.contains(process.rank);
+        for recording in merge.recordings {
+            let threads: Vec<_> = recording.threads.iter().filter(|thread| wanted(thread.process)).collect();
+            // All logs of a host have the same raw clock.
+            let log = &logs.logs[recording.log];
+            let mut sheet = Sheet::default();
+            let order = |process| self.position(process) + 1;
+            scheduling::fill(
+                &mut sheet,
+                recording,
+                &threads,
+                Timeline::new(options.clock, log),
+                order,
+                progress,
+            )?;
+            self.summary.merged += sheet.write(self)?;
+        }
+        for (number, profile) in
+            merge.profiles.iter().enumerate().filter(|(_, profile)| wanted(profile.matched.process))
+        {
+            let (own, process) = (&profile.matched.clock, profile.matched.process);
+            let axis = logs.logs[process.log].clock.as_ref().filter(|_| options.clock == Clock::Epoch);
+            let on_axis = axis == Some(own);
+            let place = |ns: i64| match axis {
+                _ if on_axis => ns.max(0) as u64,
+                Some(axis) => axis.epoch_ns(own.raw_ns(ns)).max(0) as u64,
+                None => own.raw_ns(ns).min(i64::MAX as u64),
+            };
+            let mut sheet = Sheet::default();
+            let left_out = profile::fill(&mut sheet, profile, number, place, progress)
+                .with_context(|| format!("cannot merge {}", profile.path().display()))?;
+            if left_out > 0 {
+                let events = counted(left_out, "event");
+                warnings.push(format!(
+                    "{}: left out {events} with no beginning, or of a kind that the viewers do not show",
+                    profile.path().display()
+                ));
+            }
+            arrange(&mut sheet, process, self.position(Some(process)) + 2);
+            self.summary.merged += sheet.write(self)?;
+        }
+        Ok(warnings)
+    }
+
+    /// Where a process's calls stand in the viewer, or would. `None` is after all.
+    fn position(&self, process: Option<ProcessId>) -> i64 {
+        let up_to =
+            self.registry.processes.keys().filter(|other| process.is_none_or(|process| **other <= process));
+        ((up_to.count() + usize::from(process.is_none())).saturating_sub(1) * POSITIONS) as i64
+    }
+}
+
+/// Names a profile's processes after the one that was profiled, and orders them from `first` on, the host's first.
+fn arrange(sheet: &mut Sheet, owner: ProcessId, first: i64) {
+    let pid = owner.pid.to_string();
+    let mut processes: Vec<_> = sheet.processes.iter_mut().collect();
+    processes.sort_by_key(|process| (process.key != pid, process.label != "CPU", process.order));
+    for (offset, process) in processes.into_iter().enumerate() {
+        if process.key == pid {
+            process.label = "CPU".into();
+        }
+        let name = match () {
+            // torch.profiler gives each device the name of the host's process.
+            () if process.label.starts_with("GPU") => process.label.clone(),
+            () if !process.name.is_empty() => process.name.clone(),
+            () if process.key == pid || process.key.is_empty() => "profile".into(),
+            () if process.key.parse::<i64>().is_ok() => format!("the profile's process {}", process.key),
+            () => process.key.clone(),
+        };
+        process.name = format!("{}: {name}", title(owner));
+        process.order = first + offset.min(POSITIONS - 3) as i64;
+    }
+}

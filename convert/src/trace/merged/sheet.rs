@@ -1,0 +1,183 @@
+//! The processes and lanes that one profile or recording adds to the trace.
+//!
+//! A profiler writes its events in no useful order. They are sorted by lane and falling end, as [`Lanes`] needs
+//! to keep overlapping slices apart, which also puts each parent before its children.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+
+use super::sorter::Sorter;
+use crate::profiles::MAX_LANES;
+use crate::trace::Trace;
+use crate::trace::events::{Ids, Track};
+use crate::trace::lanes::Lanes;
+use crate::trace::timeline::Span;
+
+/// In a key, these stand in the place of a slice's start. So marks follow the slices that are open at their time.
+const MARK: u64 = u64::MAX - 1;
+const BOUND_FLOW: u64 = u64::MAX;
+/// A flow looks for its slice on so many of a thread's lanes.
+const MOST_SEARCHED: usize = 32;
+
+#[derive(Default)]
+pub struct Sheet {
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    positions: HashMap<String, usize>,
+    sorter: Sorter,
+}
+
+#[derive(Default)]
+pub struct Process {
+    /// The profile's own pid.
+    pub key: String,
+    pub name: String,
+    pub label: String,
+    /// Its place in the viewer.
+    pub order: i64,
+    threads: HashMap<String, usize>,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub key: String,
+    pub name: String,
+    pub order: Option<i64>,
+    process: usize,
+    /// It has more than counters.
+    drawn: bool,
+}
+
+impl Sheet {
+    /// A position in [`Self::processes`].
+    pub fn process(&mut self, key: &str) -> Result<usize> {
+        if let Some(position) = self.positions.get(key) {
+            return Ok(*position);
+        }
+        self.check_room()?;
+        self.positions.insert(key.into(), self.processes.len());
+        self.processes.push(Process { key: key.into(), ..Process::default() });
+        Ok(self.processes.len() - 1)
+    }
+
+    /// A position in [`Self::threads`].
+    pub fn thread(&mut self, pid: &str, key: &str) -> Result<usize> {
+        let process = self.process(pid)?;
+        if let Some(position) = self.processes[process].threads.get(key) {
+            return Ok(*position);
+        }
+        self.check_room()?;
+        self.processes[process].threads.insert(key.into(), self.threads.len());
+        self.threads.push(Thread { key: key.into(), process, ..Thread::default() });
+        Ok(self.threads.len() - 1)
+    }
+
+    fn check_room(&self) -> Result<()> {
+        ensure!(
+            self.processes.len().max(self.threads.len()) < MAX_LANES,
+            "it has more threads and streams than the limit of {MAX_LANES}"
+        );
+        Ok(())
+    }
+
+    pub fn add_slice(
+        &mut self,
+        thread: usize,
+        span: Span,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> io::Result<()> {
+        self.threads[thread].drawn = true;
+        self.sorter.push([thread as u64, !span.end, span.start], write)
+    }
+
+    /// An instant, or a flow's end that goes to the next slice.
+    pub fn add_mark(&mut self, thread: usize, at: Span, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        self.threads[thread].drawn = true;
+        self.sorter.push([thread as u64, !at.start, MARK], write)
+    }
+
+    /// It goes to the lane of the slice around it. With no such slice it is left out: Perfetto counts that as an error.
+    pub fn add_bound_flow(
+        &mut self,
+        thread: usize,
+        at: Span,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> io::Result<()> {
+        self.sorter.push([thread as u64, !at.start, BOUND_FLOW], write)
+    }
+
+    pub fn add_counter(&mut self, thread: usize, at: Span, text: &[u8]) -> io::Result<()> {
+        self.sorter.push([thread as u64, !at.start, MARK], |out| out.extend_from_slice(text))
+    }
+
+    /// Writes the events, and the names of the processes and lanes that have any. Gives the number of slices.
+    pub fn write(self, trace: &mut Trace<impl Write>) -> io::Result<u64> {
+        let mut ids: Vec<Option<(u32, Ids)>> = self.processes.iter().map(|_| None).collect();
+        let mut tracks = vec![Vec::<Track>::new(); self.threads.len()];
+        // For each lane of the current thread, the earliest start of a slice so far.
+        let (mut current, mut lanes, mut earliest, mut slices) =
+            (0, Lanes::default(), [u64::MAX; MOST_SEARCHED], 0);
+        self.sorter.drain(|[position, falling_end, start], text| {
+            let (position, end) = (position as usize, !falling_end);
+            if std::mem::replace(&mut current, position) != position {
+                (lanes, earliest) = (Lanes::default(), [u64::MAX; MOST_SEARCHED]);
+            }
+            let lane = match start {
+                MARK => 0,
+                BOUND_FLOW => {
+                    let starting_here = earliest.iter().position(|start| *start == end);
+                    let Some(lane) = starting_here.or(earliest.iter().position(|start| *start < end)) else {
+                        return Ok(());
+                    };
+                    lane
+                }
+                _ => {
+                    let lane = lanes.place(Span { start, end }, None);
+                    earliest.get_mut(lane).into_iter().for_each(|earliest| *earliest = start.min(*earliest));
+                    slices += 1;
+                    lane
+                }
+            };
+            if lane == tracks[position].len() {
+                let thread = &self.threads[position];
+                let (pid, tids) = ids[thread.process]
+                    .get_or_insert_with(|| (trace.registry.pids.make_up(), Ids::default()));
+                let tid =
+                    if lane == 0 { tids.claim(thread.key.parse().unwrap_or(0)) } else { tids.make_up() };
+                tracks[position].push(Track::new(*pid, tid));
+            }
+            trace.events.push(&tracks[position][lane], text)
+        })?;
+
+        for (process, pid) in
+            self.processes.iter().zip(&ids).filter_map(|(process, ids)| Some((process, ids.as_ref()?.0)))
+        {
+            trace.events.name_process(pid, &process.name, process.order as usize)?;
+            if !process.label.is_empty() {
+                trace.events.label(pid, &process.label)?;
+            }
+        }
+        let mut threads: Vec<_> =
+            self.threads.iter().zip(&tracks).filter(|(thread, _)| thread.drawn).collect();
+        threads.sort_by_key(|(thread, _)| (thread.order.or(thread.key.parse().ok()), &thread.key));
+        let lanes = threads
+            .iter()
+            .flat_map(|(thread, tracks)| tracks.iter().enumerate().map(move |lane| (thread, lane)));
+        for (position, (thread, (lane, track))) in lanes.enumerate() {
+            let name = match (thread.name.trim(), thread.key.parse::<i64>()) {
+                ("", Ok(tid)) => format!("Thread {tid}"),
+                ("", Err(_)) if thread.key.is_empty() => "Events".into(),
+                ("", Err(_)) => thread.key.clone(),
+                (name, _) => name.into(),
+            };
+            trace.events.name_lane(
+                track,
+                &if lane == 0 { name } else { format!("{name}, lane {}", lane + 1) },
+                position,
+            )?;
+        }
+        Ok(slices)
+    }
+}
