@@ -1,5 +1,6 @@
 //! Where a thread's time went.
 
+mod cgroup;
 mod fault_cost;
 pub(crate) mod ledger;
 mod parts;

@@ -6,7 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{PoisonError, RwLock};
 
+use super::cgroup::{locate, read_membership};
 use crate::clock::raw_ns;
+use crate::counters::host::no_descriptors;
+use crate::sys::descriptor::Descriptor;
 use crate::sys::usage::KernelFile;
 
 /// How often the patrol looks whether the process has been moved to another cgroup.
@@ -62,6 +65,7 @@ struct Cgroups {
     /// Those that can have a quota, even if they have none now.
     levels: Vec<Level>,
     problem: Option<String>,
+    short_of_descriptors: bool,
 }
 
 struct Level {
@@ -114,7 +118,7 @@ impl Throttling {
             return;
         }
         let unchecked_ns = now_ns.saturating_sub(self.checked_at_ns.fetch_max(now_ns, Relaxed));
-        if all_open && !cgroups.has_moved() {
+        if all_open && !cgroups.is_outdated() {
             return;
         }
         drop(cgroups);
@@ -150,13 +154,19 @@ impl Cgroups {
                 );
             }
         }
+        if Descriptor::available() == 0 {
+            (cgroups.short_of_descriptors, cgroups.problem) = (true, Some(no_descriptors()));
+        }
         Self { membership, ..cgroups }
     }
 
-    fn has_moved(&self) -> bool {
-        self.membership_file
-            .as_ref()
-            .is_some_and(|file| read_membership(file).as_ref() != Some(&self.membership))
+    fn is_outdated(&self) -> bool {
+        let has_moved = |file| read_membership(file).as_ref() != Some(&self.membership);
+        if self.short_of_descriptors {
+            Descriptor::available() > 0
+        } else {
+            self.membership_file.as_ref().is_some_and(has_moved)
+        }
     }
 }
 
@@ -176,39 +186,6 @@ fn read_throttled_ns(stat: &KernelFile) -> Option<u64> {
         ("throttled_time", ns) => ns.parse().ok(),
         ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
         _ => None,
-    })
-}
-
-/// The line of `/proc/self/cgroup` for the `cpu` controller: v1's if there is one, else v2's.
-fn read_membership(file: &KernelFile) -> Option<String> {
-    let mut buffer = [0; 8192];
-    let text = String::from_utf8_lossy(file.read(&mut buffer)?);
-    let is_v1_cpu = |line: &&str| line.split(':').nth(1).is_some_and(has_cpu);
-    text.lines().find(is_v1_cpu).or(text.lines().find(|line| line.starts_with("0::"))).map(str::to_owned)
-}
-
-fn has_cpu(controllers: &str) -> bool {
-    controllers.split(',').any(|name| name == "cpu")
-}
-
-/// The cgroup's version, its hierarchy's mount point, and its folder.
-fn locate(membership: &str, mounts: &str) -> Option<(u8, PathBuf, PathBuf)> {
-    let (controllers, path) = membership.split_once(':')?.1.split_once(':')?;
-    let version = if controllers.is_empty() { 2 } else { 1 };
-    mounts.lines().rev().find_map(|line| {
-        let (mount, source) = line.split_once(" - ")?;
-        let source: Vec<&str> = source.split(' ').collect();
-        match (version, &source[..]) {
-            (1, ["cgroup", _, options]) if has_cpu(options) => {}
-            (2, ["cgroup2", ..]) => {}
-            _ => return None,
-        }
-        let mut fields =
-            mount.split(' ').skip(3).map(|field| field.replace("\\040", " ").replace("\\134", "\\"));
-        let (root, point) = (fields.next()?, PathBuf::from(fields.next()?));
-        // A container may see only its own branch of the hierarchy.
-        let folder = point.join(Path::new(path).strip_prefix(root).ok()?).components().collect::<PathBuf>();
-        (!path.contains("/..") && folder.is_dir()).then_some((version, point, folder))
     })
 }
 

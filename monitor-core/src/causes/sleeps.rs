@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::scheduler::Stretch;
 use crate::sys::usage::KernelFile;
@@ -22,7 +22,7 @@ pub struct SleepSampler {
 struct Sampled {
     tid: u32,
     /// Goes with the thread, whether or not the patrol runs.
-    tally: std::sync::Weak<Tally>,
+    tally: Weak<Tally>,
     sampled_at_ns: u64,
 }
 
@@ -44,7 +44,7 @@ impl SleepSampler {
         let mut newcomers = self.newcomers.lock().unwrap_or_else(PoisonError::into_inner);
         newcomers.retain(Sampled::is_alive);
         newcomers.push(Sampled { tid, tally: Arc::downgrade(&tally), sampled_at_ns: now_ns });
-        Sleeper { tally, uninterruptible_ns: 0, other_sleep_ns: 0 }
+        Sleeper { tally, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }
     }
 
     pub fn patrol(&self, now_ns: u64) {
@@ -100,6 +100,8 @@ pub struct Sleeper {
     tally: Arc<Tally>,
     uninterruptible_ns: u64,
     other_sleep_ns: u64,
+    /// What the samples last said of a stretch that used storage. It stands for those too short to be sampled.
+    storage_makes_it_wait: bool,
 }
 
 impl Sleeper {
@@ -112,8 +114,11 @@ impl Sleeper {
         };
         let uninterruptible = growth(&mut self.uninterruptible_ns, &self.tally.uninterruptible_ns);
         let sampled = uninterruptible + growth(&mut self.other_sleep_ns, &self.tally.other_sleep_ns);
+        if sampled > 0 && stretch.used_storage {
+            self.storage_makes_it_wait = uninterruptible * 2 > sampled;
+        }
         match sampled {
-            0 if stretch.used_storage => stretch.asleep_ns,
+            0 if stretch.used_storage && self.storage_makes_it_wait => stretch.asleep_ns,
             0 => 0,
             _ => (u128::from(stretch.asleep_ns) * uninterruptible / sampled) as u64,
         }
@@ -138,6 +143,6 @@ mod tests {
         sleeper.tally.uninterruptible_ns.store(10, Relaxed);
         sleeper.tally.other_sleep_ns.store(40, Relaxed);
         assert_eq!(sleeper.storage_wait_ns(&stretch, 0), 20);
-        assert_eq!(sleeper.storage_wait_ns(&Stretch { used_storage: false, ..stretch }, 0), 0);
+        assert_eq!(sleeper.storage_wait_ns(&stretch, 0), 0);
     }
 }

@@ -6,10 +6,11 @@
 //! one another too closely for much of that to fit in between.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::mem::ManuallyDrop;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use super::ledger::{Activity, Ledger};
+use super::ledger::{Activity, Circumstances, Ledger};
 use super::scheduler::{Scheduler, Stretch};
 use super::waits;
 use super::watch::{Lookout, Watch};
@@ -19,7 +20,7 @@ use crate::sys::perf::{Modes, Tripwire, open_switch_ring};
 use crate::sys::perf_page::{Ring, forks};
 use crate::sys::usage::thread_id;
 
-/// About a dozen page faults fit in this time, and a `getrusage` takes under 2% of it.
+/// About a dozen page faults fit in this time, and a `getrusage` takes a few percent of it.
 const LONGEST_GAP_NS: u64 = 20_000;
 /// What the wire misses in many short gaps must not pile up.
 const LONGEST_TRUST_NS: u64 = 1_000_000;
@@ -30,7 +31,8 @@ const QUIET_ENTRIES_AFTER_GAP: u32 = 8;
 const DESCRIPTORS_FOR_RING: usize = 2;
 
 thread_local! {
-    static CURRENT: RefCell<Weak<Tracker>> = const { RefCell::new(Weak::new()) };
+    /// It has no destructor: registering one takes the dynamic loader's lock, which a hook must never wait for.
+    static CURRENT: RefCell<ManuallyDrop<Weak<Tracker>>> = const { RefCell::new(ManuallyDrop::new(Weak::new())) };
 }
 
 /// A thread has one, which its meters and the hooks share.
@@ -62,13 +64,13 @@ impl Tracker {
     pub fn of_this_thread(modes: Option<Modes>, keeps_usage: bool) -> Rc<Self> {
         Self::current().unwrap_or_else(|| {
             let tracker = Rc::new(Self::open(modes, keeps_usage));
-            let _ = CURRENT.try_with(|current| current.replace(Rc::downgrade(&tracker)));
+            set_current(Rc::downgrade(&tracker));
             tracker
         })
     }
 
     pub fn current() -> Option<Rc<Self>> {
-        let tracker = CURRENT.try_with(|current| current.try_borrow().ok()?.upgrade()).ok()??;
+        let tracker = CURRENT.with(|current| current.try_borrow().ok()?.upgrade())?;
         (tracker.forks == forks()).then_some(tracker)
     }
 
@@ -77,7 +79,7 @@ impl Tracker {
         let (ring, wire) = modes.and_then(|modes| open_switch_ring(modes).ok()).unzip();
         let scheduler = Scheduler::new(ring.as_ref(), keeps_usage);
         let mut ledger = Ledger::default();
-        (ledger.at_ns, ledger.activity, ledger.usage) = (raw_ns(), waits::activity(), scheduler.usage);
+        (ledger.at_ns, ledger.usage) = (raw_ns(), scheduler.usage);
         let (tid, wire) = (thread_id(), wire.flatten());
         let books =
             Books { tid, ledger, scheduler, wire, armed: false, quiet_entries: 0, lookout: None, spun_ns: 0 };
@@ -94,6 +96,7 @@ impl Tracker {
     /// Begins to tell the parts apart. False if the wait for a core after a wake-up will read as sleep.
     pub fn split_into_parts(&self, watch: &Arc<Watch>) -> bool {
         let books = &mut *self.books.borrow_mut();
+        books.ledger.activity = waits::activity();
         books.lookout.get_or_insert_with(|| Lookout::new(watch, books.tid, raw_ns()));
         books.scheduler.watch_run_delay(books.tid)
     }
@@ -127,34 +130,39 @@ impl Tracker {
         self.advance(&mut self.books.borrow_mut(), end_ns);
     }
 
-    /// Books everything before a region's start, its own system calls included.
-    pub fn settle_for_entry(&self, mut clock: impl FnMut() -> u64, now_ns: u64) {
+    /// Books everything up to a region's entry.
+    pub fn settle_for_entry(&self, now_ns: u64) {
         let books = &mut *self.books.borrow_mut();
         let last_seen_ns = books.ledger.at_ns.max(self.holds_until_ns.get().saturating_sub(LONGEST_GAP_NS));
         self.advance(books, now_ns);
         let trusted = books.count_entry(now_ns.saturating_sub(last_seen_ns));
-        let later_ns = clock();
+        self.trusted_until_ns.set(if trusted { now_ns + LONGEST_TRUST_NS } else { 0 });
+    }
+
+    /// Keeps a switch during the entry's own work, which began at `entry_ns`, out of the region.
+    #[inline]
+    pub fn catch_up(&self, entry_ns: u64, start_ns: u64) {
         match &self.ring {
             Some(ring) if ring.unread_bytes() > 0 => {
-                let length_ns = later_ns.saturating_sub(books.ledger.at_ns);
-                let stretch = books.scheduler.catch_up(ring, length_ns, later_ns);
-                books.book(&stretch);
+                let books = &mut *self.books.borrow_mut();
+                let length_ns = start_ns.saturating_sub(books.ledger.at_ns);
+                let stretch = books.scheduler.catch_up(ring, length_ns, start_ns);
+                self.book(books, &stretch);
             }
-            None if later_ns > now_ns + LONGEST_GAP_NS => self.advance(books, later_ns),
+            None if start_ns > entry_ns + LONGEST_GAP_NS => self.settle(start_ns),
             _ => {}
         }
-        self.trusted_until_ns.set(if trusted && books.armed { later_ns + LONGEST_TRUST_NS } else { 0 });
-        self.hold_from(later_ns);
+        self.hold_from(start_ns);
     }
 
     pub(super) fn change_activity(&self, activity: Activity, now_ns: u64) {
         let Ok(mut books) = self.books.try_borrow_mut() else { return };
-        if self.ring_is_empty() || books.lookout.is_none() {
-            self.version.set(self.version.get() + 1);
-            if books.lookout.is_some() {
-                let length_ns = now_ns.saturating_sub(books.ledger.at_ns);
-                books.book(&Stretch { length_ns, migrations: Some(0), ..Stretch::default() });
-            }
+        if books.lookout.is_none() {
+            return;
+        }
+        if self.ring_is_empty() {
+            let length_ns = now_ns.saturating_sub(books.ledger.at_ns);
+            self.book(&mut books, &Stretch { length_ns, migrations: Some(0), ..Stretch::default() });
         } else {
             self.advance(&mut books, now_ns);
         }
@@ -191,8 +199,17 @@ impl Tracker {
             books.quiet_entries = 0;
         }
         books.ledger.usage = books.scheduler.usage;
-        books.book(&stretch);
+        self.book(books, &stretch);
+    }
+
+    fn book(&self, books: &mut Books, stretch: &Stretch) {
+        let around = books.lookout.as_mut().map(|lookout| lookout.observe(stretch, &mut books.ledger));
+        let spun_ns = std::mem::take(&mut books.spun_ns);
+        books.ledger.book(stretch, &Circumstances { spun_ns, ..around.unwrap_or_default() });
         self.version.set(self.version.get() + 1);
+        if stretch.tripped {
+            (books.armed, books.quiet_entries) = (false, 0);
+        }
         if books.quiet_entries < QUIET_ENTRIES {
             self.trusted_until_ns.set(0);
             self.holds_until_ns.set(0);
@@ -200,17 +217,19 @@ impl Tracker {
     }
 }
 
-impl Books {
-    fn book(&mut self, stretch: &Stretch) {
-        if stretch.tripped {
-            (self.armed, self.quiet_entries) = (false, 0);
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        if self.forks == forks() {
+            set_current(Weak::new());
         }
-        let around = self.lookout.as_mut().map(|lookout| lookout.observe(stretch, &mut self.ledger));
-        let mut around = around.unwrap_or_default();
-        around.spun_ns = std::mem::take(&mut self.spun_ns);
-        self.ledger.book(stretch, &around);
     }
+}
 
+fn set_current(tracker: Weak<Tracker>) {
+    drop(ManuallyDrop::into_inner(CURRENT.replace(ManuallyDrop::new(tracker))));
+}
+
+impl Books {
     /// Counts an entry that needed a system call. True if the next ones can do without.
     fn count_entry(&mut self, gap_ns: u64) -> bool {
         self.quiet_entries = match gap_ns {

@@ -15,13 +15,13 @@ use crate::causes::ledger::Ledger;
 use crate::causes::tracker::Tracker;
 use crate::causes::watch::Watch;
 use crate::causes::{self, Evidence, Part, Parts};
-use crate::clock::{Clock, raw_ns};
+use crate::clock::Clock;
 use crate::counters::Counts;
 use crate::counters::groups::Groups;
-use crate::counters::process::{ProcessReading, threads_of};
+use crate::counters::process::ProcessReading;
 use crate::counters::sample::Samples;
 use crate::counters::software::SoftwareCounts;
-use crate::sys::usage::current_core;
+use crate::sys::usage::{current_core, thread_count};
 
 /// Shorter throttling is not worth looking up the quota for.
 const NOTABLE_THROTTLING_NS: u64 = 500_000;
@@ -34,6 +34,15 @@ pub struct Reading {
     ledger: Ledger,
     /// Only for events that must be read at every entry.
     counters: Option<Box<CounterReading>>,
+}
+
+impl Reading {
+    #[inline(always)]
+    fn follow(&mut self, tracker: &Tracker) {
+        if self.version != tracker.version() {
+            (self.version, self.ledger) = (tracker.version(), *tracker.ledger());
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -55,7 +64,6 @@ pub struct Meter {
     /// None where the plan needs nothing of the thread's ledger.
     tracker: Option<Rc<Tracker>>,
     reads_counters: bool,
-    clock: Clock,
     plan: Arc<Plan>,
     groups: Groups,
     /// Counts from before an opening of `groups` cannot be compared with those after it.
@@ -72,16 +80,15 @@ impl Meter {
         let mut meter = Self {
             tracker,
             reads_counters,
-            clock: Clock::default(),
             plan: plan.clone(),
             groups,
             openings: 0,
             samples: Samples::default(),
         };
         // A rehearsal takes this code's own first page faults, which would be charged to the first region.
-        let mut reading = Reading::default();
-        meter.start(&mut reading);
-        meter.finish(&reading, 0, raw_ns());
+        let (mut clock, mut reading) = (Clock::default(), Reading::default());
+        let start_ns = meter.start_on(&mut clock, &mut reading);
+        meter.finish(&reading, start_ns, clock.now());
         meter
     }
 
@@ -90,21 +97,7 @@ impl Meter {
     #[inline(always)]
     pub fn start_on(&mut self, clock: &mut Clock, reading: &mut Reading) -> u64 {
         let now_ns = clock.now();
-        if self.is_ready(reading, now_ns) {
-            now_ns
-        } else {
-            self.prepare(reading, now_ns, &mut || clock.now())
-        }
-    }
-
-    /// Like [`Self::start_on`], for a caller that reads the start time itself, just afterwards. That is a
-    /// second reading of the clock, which costs more than all the rest: prefer `start_on`.
-    #[inline(always)]
-    pub fn start(&mut self, reading: &mut Reading) {
-        let now_ns = self.clock.now();
-        if !self.is_ready(reading, now_ns) {
-            self.prepare(reading, now_ns, &mut raw_ns);
-        }
+        if self.is_ready(reading, now_ns) { now_ns } else { self.prepare(clock, reading, now_ns) }
     }
 
     /// Measures a region, just after its end time was read. Only recorded and sampled calls come here.
@@ -133,34 +126,41 @@ impl Meter {
     }
 
     #[inline(never)]
-    fn prepare(&mut self, reading: &mut Reading, now_ns: u64, clock: &mut dyn FnMut() -> u64) -> u64 {
+    fn prepare(&mut self, clock: &mut Clock, reading: &mut Reading, now_ns: u64) -> u64 {
         if self.reads_counters {
             reading.counters.get_or_insert_default();
         }
         if let Some(tracker) = &self.tracker {
             if !tracker.holds_at(now_ns) {
-                tracker.settle_for_entry(&mut *clock, now_ns);
+                tracker.settle_for_entry(now_ns);
             }
-            if reading.version != tracker.version() {
-                (reading.version, reading.ledger) = (tracker.version(), *tracker.ledger());
-            }
+            reading.follow(tracker);
         }
         // Last, so that they count as little as possible of this work.
         if let Some(counters) = &mut reading.counters {
-            if let Some(process) = &self.plan.process {
-                process.read(&self.plan.selection, &mut counters.process);
-            }
-            counters.thread.clear();
-            if !self.groups.sample(&mut counters.thread) {
-                // The job has closed some. The rest go first, to leave room for the new ones.
-                self.groups = Groups::default();
-                (self.groups, self.openings) = (self.plan.open_groups(), self.openings + 1);
-                counters.thread.clear();
-                self.groups.sample(&mut counters.thread);
-            }
-            counters.openings = self.openings;
+            self.read_counters(counters);
         }
-        clock()
+        let start_ns = clock.now();
+        if let Some(tracker) = &self.tracker {
+            tracker.catch_up(now_ns, start_ns);
+            reading.follow(tracker);
+        }
+        start_ns
+    }
+
+    fn read_counters(&mut self, counters: &mut CounterReading) {
+        if let Some(process) = &self.plan.process {
+            process.read(&self.plan.selection, &mut counters.process);
+        }
+        counters.thread.clear();
+        if !self.groups.sample(&mut counters.thread) {
+            // The job has closed some. The rest go first, to leave room for the new ones.
+            self.groups = Groups::default();
+            (self.groups, self.openings) = (self.plan.open_groups(), self.openings + 1);
+            counters.thread.clear();
+            self.groups.sample(&mut counters.thread);
+        }
+        counters.openings = self.openings;
     }
 
     #[inline(never)]
@@ -195,7 +195,7 @@ impl Meter {
             if parts[Part::Throttled] >= NOTABLE_THROTTLING_NS {
                 measurement.evidence.quota_millicores =
                     watch.throttling.quota().map_or(0, |quota| quota.millicores());
-                measurement.evidence.threads = threads_of("self").len() as u32;
+                measurement.evidence.threads = thread_count();
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
@@ -74,6 +74,12 @@ pub fn process_cpu_ns() -> u64 {
 
 pub fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw() as u32
+}
+
+/// The number of this process's threads, or 0 if that is not known.
+pub fn thread_count() -> u32 {
+    // The folder has two links, and one more for each thread.
+    std::fs::metadata("/proc/self/task").map_or(0, |folder| folder.nlink().saturating_sub(2) as u32)
 }
 
 pub fn current_core() -> Option<u16> {
