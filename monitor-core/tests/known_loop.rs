@@ -64,11 +64,12 @@ fn a_loop_gives_its_instruction_count_nested_and_across_a_sleep() {
 }
 
 #[test]
-fn a_count_stays_true_when_a_32_bit_counter_wraps() {
-    if has_counters() {
+fn a_read_from_user_space_stays_true_when_a_32_bit_counter_overflows() {
+    if has_counters() && survey().user_reads.is_ok() {
         let mut meter = open("instructions:u", Scope::Thread);
-        for _ in 0..3 {
-            assert_within(1, count(&mut meter, |_| spin(1_500_000_000)).get(0), 1_500_000_000);
+        // The kernel lets it overflow after 2^31 events.
+        for _ in 0..2 {
+            assert_within(1, count(&mut meter, |_| spin(1_200_000_000)).get(0), 1_200_000_000);
         }
     }
 }
