@@ -3,7 +3,7 @@
 // Round values that span a logarithmic axis with at most about six labels.
 function logSplits(plot, axis, least, most) {
   const decades = Math.log10(most / least);
-  const multiples = decades > 2.6 ? [1] : decades > 1.6 ? [1, 3] : decades > 0.7 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 7];
+  const multiples = decades > 2.6 ? [1] : decades > 1.9 ? [1, 3] : decades > 1.2 ? [1, 2, 5] : decades > 0.5 ? [1, 2, 3, 5, 7] : [1, 1.2, 1.5, 2, 3, 4, 5, 7];
   const splits = [];
   for (let power = Math.floor(Math.log10(least)); power <= Math.log10(most); power++) {
     splits.push(...multiples.map((multiple) => multiple * 10 ** power));
@@ -90,14 +90,16 @@ function durationAxis(values) {
   return { log: true, least: Math.max(least, 1e-5) / 1.25, most: Math.max(most, 1e-5) * 1.25, format: milliseconds };
 }
 
-// Each point has `x`, `ms`, `kind` and `lines`.
-function scatter(holder, points, { height, label, format, zoom }) {
+// Each point has `x`, `ms`, `kind` and `lines`. `median` is drawn as a line.
+function scatter(holder, points, { height, label, format, zoom, median }) {
   const [least, most] = extent(points.map((point) => point.x));
   const margin = (most - least) / 50 || 1;
   const usualFirst = [...points].sort((a, b) => (b.kind === "usual") - (a.kind === "usual"));
   const colours = new Map(points.map((point) => [point.kind, null]));
   colours.forEach((_, kind) => colours.set(kind, theme(kind)));
   const paint = (plot) => {
+    plot.ctx.fillStyle = theme("muted");
+    if (median) plot.ctx.fillRect(plot.bbox.left, plot.valToPos(median, "y", true), plot.bbox.width, 1);
     for (const { x, ms, kind } of usualFirst) {
       const radius = (kind === "usual" ? 2 : 3.5) * devicePixelRatio;
       Object.assign(plot.ctx, { fillStyle: colours.get(kind), globalAlpha: kind === "usual" ? 0.55 : 0.9 });
@@ -115,7 +117,8 @@ function scatter(holder, points, { height, label, format, zoom }) {
     return nearest?.lines();
   };
   const x = { least: least - margin, most: most + margin, label, format: (value) => (value < 0 ? "" : format(value)) };
-  chart(holder, { height, x, y: durationAxis(points.map((point) => point.ms)), paint, describe, zoom });
+  const y = durationAxis([...points.map((point) => point.ms), median || points[0].ms]);
+  chart(holder, { height, x, y, paint, describe, zoom });
 }
 
 // Each bar is `[from, to, calls]`. Both axes are logarithmic, so that one slow call shows beside a million.

@@ -66,13 +66,22 @@ function pointsOf(plotted, values) {
   return values.map(point).filter(({ x }) => x != null);
 }
 
+const overTime = { height: 260, label: "time into the run", format: (value) => `${Number(value.toPrecision(8))} s`, zoom: true };
+
+function showSlowCalls(functions) {
+  const all = functions.flatMap((plotted) => pointsOf(plotted, plotted.seconds));
+  const slow = all.filter(({ kind }) => kind !== "usual" && kind !== "warm-up");
+  if (slow.length < 2 || functions.length < 2) return;
+  const hint = element("p", "hint", "The slow calls of all functions. A stall shows again in each call around it.");
+  scatter(holderIn(section("Slow calls over time", hint, legend(slow.map(({ kind }) => kind)))), slow, overTime);
+}
+
 function showFunction(parent, plotted) {
   const points = pointsOf(plotted, plotted.seconds);
   const thinned = points.length < plotted.recorded ? ` Shown: ${whole(points.length)}, the slowest among them.` : "";
-  const summary = `${whole(plotted.calls)} calls, ${whole(plotted.recorded)} recorded; median ${milliseconds(plotted.median_ms)}.`;
+  const summary = `${whole(plotted.calls)} calls, ${whole(plotted.recorded)} recorded; the line is their median, ${milliseconds(plotted.median_ms)}.`;
   parent.replaceChildren(element("p", "hint", `${summary}${thinned} Drag to zoom, double-click to undo.`), legend(plotted.kinds));
-  const seconds = (value) => `${Number(value.toPrecision(8))} s`;
-  scatter(holderIn(parent), points, { height: 300, label: "time into the run", format: seconds, zoom: true });
+  scatter(holderIn(parent), points, { ...overTime, median: plotted.median_ms });
   const grid = element("div", "grid");
   parent.append(grid);
   const counts = plotted.counts.map((count) => [count, pointsOf(plotted, count.values)]).filter(([, own]) => own.length > 0);
@@ -92,7 +101,7 @@ function showFunctions(functions) {
       showFunction(charts, functions[index]);
     };
   });
-  section("Duration over time", element("div", "tabs", buttons), charts);
+  section("Each function", element("div", "tabs", buttons), charts);
   buttons[0].click();
 }
 
@@ -122,6 +131,7 @@ const comesFirst = ({ title }) => ["Open regions", "Stragglers", "Advice"].inclu
 showOpening();
 data.document.sections.filter(comesFirst).forEach(showSection);
 if (data.heat) showHeatMap(data.heat);
+showSlowCalls(data.functions);
 if (data.functions.length > 0) showFunctions(data.functions);
 if (data.worst.length > 0) showParts(data.worst);
 data.document.sections.filter((each) => !comesFirst(each)).forEach(showSection);

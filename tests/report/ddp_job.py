@@ -6,10 +6,9 @@ import subprocess
 import sys
 import time
 
+import funcmon
 import torch
 import torch.distributed as dist
-
-import funcmon
 
 STEPS = 24
 TROUBLED_STEPS = (5, 11, 12, 19)
@@ -25,7 +24,9 @@ def burn(seconds):
 def start_hogs():
     """Processes on this one's cores. Each is busy for 0.4 s whenever it reads a line."""
     source = "import sys, time\nfor _ in sys.stdin:\n end = time.time() + 0.4\n while time.time() < end: pass"
-    return [subprocess.Popen([sys.executable, "-c", source], stdin=subprocess.PIPE, bufsize=0) for _ in range(12)]
+    return [
+        subprocess.Popen([sys.executable, "-c", source], stdin=subprocess.PIPE, bufsize=0) for _ in range(12)
+    ]
 
 
 def average_spinning(model):

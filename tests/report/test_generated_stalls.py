@@ -1,16 +1,14 @@
 """The report on one process, from made-up logs whose right answers are known exactly."""
 
 import pytest
-
-from support.simulated import meta, record
+from support.generated import meta, write_log
+from support.simulated import record
 
 NASTY = "</script><img src=x>\x1b[31m\u202e"
-NASTY_ENCODED = "</script><img%20src=x>%1B[31m\u202e"
 
 
 def write(job, lines):
-    job.log_dir.mkdir(exist_ok=True)
-    (job.log_dir / "function_monitor_7.log").write_text("".join(lines), encoding="utf-8")
+    write_log(job.log_dir / "function_monitor_7.log", lines)
 
 
 def loop(extra=lambda step: {}, steps=100, name="work", usual=None):
@@ -36,7 +34,15 @@ def test_json_has_the_interfaces_keys_even_with_nothing_to_say(job, report):
     }
     ten = pytest.approx(10, rel=0.008)
     assert found["functions"] == [
-        {"name": "work", "calls": 100, "recorded": 100, "total_ms": 1000, "p50_ms": ten, "p99_ms": ten, "max_ms": 10}
+        {
+            "name": "work",
+            "calls": 100,
+            "recorded": 100,
+            "total_ms": 1000,
+            "p50_ms": ten,
+            "p99_ms": ten,
+            "max_ms": 10,
+        }
         | {"parts_ms": {"cpu": 1000}}
     ]
     assert found.opening == "The run is steady: no stall in 100 calls.\n"
@@ -46,10 +52,26 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
     stalls = {0: {"cpu": 900}, 20: {"gc": 200}, 33: {"gc": 100}, 70: {"gc": 1, "blocked": 100}}
     write(job, loop(lambda step: stalls.get(step, {})))
     found = report()
-    assert [(call["step"], call["cause"]) for call in found["slow_calls"]] == [(20, "gc"), (70, "blocked"), (33, "gc")]
+    assert [(call["step"], call["cause"]) for call in found["slow_calls"]] == [
+        (20, "gc"),
+        (70, "blocked"),
+        (33, "gc"),
+    ]
     assert found["slow_calls"][0] == {
-        **{"name": "work", "host": None, "rank": -1, "pid": 7, "tid": 7, "step": 20, "start_ns": 2_190_000_000},
-        **{"duration_ms": 210, "typical_ms": pytest.approx(10, rel=0.008), "excess_ms": pytest.approx(200, abs=0.1)},
+        **{
+            "name": "work",
+            "host": None,
+            "rank": -1,
+            "pid": 7,
+            "tid": 7,
+            "step": 20,
+            "start_ns": 2_190_000_000,
+        },
+        **{
+            "duration_ms": 210,
+            "typical_ms": pytest.approx(10, rel=0.008),
+            "excess_ms": pytest.approx(200, abs=0.1),
+        },
         **{"cause": "gc", "parts_ms": {"cpu": 10, "gc": 200}, "waited_for": None},
     }
     assert found.opening.splitlines()[:2] == [
@@ -66,11 +88,16 @@ def test_a_stall_is_counted_once_at_the_innermost_call(job, report, outer_first)
     for step in range(40):
         inner = {"cpu": 10, "gc": 80 * (step in (5, 9))}
         outer = {**inner, "cpu": 15, "io": 50 * (step in (9, 30))}
-        pair = [record("inner", step * 200 + 1, inner, step=step), record("outer", step * 200, outer, step=step)]
+        pair = [
+            record("inner", step * 200 + 1, inner, step=step),
+            record("outer", step * 200, outer, step=step),
+        ]
         lines += reversed(pair) if outer_first else pair
     write(job, lines)
     found = report()
-    assert sorted((call["step"], call["name"], call["cause"], round(call["excess_ms"])) for call in found["slow_calls"]) == [
+    assert sorted(
+        (call["step"], call["name"], call["cause"], round(call["excess_ms"])) for call in found["slow_calls"]
+    ) == [
         (5, "inner", "gc", 80),
         (9, "inner", "gc", 80),
         (9, "outer", "io", 50),
@@ -82,10 +109,22 @@ def test_a_stall_is_counted_once_at_the_innermost_call(job, report, outer_first)
 @pytest.mark.parametrize(
     ("extra", "told"),
     [
-        (lambda step: {"gc": 60} if step % 12 == 5 else {}, "The gc stalls in `work` are periodic: every 12 steps"),
-        (lambda step: {"gc": step * 2} if step in (9, 30, 37, 61, 70, 95) else {}, "grow as the run goes on, from 18.0 ms to 190 ms"),
-        (lambda step: {"preempted": 9} if 40 <= step < 70 else {}, "from step 40 to step 69, `work` took 19.0 ms instead of 10.0 ms"),
-        (lambda step: {"throttled": 9} if step >= 30 else {}, "from step 30 to step 99, `work` took 19.0 ms instead of 10.0 ms"),
+        (
+            lambda step: {"gc": 60} if step % 12 == 5 else {},
+            "The gc stalls in `work` are periodic: every 12 steps",
+        ),
+        (
+            lambda step: {"gc": step * 2} if step in (9, 30, 37, 61, 70, 95) else {},
+            "grow as the run goes on, from 18.0 ms to 190 ms",
+        ),
+        (
+            lambda step: {"preempted": 9} if 40 <= step < 70 else {},
+            "from step 40 to step 69, `work` took 19.0 ms instead of 10.0 ms",
+        ),
+        (
+            lambda step: {"throttled": 9} if step >= 30 else {},
+            "from step 30 to step 99, `work` took 19.0 ms instead of 10.0 ms",
+        ),
         (lambda step: {"gc": 160 - step} if step in (9, 30, 37, 61, 70, 95) else {}, None),
     ],
 )
@@ -115,7 +154,9 @@ def test_counts_give_a_cause_and_a_correlation_without_parts(job, report):
     write(
         job,
         (
-            record("work", step * 100, {"cpu": 10 + count / 500}, split=False, extra=[f"event-page-faults:{count}"])
+            record(
+                "work", step * 100, {"cpu": 10 + count / 500}, split=False, extra={"event-page-faults": count}
+            )
             for step, count in enumerate(faults)
         ),
     )
@@ -125,7 +166,7 @@ def test_counts_give_a_cause_and_a_correlation_without_parts(job, report):
 
 
 def test_advice_on_a_quota_follows_from_its_size(job, report):
-    evidence = ["quota-millicores:4000", "threads:64"]
+    evidence = {"quota-millicores": 4000, "threads": 64}
     write(job, (record("work", n * 500, {"cpu": 10, "throttled": 40}, extra=evidence) for n in range(200)))
     assert report()["advice"] == []
     write(job, (record("work", n * 60, {"cpu": 10, "throttled": 40}, extra=evidence) for n in range(200)))
@@ -135,7 +176,10 @@ def test_advice_on_a_quota_follows_from_its_size(job, report):
 
 def test_the_device_is_called_the_limit_when_the_host_mostly_waits_for_it(job, report):
     write(job, loop(name="item", usual={"cpu": 1, "device": 50}))
-    assert "The device is the limit: the host waits for the device for 89% of the time, in `item`" in report().opening
+    assert (
+        "The device is the limit: the host waits for the device for 89% of the time, in `item`"
+        in report().opening
+    )
     write(job, loop(name="item", usual={"cpu": 50, "device": 1}))
     assert "device" not in report().opening
 
@@ -178,7 +222,7 @@ def test_only_the_thousand_worst_calls_are_listed_but_all_are_counted(job, repor
 
 
 def test_names_stay_text_and_too_many_share_a_row(job, report):
-    write(job, loop(lambda step: {"gc": 60} if step == 20 else {}, name=NASTY_ENCODED))
+    write(job, loop(lambda step: {"gc": 60} if step == 20 else {}, name=NASTY))
     found = report()
     assert found["slow_calls"][0]["name"] == NASTY
     assert "</script><img src=x>" in found.text and not {"\x1b", "\u202e"} & set(found.text)

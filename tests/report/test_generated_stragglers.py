@@ -4,7 +4,6 @@ import json
 import shlex
 
 import pytest
-
 from support.simulated import BACKWARD, FORWARD, LOAD, MEET, UPDATE, write_job
 
 MOVING = {step: step * 37 % 256 for step in range(0, 60, 3)}
@@ -23,7 +22,11 @@ def moving(rank, step, function):
 
 
 PATTERNS = {
-    "always": (slow([77], FORWARD, {"cpu": 12}), {(77, FORWARD, "cpu")}, "Rank 77 holds the job up all the time"),
+    "always": (
+        slow([77], FORWARD, {"cpu": 12}),
+        {(77, FORWARD, "cpu")},
+        "Rank 77 holds the job up all the time",
+    ),
     "sometimes": (
         slow([130], LOAD, {"blocked": 40}, SOMETIMES),
         {(130, LOAD, "blocked")},
@@ -34,7 +37,11 @@ PATTERNS = {
         {(rank, FORWARD, "preempted") for rank in range(40, 48)},
         "Ranks 40-47 hold the job up all the time",
     ),
-    "moving": (moving, {(rank, BACKWARD, "gc") for rank in MOVING.values()}, "A stall moves from rank to rank"),
+    "moving": (
+        moving,
+        {(rank, BACKWARD, "gc") for rank in MOVING.values()},
+        "A stall moves from rank to rank",
+    ),
 }
 FORMS = [{}, {"wait": "device"}, {"wait": "cpu"}, {"split": False}, {"meet_in_backward": True}]
 
@@ -66,7 +73,9 @@ def test_the_patterns_hold_however_ranks_wait(job, report, pattern, form):
         check_pattern(job, report, pattern, seed=seed, **form)
 
 
-@pytest.mark.parametrize(("ranks", "seeds"), [(2, 10), (4, 10), (16, 5), pytest.param(256, 30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("ranks", "seeds"), [(2, 10), (4, 10), (16, 5), pytest.param(256, 30, marks=pytest.mark.slow)]
+)
 def test_nobody_is_blamed_in_a_healthy_run(job, report, ranks, seeds):
     for seed in range(seeds):
         found = report(write_job(job.log_dir, ranks=ranks, seed=seed, **FORMS[seed % len(FORMS)]))
@@ -119,7 +128,9 @@ def test_the_others_are_shown_as_waiting_and_the_suggested_command_works(job, re
 
 
 def test_a_whole_host_is_named(job, report):
-    found = report(write_job(job.log_dir, ranks=32, hosts=True, delay=slow(range(8, 16), FORWARD, {"cpu": 12})))
+    found = report(
+        write_job(job.log_dir, ranks=32, hosts=True, delay=slow(range(8, 16), FORWARD, {"cpu": 12}))
+    )
     assert {row["host"] for row in found["stragglers"]} == {"node1"}
     assert found.opening.startswith("Host node1 (ranks 8-15) holds the job up")
 
@@ -128,7 +139,11 @@ def test_a_whole_host_is_named(job, report):
 def test_pipeline_stages_are_compared_with_their_like(job, report, guilty):
     def delay(rank, step, function):
         by_design = 12 * (rank // 16) if function in (FORWARD, BACKWARD) else 0
-        return {"cpu": by_design + (12 if rank in guilty and function == FORWARD else 0)} if function != "save" else {}
+        return (
+            {"cpu": by_design + (12 if rank in guilty and function == FORWARD else 0)}
+            if function != "save"
+            else {}
+        )
 
     found = report(write_job(job.log_dir, ranks=48, delay=delay))
     assert found.blamed == {(rank, FORWARD, "cpu") for rank in guilty}
@@ -171,7 +186,9 @@ def test_a_worker_in_a_bare_log_is_no_rank_of_its_own(job, report):
     write_job(job.log_dir, ranks=4)
     main = (job.log_dir / "node0/function_monitor_101.log").read_text()
     worker = "".join(line for line in main.splitlines(keepends=True) if f"name:{BACKWARD}" in line)
-    (job.log_dir / "function_monitor_9.log").write_text(worker.replace(BACKWARD, "collate").replace("id:101", "id:9"))
+    (job.log_dir / "function_monitor_9.log").write_text(
+        worker.replace(BACKWARD, "collate").replace("id:101", "id:9")
+    )
     found = report()
     assert (found.blamed, found["warnings"]) == (set(), [])
     assert "None of the 4 ranks" in found.opening

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-
+from support.generated import write_log
 from support.simulated import FORWARD, record, write_job
 
 NASTY = "</script><img src=x><!--"
@@ -44,7 +44,9 @@ def place_of_colour(chart, variable):
     return chart.locator("canvas").evaluate(
         """(canvas, variable) => {
             const wanted = theme(variable).match(/\\w\\w/g).map((hex) => parseInt(hex, 16));
-            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+            copy.drawImage(canvas, 0, 0);
+            const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
             const box = canvas.getBoundingClientRect();
             for (let at = 0; at < data.length; at += 4) {
                 if (data[at + 3] > 200 && wanted.every((value, index) => Math.abs(data[at + index] - value) < 6))
@@ -59,10 +61,9 @@ def test_the_charts_show_a_stall_in_its_colour_and_names_stay_text(job, show):
     lines = []
     for step in range(5000):
         parts = {"cpu": 10 + step % 7 / 20, "gc": 200 * (step == 3210)}
-        counts = [f"event-page-faults:{step % 7}", f"event-{NASTY.replace(' ', '%20')}:{step}"]
-        lines.append(record(NASTY.replace(" ", "%20"), step * 250, parts, step=step, extra=counts))
-    job.log_dir.mkdir()
-    (job.log_dir / "function_monitor_7.log").write_text("".join([*lines, record("once", 1.3e6, {"cpu": 0})]))
+        counts = {"event-page-faults": step % 7, f"event-{NASTY}": step}
+        lines.append(record(NASTY, step * 250, parts, step=step, extra=counts))
+    write_log(job.log_dir / "function_monitor_7.log", lines, record("once", 1.3e6, {}))
     page = show()
 
     assert page.locator("img").count() == 0
@@ -73,7 +74,11 @@ def test_the_charts_show_a_stall_in_its_colour_and_names_stay_text(job, show):
 
     timeline = page.locator(".chart").first
     page.mouse.move(*place_of_colour(timeline, "gc"))
-    assert page.locator(".tip").inner_text().split("\n") == [f"{NASTY}: 210 ms", "garbage collection (gc)", "step 3210"]
+    assert page.locator(".tip").inner_text().split("\n") == [
+        f"{NASTY}: 210 ms",
+        "garbage collection (gc)",
+        "step 3210",
+    ]
 
     box = timeline.bounding_box()
     page.mouse.move(box["x"] + 100, box["y"] + 100)
@@ -99,6 +104,5 @@ def test_the_heat_map_shows_one_straggler_among_many_ranks(job, show):
 
 
 def test_a_log_without_calls_gives_a_page_that_says_so(job, show):
-    job.log_dir.mkdir()
-    (job.log_dir / "function_monitor_7.log").touch()
+    write_log(job.log_dir / "function_monitor_7.log")
     assert "no calls" in show().locator("header").inner_text()

@@ -3,18 +3,23 @@
 from pathlib import Path
 
 import pytest
-
 from support.jobs import BIN
 
 pytest.importorskip("torch")
 
-GUILTY = {"collection": (1, "forward", "gc"), "hog": (2, "forward", "preempted"), "loader": (3, "data", "blocked")}
+GUILTY = {
+    "collection": (1, "forward", "gc"),
+    "hog": (2, "forward", "preempted"),
+    "loader": (3, "data", "blocked"),
+}
 
 
 @pytest.mark.parametrize(
     ("trouble", "waiting"),
     [
-        pytest.param(trouble, waiting, marks=[] if (trouble, waiting) == ("loader", "spin") else pytest.mark.slow)
+        pytest.param(
+            trouble, waiting, marks=[] if (trouble, waiting) == ("loader", "spin") else pytest.mark.slow
+        )
         for trouble in GUILTY
         for waiting in ["sleep", "spin"]
     ],
@@ -22,11 +27,15 @@ GUILTY = {"collection": (1, "forward", "gc"), "hog": (2, "forward", "preempted")
 def test_the_guilty_rank_comes_first_and_none_is_blamed_for_waiting(job, report, trouble, waiting):
     script = Path(__file__).with_name("ddp_job.py")
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    job.execute(BIN / "torchrun", *rendezvous, "--nproc-per-node=4", script, trouble, waiting, GLOO_SOCKET_IFNAME="lo")
+    job.execute(
+        BIN / "torchrun", *rendezvous, "--nproc-per-node=4", script, trouble, waiting, GLOO_SOCKET_IFNAME="lo"
+    )
     found = report()
     first, *others = found["stragglers"]
     assert (first["rank"], first["function"], first["cause"]) == GUILTY[trouble], found.text
     assert set(first["steps"]) >= {5, 11, 12, 19}, found.text
     # A busy machine makes any rank late now and then, but not in the steps in which it waits.
-    assert not [row for row in others if row["rank"] != first["rank"] and set(row["steps"]) >= {5, 11}], found.text
+    assert not [row for row in others if row["rank"] != first["rank"] and set(row["steps"]) >= {5, 11}], (
+        found.text
+    )
     assert found.opening.startswith(f"Rank {first['rank']} holds the job up")

@@ -1,9 +1,9 @@
-"""Writes logs of made-up runs, for sizes and shapes that no test machine can run."""
+"""Simulates synchronous jobs of many ranks, which no test machine can run."""
 
-import json
 import random
 
-PREFIX = "[2026-03-01 12:00:00,123][INFO][funcmon] "
+from support import generated
+
 DAY_MS = 86_400_000
 RANKS_PER_HOST = 8
 
@@ -12,22 +12,27 @@ LOAD, FORWARD, BACKWARD, MEET, UPDATE, STEP = "alpha", "beta", "gamma", "delta",
 USUAL_MS = {LOAD: 5, FORWARD: 30, BACKWARD: 50, MEET: 4, UPDATE: 8}
 
 
-def record(name, start_ms, parts_ms, *, step=None, rank=-1, pid=7, tid=None, split=True, extra=()):
+def record(name, start_ms, parts_ms, *, step=None, rank=-1, pid=7, tid=None, split=True, extra=None):
     """A bare record's line. Its duration is the sum of its parts."""
-    pairs = [f"{part}_ns:{round(ms * 1e6)}" for part, ms in parts_ms.items() if split and ms > 0]
-    pairs += [*extra, *([] if step is None else [f"step:{step}"])]
-    return (
-        f"{PREFIX}name:{name} start:{start_ms * 1000:.3f} duration:{sum(parts_ms.values()) * 1000:.3f} "
-        f"rankId:{rank} pid:{pid} pname:python tid:{tid or pid} tname:MainThread extraInfo:{';'.join(pairs)}\n"
+    parts_ns = {f"{part}_ns": round(ms * generated.MS) for part, ms in parts_ms.items() if ms > 0}
+    pairs = {**(parts_ns if split else {}), **(extra or {}), **({} if step is None else {"step": step})}
+    return generated.record(
+        name, round(start_ms * generated.MS), sum(parts_ns.values()), pairs, rank, pid, tid
     )
 
 
-def meta(kind, **keys):
-    return f"[2026-03-01 12:00:00,123][META][funcmon] {json.dumps({'kind': kind, **keys})}\n"
+def pid_of(rank):
+    return 100 + rank % RANKS_PER_HOST
+
+
+def log_path(folder, rank):
+    return folder / f"node{rank // RANKS_PER_HOST}" / f"function_monitor_{pid_of(rank)}.log"
 
 
 def added(*parts):
-    return {part: sum(each.get(part, 0) for each in parts) for part in {key: 0 for each in parts for key in each}}
+    return {
+        part: sum(each.get(part, 0) for each in parts) for part in {key: 0 for each in parts for key in each}
+    }
 
 
 def write_job(
@@ -61,7 +66,7 @@ def write_job(
 
     def log(rank, step, function, start_ms, parts):
         start_ms += clocks[rank // RANKS_PER_HOST]
-        place = {"step": step if numbered else None, "rank": rank, "pid": 100 + rank % RANKS_PER_HOST}
+        place = {"step": step if numbered else None, "rank": rank, "pid": pid_of(rank)}
         lines[rank].append(record(function, start_ms, parts, split=split, **place))
 
     def call(rank, step, function, parts):
@@ -88,9 +93,7 @@ def write_job(
             now[rank] += 0.01
 
     for rank in range(ranks):
-        host = f"node{rank // RANKS_PER_HOST}"
-        pid = 100 + rank % RANKS_PER_HOST
-        header = meta("header", format=1, log_id=str(rank), host=host, pid=pid) if hosts else ""
-        (folder / host).mkdir(parents=True, exist_ok=True)
-        (folder / host / f"function_monitor_{pid}.log").write_text(header + "".join(lines[rank]))
+        path = log_path(folder, rank)
+        header = generated.meta("header", format=1, log_id=str(rank), host=path.parent.name, pid=pid_of(rank))
+        generated.write_log(path, header if hosts else "", lines[rank])
     return folder

@@ -4,7 +4,7 @@ use indicatif::DecimalBytes;
 use monitor_core::causes::{Evidence, Part};
 
 use super::cause::Cause;
-use super::losses::{Losses, loads_data};
+use super::losses::{Loss, Losses, loads_data};
 use super::ranks::{Ranks, Straggler};
 use super::run::{FunctionId, Process, Run};
 use super::stalls::Wait;
@@ -40,14 +40,24 @@ pub fn advise(run: &Run, losses: &Losses, ranks: &Ranks) -> Vec<Advice> {
     };
     let stragglers = ranks.findings.iter().map(|finding| case_of_row(&ranks.stragglers[finding.rows[0]]));
     let duties = ranks.duties.iter().filter(|row| losses.is_much_for_all(row.excess_ns)).map(case_of_row);
-    let stalls = losses.by_cause.iter().chain(&losses.in_workers).filter(|loss| losses.matters(loss));
-    let stalls = stalls.map(|loss| &loss.functions[0].worst).map(|stall| Case {
-        cause: stall.cause,
-        function: stall.inside.unwrap_or(stall.function),
-        process: &run.processes[stall.process],
-        evidence: stall.evidence,
-        awaited: if let Some(Wait::Thread { function, .. }) = stall.waited_for { function } else { None },
-    });
+    let case_of_loss = |loss: &Loss, cause| {
+        let stall = &loss.functions[0].worst;
+        Case {
+            cause,
+            function: stall.inside.unwrap_or(stall.function),
+            process: &run.processes[stall.process],
+            evidence: stall.evidence,
+            awaited: if let Some(Wait::Thread { function, .. }) = stall.waited_for { function } else { None },
+        }
+    };
+    let mattering = losses.by_cause.iter().chain(&losses.in_workers).filter(|loss| losses.matters(loss));
+    // Some running comes with every stall, and is no cause of its own.
+    let second = |loss: &Loss| {
+        let (part, _) = loss.second_part().filter(|(part, _)| *part != Part::Cpu)?;
+        Some(case_of_loss(loss, Cause::Part(part)))
+    };
+    let stalls =
+        mattering.clone().map(|loss| case_of_loss(loss, loss.cause)).chain(mattering.filter_map(second));
     let case_of_part = |part, function| {
         let process =
             run.processes.iter().find(|process| process.functions.iter().any(|f| f.id == function))?;
@@ -131,8 +141,8 @@ impl Case<'_> {
             );
             return (text, "gc.set_threshold(50_000, 20, 100)".into());
         }
-        let planned = " If collections still fall in different steps on different ranks, call gc.disable() too, \
-                       and gc.collect() at the same step on all of them.";
+        let planned = " With many ranks it is best planned too: gc.disable(), then gc.collect() at the same \
+                       step on all of them.";
         let text = format!(
             "A full collection walks every Python object that is alive.{} Once the model and the data are \
              loaded, put them out of its reach:",
@@ -170,8 +180,8 @@ impl Case<'_> {
     }
 
     fn for_preemption(&self, name: &str) -> (String, String) {
-        let core = self.evidence.core.map_or("its core".into(), |core| format!("core {core}"));
-        let host = self.process.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        let core = self.evidence.core.map_or("the cores".into(), |core| format!("core {core}"));
+        let host = self.process.host.as_ref().map(|host| format!(" of host {host}")).unwrap_or_default();
         let text = format!(
             "Other tasks had {core}{host} while {name} was ready to run. Move them away or run fewer threads \
              and workers (`funcmon doctor` checks both), and bind each process to cores of its own:"

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::run::Run;
+use super::run::{Process, Run};
 use super::survey::Survey;
 use crate::words::{counted, listed, numbered, quoted};
 
@@ -47,14 +47,18 @@ pub fn unmeasured(run: &Run) -> Vec<String> {
                 subjects.push(subject);
             }
         }
-        status.notes.iter().for_each(|note| _ = subjects.entry(note).or_default());
+        let reasons =
+            || status.causes.values().chain(status.events.values()).filter(|reason| *reason != "ok");
+        for note in status.notes.iter().filter(|note| !reasons().any(|reason| note.contains(reason))) {
+            subjects.entry(note).or_default();
+        }
     }
     let line = |(reason, subjects): (&str, Vec<&str>)| match subjects.as_slice() {
         [] => reason.to_owned(),
         _ => format!("{}: {reason}", listed(&subjects.into_iter().map(Into::into).collect::<Vec<_>>())),
     };
     let mut lines: Vec<_> = subjects.into_iter().take(MOST_REASONS).map(line).collect();
-    let has_totals = |process: &super::run::Process| process.functions.iter().all(|f| f.unrecorded.is_some());
+    let has_totals = |process: &Process| process.functions.iter().all(|f| f.unrecorded.is_some());
     let without = run.processes.iter().filter(|process| !has_totals(process)).count();
     if without > 0 {
         let whose = match without == run.processes.len() {

@@ -1,11 +1,12 @@
 //! Where the run's time was lost: to stalls by cause, to what burdens every call, and to the device.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use monitor_core::causes::{Part, Parts};
 
-use super::cause::{Cause, add_parts};
+use super::cause::{Cause, add_parts, saturating_difference};
 use super::patterns::Shape;
 use super::run::{FunctionId, Run};
 use super::stalls::Stall;
@@ -39,6 +40,7 @@ pub struct Loss {
     pub cause: Cause,
     pub calls: u64,
     pub excess_ns: u64,
+    pub growth: Parts,
     /// By falling cost.
     pub functions: Vec<Cost>,
     pub worst: Stall,
@@ -48,9 +50,19 @@ pub struct Loss {
 #[derive(Clone, Copy, Debug)]
 pub struct Burden {
     pub part: Part,
+    /// Without what is in stalls.
     pub total_ns: u64,
     /// Where most of it is.
     pub function: FunctionId,
+}
+
+impl Loss {
+    /// Another part that holds a fifth of these stalls' time, and that time.
+    pub fn second_part(&self) -> Option<(Part, u64)> {
+        let first = if self.cause == Cause::Cache { Cause::Part(Part::Cpu) } else { self.cause };
+        let others = self.growth.iter().filter(|(part, _)| Cause::Part(*part) != first);
+        others.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| (self.excess_ns / 5..self.excess_ns).contains(ns))
+    }
 }
 
 impl Losses {
@@ -110,25 +122,26 @@ impl Losses {
     }
 
     fn burdens(&self, run: &Run, survey: &Survey) -> Vec<Burden> {
+        let repeated = survey.functions.iter().filter(|function| function.calls > self.processes as u64);
+        let mut steady: BTreeMap<_, _> = repeated.map(|function| (function.id, function.own_parts)).collect();
+        for cost in &survey.costs {
+            steady
+                .entry(cost.worst.function)
+                .and_modify(|parts| *parts = saturating_difference(parts, &cost.growth));
+        }
         let mut all = Parts::default();
-        survey.functions.iter().for_each(|function| add_parts(&mut all, &function.own_parts));
+        steady.values().for_each(|parts| add_parts(&mut all, parts));
         let burden = |part: Part| {
-            let most = survey.functions.iter().max_by_key(|function| function.own_parts[part])?;
+            let (&function, most) = steady.iter().max_by_key(|(_, parts)| parts[part])?;
             let total_ns = match part {
                 Part::Cpu | Part::Device => return None,
                 // Most sleeping is by design, but not that for the next batch.
-                Part::Blocked if !loads_data(run.name(most.id)) => return None,
-                Part::Blocked => most.own_parts[part],
+                Part::Blocked if !loads_data(run.name(function)) => return None,
+                Part::Blocked => most[part],
                 _ => all[part],
             };
-            let stalled = self.by_cause.iter().find(|loss| loss.cause == Cause::Part(part));
-            let steady_ns = total_ns.saturating_sub(stalled.map_or(0, |loss| loss.excess_ns));
-            let burdens = steady_ns > self.span_ns.max(all.total()) / 100 * BURDEN_PERCENT;
-            (burdens && most.calls > self.processes as u64).then_some(Burden {
-                part,
-                total_ns,
-                function: most.id,
-            })
+            let burdens = total_ns > self.span_ns.max(all.total()) / 100 * BURDEN_PERCENT;
+            burdens.then_some(Burden { part, total_ns, function })
         };
         let mut burdens: Vec<_> = Part::ALL.into_iter().filter_map(burden).collect();
         burdens.sort_by_key(|burden| Reverse(burden.total_ns));
@@ -149,12 +162,20 @@ fn by_cause(survey: &Survey, role: Role) -> Vec<Loss> {
     for cost in survey.costs.iter().filter(|cost| cost.role == role) {
         let (cause, worst) = (cost.worst.cause, &cost.worst);
         let position = losses.iter().position(|loss| loss.cause == cause).unwrap_or_else(|| {
-            losses.push(Loss { cause, calls: 0, excess_ns: 0, functions: Vec::new(), worst: worst.clone() });
+            losses.push(Loss {
+                cause,
+                calls: 0,
+                excess_ns: 0,
+                growth: Parts::default(),
+                functions: Vec::new(),
+                worst: worst.clone(),
+            });
             losses.len() - 1
         });
         let loss = &mut losses[position];
         (loss.calls, loss.excess_ns) =
             (loss.calls + cost.calls, loss.excess_ns.saturating_add(cost.excess_ns));
+        add_parts(&mut loss.growth, &cost.growth);
         loss.functions.push(cost.clone());
         if worst.excess_ns > loss.worst.excess_ns {
             loss.worst = worst.clone();

@@ -170,6 +170,11 @@ impl StretchFinder {
         if self.current.score == 0 || !follows {
             self.current = Stretch { first: (call.start_ns, call.step), ..Stretch::default() };
         }
+        // A single stall within a stretch would pass for the stretch's level.
+        let Sums { calls, duration_ns, .. } = self.current.high;
+        if calls >= 3 && call.duration_ns / 3 > duration_ns / calls {
+            return;
+        }
         self.high_calls += 1;
         self.current.score += 1;
         self.current.high.add(call);
@@ -182,7 +187,8 @@ impl StretchFinder {
     pub fn finish(&self, process: ProcessId, function: &ProcessFunction) -> Option<Pattern> {
         let Stretch { score, high, first, last } = self.best;
         let elsewhere = function.calls().saturating_sub(high.calls);
-        let stands_out = (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_STRETCH;
+        let stands_out =
+            (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_STRETCH.max(high.calls / 5);
         if score < LEAST_STRETCH || !stands_out {
             return None;
         }

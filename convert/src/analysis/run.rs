@@ -144,6 +144,12 @@ impl Run {
             .position(|process| (process.log, process.pid, process.rank) == (id.log, id.pid, id.rank))
     }
 
+    /// Whether `process` is the only one with calls that is no worker.
+    pub fn is_alone(&self, process: &Process) -> bool {
+        let mut mains = self.processes.iter().filter(|other| !other.worker && !other.functions.is_empty());
+        !process.worker && mains.nth(1).is_none()
+    }
+
     pub fn dropped(&self) -> u64 {
         self.processes.iter().fold(0, |sum, process| sum.saturating_add(process.dropped))
     }

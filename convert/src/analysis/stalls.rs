@@ -21,6 +21,8 @@ pub struct Stall {
     pub excess_ns: u64,
     pub cause: Cause,
     pub parts: Option<Parts>,
+    /// The parts of `excess_ns`, as far as they are known.
+    pub growth: Parts,
     pub evidence: Evidence,
     pub asynchronous: bool,
     /// An inner function that is seldom called, and so is not slow by its own measure, but took the time.
@@ -106,7 +108,8 @@ impl Inner {
             usage.signals = Default::default();
         }
         let excess_ns = usage.duration_ns - baseline.median_ns;
-        self.add_stall(excess_ns, &usage.growth(&baseline.typical).unwrap_or_default());
+        let growth = usage.growth(&baseline.typical).unwrap_or_default();
+        self.add_stall(excess_ns, &growth);
         let inner = &process.functions[self.longest.1 as usize];
         let seldom = inner.calls() <= function.calls() / 2;
         let Call { tid, step, start_ns, duration_ns, parts, evidence, asynchronous, .. } = *call;
@@ -121,6 +124,7 @@ impl Inner {
             excess_ns,
             cause: baseline.cause(&usage),
             parts,
+            growth,
             evidence,
             asynchronous,
             inside: (seldom && self.longest.0 > excess_ns / 2).then_some(inner.id),

@@ -5,9 +5,10 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use monitor_core::causes::Parts;
 use rayon::prelude::*;
 
-use super::cause::{Cause, saturating_difference};
+use super::cause::{Cause, add_parts, saturating_difference};
 use super::functions::{FunctionSummary, FunctionSums};
 use super::nesting::Nesting;
 use super::patterns::{self, Pattern, StretchFinder};
@@ -48,6 +49,7 @@ pub struct Cost {
     pub role: Role,
     pub calls: u64,
     pub excess_ns: u64,
+    pub growth: Parts,
     pub worst: Stall,
 }
 
@@ -201,7 +203,13 @@ impl Sums {
         if self.stalls.wants(key) {
             self.stalls.push(key, stall.clone());
         }
-        self.add_cost(Cost { role, calls: 1, excess_ns: stall.excess_ns, worst: stall });
+        self.add_cost(Cost {
+            role,
+            calls: 1,
+            excess_ns: stall.excess_ns,
+            growth: stall.growth,
+            worst: stall,
+        });
     }
 
     fn add_cost(&mut self, cost: Cost) {
@@ -210,6 +218,7 @@ impl Sums {
             Entry::Occupied(place) => {
                 let sum = place.into_mut();
                 sum.calls += cost.calls;
+                add_parts(&mut sum.growth, &cost.growth);
                 sum.excess_ns = sum.excess_ns.saturating_add(cost.excess_ns);
                 if cost.worst.excess_ns > sum.worst.excess_ns {
                     sum.worst = cost.worst;

@@ -16,7 +16,7 @@ use crate::analysis::cause::Cause;
 use crate::analysis::plot::{Plot, Point};
 use crate::analysis::ranks::HeatMap;
 use crate::analysis::run::Run;
-use crate::analysis::stalls::Wait;
+use crate::analysis::stalls::{Stall, Wait};
 use crate::words::{duration, shortened};
 
 const STYLES: [&str; 2] =
@@ -109,7 +109,7 @@ fn kind(point: &Point) -> &'static str {
 fn place(run: &Run, process: usize, step: Option<i64>) -> String {
     let process = &run.processes[process];
     let step = phrases::step(process, step).map(|step| format!("step {step}"));
-    let name = (run.processes.len() > 1).then(|| phrases::process(process));
+    let name = Some(phrases::which_process(run, process)).filter(|name| !name.is_empty());
     name.into_iter().chain(step).collect::<Vec<_>>().join(", ")
 }
 
@@ -131,7 +131,7 @@ fn histogram(all: &AllCalls) -> Value {
 fn worst_calls(analysis: &Analysis<'_>) -> Value {
     let run = analysis.run;
     let own = analysis.survey.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))));
-    let call = |stall: &crate::analysis::stalls::Stall| {
+    let call = |stall: &Stall| {
         let unsplit = [(Cause::Unknown.name(), ms(stall.duration_ns))].into();
         json!({
             "name": shortened(run.name(stall.function)),

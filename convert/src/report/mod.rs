@@ -7,6 +7,7 @@ mod device_idle;
 pub mod html;
 pub mod json;
 mod opening;
+mod patterns;
 pub(crate) mod phrases;
 mod ranks;
 mod sections;

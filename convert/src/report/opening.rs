@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Sentence, phrases, ranks};
-use crate::analysis::Analysis;
+use super::{Sentence, patterns, phrases, ranks};
 use crate::analysis::cause::Cause;
 use crate::analysis::losses::Loss;
-use crate::analysis::patterns::{Pattern, Shape};
 use crate::analysis::stalls::Wait;
 use crate::analysis::survey::Role;
+use crate::analysis::{Analysis, OpenCall};
 use crate::words::{counted, duration, listed, numbered, percent, quoted};
 
 const MOST_CAUSES: usize = 5;
-const MOST_PATTERNS: usize = 3;
 const MOST_HANGS: usize = 3;
 /// A function needs a first call, which is warm-up, and two more to tell a slow one from a usual one.
 const LEAST_CALLS_TO_JUDGE: u64 = 3;
@@ -27,7 +25,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     sentences.extend(ranks::duty(analysis));
     sentences.extend(in_workers(analysis));
     sentences.extend(waits_for_threads(analysis));
-    sentences.extend(patterns(analysis));
+    sentences.extend(patterns::sentences(analysis));
     sentences.extend(burdens(analysis));
     sentences.extend(super::cores::sentence(analysis));
     // A profile tells of the device better than the host's waits do.
@@ -57,7 +55,7 @@ fn hangs(analysis: &Analysis<'_>) -> Vec<Sentence> {
     }
     let mut groups: Vec<_> = by_name.into_iter().collect();
     groups.sort_by_key(|(_, calls)| (calls.len(), std::cmp::Reverse(calls[0].open_ns)));
-    let sentence = |(name, calls): (&str, Vec<&crate::analysis::OpenCall<'_>>)| {
+    let sentence = |(name, calls): (&str, Vec<&OpenCall<'_>>)| {
         let mut ranks: Vec<_> =
             calls.iter().map(|call| call.process.rank).filter(|rank| *rank >= 0).collect();
         ranks.sort_unstable();
@@ -133,6 +131,12 @@ fn causes(analysis: &Analysis<'_>, losses: &[Loss]) -> Vec<String> {
     let run = analysis.run;
     let line = |loss: &Loss| {
         let main = loss.functions.iter().filter(|cost| cost.excess_ns >= loss.functions[0].excess_ns / 10);
+        let reason = match (phrases::cause(loss.cause), loss.second_part()) {
+            (cause, Some((part, ns))) => {
+                format!("mostly to {cause}, with {} of {},", duration(ns), part.name())
+            }
+            (cause, None) => format!("to {cause}"),
+        };
         let (worst, process) = (&loss.worst, &run.processes[loss.worst.process]);
         let step =
             phrases::step(process, worst.step).map(|step| format!(" in step {step}")).unwrap_or_default();
@@ -141,9 +145,9 @@ fn causes(analysis: &Analysis<'_>, losses: &[Loss]) -> Vec<String> {
         let awaited =
             worst.waited_for.map(|wait| format!(", waiting for {}", phrases::awaited(run, worst, wait)));
         format!(
-            "{} went to {} in {}: {}{} {} instead of {}{step}{}{inside}{}.",
+            "{} went {reason} {} {}: {}{} {} instead of {}{step}{}{inside}{}.",
             duration(loss.excess_ns),
-            phrases::cause(loss.cause),
+            if main.clone().count() < loss.functions.len() { "mainly in" } else { "in" },
             phrases::functions(run, main.map(|cost| cost.worst.function)),
             counted(loss.calls, "call"),
             if loss.calls == 1 { " of" } else { ", the worst" },
@@ -190,79 +194,11 @@ fn waits_for_threads(analysis: &Analysis<'_>) -> Option<Sentence> {
     Some(text.into())
 }
 
-/// Each shape is told once for a cause, for the process that it costs most.
-fn patterns(analysis: &Analysis<'_>) -> Vec<Sentence> {
-    let (run, losses) = (analysis.run, &analysis.losses);
-    let mut told = Vec::new();
-    let worth_telling = |pattern: &&Pattern| {
-        let matters = match pattern.shape {
-            Shape::Stretch { .. } => {
-                let waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id));
-                losses.is_much_for_all(pattern.excess_ns) && !waits
-            }
-            _ => losses.by_cause.iter().any(|loss| {
-                loss.cause == pattern.cause
-                    && losses.matters(loss)
-                    && pattern.excess_ns / pattern.calls >= loss.worst.excess_ns / 5
-            }),
-        };
-        let kind = (std::mem::discriminant(&pattern.shape), pattern.cause);
-        matters && !analysis.is_steady() && !told.contains(&kind) && {
-            told.push(kind);
-            true
-        }
-    };
-    let sentence = |pattern: &Pattern| {
-        let process = &run.processes[pattern.process];
-        let (name, place) =
-            (pattern.function.map(|id| quoted(run.name(id))), phrases::on_process(run, process));
-        let within = name.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
-        let stalls = format!("The {} stalls{within}{place}", pattern.cause.name());
-        match pattern.shape {
-            Shape::Periodic { steps: Some(steps), interval_ns } => {
-                format!("{stalls} are periodic: every {steps} steps, about {} apart.", duration(interval_ns))
-            }
-            Shape::Periodic { steps: None, interval_ns } => {
-                format!("{stalls} are periodic: every {}.", duration(interval_ns))
-            }
-            Shape::Growing { first_ns, last_ns } => {
-                format!(
-                    "{stalls} grow as the run goes on, from {} to {}.",
-                    duration(first_ns),
-                    duration(last_ns)
-                )
-            }
-            Shape::Stretch { steps, start_ns, end_ns, mean_ns, otherwise_ns } => {
-                let since = |ns: u64| duration(ns.saturating_sub(process.start_ns));
-                let when = match steps {
-                    Some((first, last)) => format!("from step {first} to step {last}"),
-                    None => format!("from {} to {} into the run", since(start_ns), since(end_ns)),
-                };
-                format!(
-                    "A whole stretch is slow: {when}, {}{place} took {} instead of {}, {}.",
-                    name.unwrap_or_default(),
-                    duration(mean_ns),
-                    duration(otherwise_ns),
-                    phrases::because(pattern.cause),
-                )
-            }
-        }
-    };
-    analysis
-        .survey
-        .patterns
-        .iter()
-        .filter(worth_telling)
-        .take(MOST_PATTERNS)
-        .map(|p| sentence(p).into())
-        .collect()
-}
-
 fn burdens<'a>(analysis: &'a Analysis<'_>) -> impl Iterator<Item = Sentence> + 'a {
     analysis.losses.burdens.iter().map(|burden| {
         let text = format!(
-            "Ordinary calls lose time too: in all, {} went to {}, most of all in {}.",
-            duration(burden.total_ns),
+            "Apart from any stall, {} of the time goes to {}, most of all in {}.",
+            percent(burden.total_ns, analysis.losses.span_ns.max(burden.total_ns)),
             phrases::cause(Cause::Part(burden.part)),
             quoted(analysis.run.name(burden.function)),
         );

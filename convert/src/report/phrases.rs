@@ -54,12 +54,18 @@ pub fn process(process: &Process) -> String {
     }
 }
 
-/// ` on rank 3`, or nothing where the run has one process.
+/// ` on rank 3`, or nothing where there is no other to mistake it for.
 pub fn on_process(run: &Run, own: &Process) -> String {
-    match run.processes.iter().filter(|process| !process.functions.is_empty()).nth(1) {
-        None if own.rank < 0 => String::new(),
-        _ => format!(" {} {}", if own.rank < 0 || own.worker { "in" } else { "on" }, process(own)),
+    match own.rank {
+        ..0 if run.is_alone(own) => String::new(),
+        0.. if !own.worker => format!(" on {}", process(own)),
+        _ => format!(" in {}", process(own)),
     }
+}
+
+/// The same for a table's cell.
+pub fn which_process(run: &Run, own: &Process) -> String {
+    if run.is_alone(own) { String::new() } else { process(own) }
 }
 
 /// A call's step, where its process counts them.

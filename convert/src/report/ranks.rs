@@ -12,7 +12,7 @@ const MOST_UNLIKE: usize = 4;
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let findings = &analysis.ranks.findings;
     let mut sentences: Vec<Sentence> =
-        findings.iter().take(MOST_FINDINGS).map(|f| finding(analysis, f).into()).collect();
+        findings.iter().take(MOST_FINDINGS).map(|f| finding(analysis, f)).collect();
     if let Some(first) = sentences.first_mut() {
         first.details.extend(waiting(analysis));
     }
@@ -23,7 +23,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     sentences
 }
 
-fn finding(analysis: &Analysis<'_>, finding: &Finding) -> String {
+fn finding(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     let (run, losses) = (analysis.run, &analysis.losses);
     let rows = || finding.rows.iter().map(|row| &analysis.ranks.stragglers[*row]);
     let worst = &analysis.ranks.stragglers[finding.rows[0]];
@@ -45,18 +45,20 @@ fn finding(analysis: &Analysis<'_>, finding: &Finding) -> String {
             format!("A stall moves from rank to rank, and hits {} ranks in {of_steps}", finding.ranks.len())
         }
     };
-    format!(
-        "{lead}: {} {} longer than on the other ranks, {}. That cost the job {}, {} of its time.",
+    let text = format!(
+        "{lead}: {} {} {} longer than on the other ranks, {}.",
         phrases::functions(run, rows().map(|row| row.function)),
-        format_args!(
-            "{} {}",
-            if rows().all(|row| row.function == worst.function) { "takes" } else { "take" },
-            duration(finding.cost_ns / finding.steps as u64)
-        ),
+        if rows().all(|row| row.function == worst.function) { "takes" } else { "take" },
+        duration(finding.cost_ns / finding.steps as u64),
         phrases::because(worst.cause),
+    );
+    let job_ns = (losses.span_ns / losses.processes.max(1) as u64).max(finding.cost_ns);
+    let cost = format!(
+        "That cost the job {}, {} of its time.",
         duration(finding.cost_ns),
-        percent(finding.cost_ns, (losses.span_ns / losses.processes.max(1) as u64).max(finding.cost_ns)),
-    )
+        percent(finding.cost_ns, job_ns)
+    );
+    Sentence { text, details: vec![cost] }
 }
 
 pub fn duty(analysis: &Analysis<'_>) -> Option<Sentence> {

@@ -86,7 +86,7 @@ fn functions(analysis: &Analysis<'_>) -> Table {
 /// Ranks that waited for a straggler would fill it.
 fn worst_calls(analysis: &Analysis<'_>) -> Table {
     let run = analysis.run;
-    let several = run.processes.iter().filter(|process| !process.functions.is_empty()).count() > 1;
+
     let own: Vec<_> = analysis
         .survey
         .stalls
@@ -97,7 +97,7 @@ fn worst_calls(analysis: &Analysis<'_>) -> Table {
         let process = &run.processes[stall.process];
         [
             shortened(run.name(stall.function)).into(),
-            if several { phrases::process(process) } else { String::new() },
+            phrases::which_process(run, process),
             phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
             duration(stall.duration_ns),
             duration(stall.typical_ns),

@@ -38,7 +38,7 @@ impl HeatMap {
             for (step, ms) in table.window.clone().zip(behind_ms).filter(|(_, ms)| !ms.is_nan()) {
                 let cell = &mut row[step / self.steps_per_column];
                 if cell.is_none_or(|(worst_ms, _)| *ms > worst_ms) {
-                    *cell = Some((ms.max(0.0), self.ranks[*rank]));
+                    *cell = Some((*ms, self.ranks[*rank]));
                 }
             }
         }

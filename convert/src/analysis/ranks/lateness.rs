@@ -1,28 +1,13 @@
-//! Holds each rank of a group against the others, step by step and function by function.
+//! Which ranks of a group were late in which steps, over all functions.
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::comparison::Comparison;
 use super::groups::Group;
 use super::members::Members;
-use super::statistics::Sample;
-use super::table::{Cell, Table};
+use super::table::Table;
 use crate::analysis::run::Run;
-
-/// A rank is late by no less than these: a time, and a share of what the others took.
-const LEAST_MS: f32 = 1.0;
-const LEAST_SHARE: f32 = 0.1;
-/// A single step must be later, for any scheduler adds a time slice now and then.
-const LEAST_ONCE_MS: f32 = 4.0;
-/// In standard deviations: for one step, where a large run has millions of chances, and for a rank's median.
-const ONCE_DEVIATIONS: f32 = 7.0;
-const ALWAYS_DEVIATIONS: f32 = 5.0;
-/// As shares of the whole step, below which lateness does not matter.
-const ONCE_STEP_SHARE: f32 = 0.04;
-const ALWAYS_STEP_SHARE: f32 = 0.01;
-/// Fewer ranks say nothing of the spread within one step, and fewer steps nothing of a habit.
-const RANKS_FOR_SPREAD: usize = 8;
-const STEPS_FOR_HABIT: usize = 4;
 
 /// One rank, late in one function in one step. Each is a position in [`Members`].
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +23,7 @@ pub struct Late {
     /// A rank of its group that is on time in this function.
     pub healthy: usize,
     /// Half of the ranks took this long, and not by working, so it may as well be they who waited.
-    doubtful: bool,
+    pub doubtful: bool,
 }
 
 impl Late {
@@ -67,7 +52,7 @@ pub fn find(run: &Run, members: &Members, table: &Table, group: &Group) -> Found
     for comparison in &comparisons {
         let excess = comparison.excess();
         for (behind, ms) in found.behind_ms.iter_mut().zip(&excess).filter(|(_, ms)| !ms.is_nan()) {
-            *behind = if behind.is_nan() { *ms } else { *behind + ms };
+            *behind = behind.max(0.0) + ms.max(0.0);
         }
         let mut lates = comparison.lates(&excess, step_ms);
         if run.processes[members.processes[0]].rank == 0 && comparison.is_a_duty(&lates, members) {
@@ -78,192 +63,6 @@ pub fn find(run: &Run, members: &Members, table: &Table, group: &Group) -> Found
     drop_waits(&mut found.lates, &table.rows[ranks[0]].order);
     drop_harmless(&mut found.lates, ranks.len());
     found
-}
-
-/// What the ranks did in one function in one step.
-#[derive(Clone, Copy)]
-struct Peers {
-    count: usize,
-    own: f32,
-    least_own: f32,
-    upper_own: f32,
-    active: f32,
-    waiting: f32,
-    least_waiting: f32,
-    since_start: f32,
-    since_end: f32,
-    /// Of the time that is compared: `active` where ranks meet, else `own`.
-    spread: f32,
-}
-
-struct Comparison<'a> {
-    table: &'a Table,
-    ranks: &'a [usize],
-    function: usize,
-    meets: bool,
-    peers: Vec<Peers>,
-    /// The median over the steps of the ranks' median time, and its spread.
-    usual: f32,
-    usual_spread: f32,
-}
-
-impl<'a> Comparison<'a> {
-    fn new(table: &'a Table, ranks: &'a [usize], function: usize, meets: bool) -> Self {
-        let (mut sample, mut cells) = (Sample::default(), Vec::<Cell>::new());
-        let mut peers_in = |step: usize| {
-            cells.clear();
-            cells.extend(ranks.iter().map(|rank| table.cells(*rank, function)[step]));
-            let owns = sample.of(cells.iter().map(|cell| cell.own));
-            let (count, own, upper_own, least_own) =
-                (owns.len(), owns.lower_median(), owns.upper_median(), owns.least());
-            let own_spread = owns.spread(own);
-            let actives = sample.of(cells.iter().map(Cell::active));
-            let active = actives.lower_median();
-            let spread = if meets { actives.spread(active) } else { own_spread };
-            let waits = sample.of(cells.iter().map(|cell| cell.waiting));
-            let (waiting, least_waiting) = (waits.upper_median(), waits.least());
-            let since_start = sample.of(cells.iter().map(|cell| cell.since_start)).upper_median();
-            let since_end = sample.of(cells.iter().map(|cell| cell.since_end)).lower_median();
-            Peers {
-                count,
-                own,
-                least_own,
-                upper_own,
-                active,
-                waiting,
-                least_waiting,
-                since_start,
-                since_end,
-                spread,
-            }
-        };
-        let peers: Vec<_> = (0..table.steps()).map(&mut peers_in).collect();
-        let medians = sample.of(peers.iter().filter(|peers| peers.count >= 2).map(|peers| peers.own));
-        let usual = medians.lower_median();
-        Self { table, ranks, function, meets, usual, usual_spread: medians.spread(usual), peers }
-    }
-
-    fn cells(&self) -> impl Iterator<Item = &'a [Cell]> {
-        self.ranks.iter().map(|rank| self.table.cells(*rank, self.function))
-    }
-
-    /// For each rank and step, by how much the rank's own doing made it later than the others.
-    fn excess(&self) -> Vec<f32> {
-        let cells = self.cells().flat_map(|cells| cells.iter().zip(&self.peers));
-        cells
-            .map(|(cell, peers)| if peers.count < 2 { f32::NAN } else { self.cell_excess(cell, peers) })
-            .collect()
-    }
-
-    fn cell_excess(&self, cell: &Cell, peers: &Peers) -> f32 {
-        let (longer, busier) = (cell.own - peers.own, cell.active() - peers.active);
-        let left_late = cell.since_end - peers.since_end;
-        let by_working = busier > longer / 2.0;
-        let outright = if self.meets {
-            // Only work that made it leave late is not waiting.
-            if by_working && left_late > 0.0 { longer.min(left_late) } else { 0.0 * longer }
-        } else {
-            let came_early = peers.since_start - cell.since_start;
-            let only_caught_up = longer > 0.0 && came_early > longer / 2.0 && left_late < longer / 2.0;
-            if only_caught_up && !by_working { 0.0 } else { longer }
-        };
-        // Where ranks work and then meet in one function, all take equally long, and the late one waits least.
-        let held_up = if busier > 0.0 { busier.min(peers.waiting - cell.waiting) } else { 0.0 };
-        let was_last =
-            cell.waiting - peers.least_waiting < held_up / 2.0 && cell.own - peers.least_own < held_up / 2.0;
-        if was_last { outright.max(held_up) } else { outright }
-    }
-
-    /// How much a rank's time strays from step to step beside the others', as a share of that time.
-    fn noise(&self) -> f32 {
-        /// Enough for a steady estimate.
-        const MOST_RANKS: usize = 256;
-
-        let (mut sample, mut strays) = (Sample::default(), Vec::new());
-        for cells in self.cells().step_by(self.ranks.len().div_ceil(MOST_RANKS)) {
-            let stray = |(cell, peers): (&Cell, &Peers)| match self.meets {
-                _ if peers.count < 2 => f32::NAN,
-                true => (cell.active() - peers.active) / peers.active.max(LEAST_MS),
-                false => (cell.own - (peers.own + peers.upper_own) / 2.0) / peers.own.max(LEAST_MS),
-            };
-            let own = || cells.iter().zip(&self.peers).map(stray);
-            let habit = if sample.of(own()).len() >= STEPS_FOR_HABIT { sample.lower_median() } else { 0.0 };
-            strays.extend(own().map(|stray| (stray - habit).abs()));
-        }
-        // 70% of normal values lie within 1.036 standard deviations. One late rank in four stays beyond that.
-        let deviation = sample.of(strays.into_iter()).quantile(0.7) / 1.036;
-        // Few ranks pull their median towards themselves: each of two strays by half of their difference.
-        deviation * (1.0 + 2.0 / self.ranks.len() as f32)
-    }
-
-    fn lates(&self, excess: &[f32], step_ms: f32) -> Vec<Late> {
-        let (steps, noise, mut sample) = (self.peers.len(), self.noise(), Sample::default());
-        let base = |peers: &Peers| if self.meets { peers.active } else { peers.own }.max(LEAST_MS);
-        let floor = |base: f32, step_share: f32| LEAST_MS.max(base * LEAST_SHARE).max(step_ms * step_share);
-        let once_limit = |peers: &Peers| {
-            let spread = if peers.count >= RANKS_FOR_SPREAD { peers.spread } else { 0.0 };
-            let limit = floor(base(peers), ONCE_STEP_SHARE)
-                .max(LEAST_ONCE_MS)
-                .max(ONCE_DEVIATIONS * spread.max(noise * base(peers)));
-            // Where every rank is slow, they are seldom equally slow.
-            let all_over = peers.least_own - self.usual;
-            let all_slow = !self.meets && all_over > floor(self.usual, 0.0).max(5.0 * self.usual_spread);
-            if all_slow { limit.max(2.0 * peers.own) } else { limit }
-        };
-        let once_limits: Vec<_> = self.peers.iter().map(once_limit).collect();
-
-        let mut habit = |excess: &[f32]| {
-            let present = sample.of(excess.iter().copied());
-            if present.len() >= STEPS_FOR_HABIT { present.quantile(0.3) } else { f32::NAN }
-        };
-        let habits: Vec<_> = excess.chunks(steps).map(&mut habit).collect();
-        let usual_base = sample.of(self.peers.iter().map(base)).lower_median();
-        let among_ranks = sample.of(habits.iter().copied());
-        let centre = among_ranks.lower_median();
-        let habit_spread =
-            if among_ranks.len() >= RANKS_FOR_SPREAD { among_ranks.spread(centre) } else { 0.0 };
-        let habit_limit = floor(usual_base, ALWAYS_STEP_SHARE)
-            .max(ALWAYS_DEVIATIONS * habit_spread.max(noise * usual_base / (steps as f32).sqrt()));
-
-        let mut lates = Vec::new();
-        let mut records = Vec::new();
-        for (index, (cells, excess)) in self.cells().zip(excess.chunks(steps)).enumerate() {
-            let (always, before) = (habits[index] > habit_limit, lates.len());
-            for (step, (cell, peers)) in cells.iter().zip(&self.peers).enumerate() {
-                let excess_ms = excess[step];
-                if excess_ms > if always { habit_limit / 2.0 } else { once_limits[step] } {
-                    let by_working = cell.active() - peers.active > excess_ms / 2.0;
-                    let doubtful = !by_working && peers.upper_own - peers.own > excess_ms / 2.0;
-                    let (rank, step) = (self.ranks[index], self.table.window.start + step);
-                    lates.push(Late {
-                        rank,
-                        function: self.function,
-                        step,
-                        excess_ms,
-                        always,
-                        duty: false,
-                        healthy: 0,
-                        doubtful,
-                    });
-                }
-            }
-            let missing = cells.iter().filter(|cell| cell.own.is_nan()).count();
-            records.push((lates.len() - before + missing, self.ranks[index]));
-        }
-        let healthy = records.into_iter().min().map_or(0, |(_, rank)| rank);
-        lates.iter_mut().for_each(|late| late.healthy = healthy);
-        lates
-    }
-
-    /// Rank 0 often saves or logs for all, and so may the first rank of each node. They do so by design if the
-    /// function is rare, rank 0 takes long there, and the others do next to no work in it.
-    fn is_a_duty(&self, lates: &[Late], members: &Members) -> bool {
-        let longest = lates.iter().map(|late| late.excess_ms).fold(0.0, f32::max);
-        let idle = |peers: &Peers| peers.own.min(peers.active) < longest / 10.0;
-        members.rare >> self.function & 1 == 1
-            && lates.iter().any(|late| late.rank == 0)
-            && self.peers.iter().all(|peers| peers.count < 2 || idle(peers))
-    }
 }
 
 /// Between two halves, order decides: those who are long just after another rank was late waited for it.

@@ -5,6 +5,7 @@
 //! [`lateness`] holds each against its like, and [`blame`] turns the result into rows and findings.
 
 mod blame;
+mod comparison;
 mod groups;
 mod heat;
 mod lateness;
