@@ -1,4 +1,4 @@
-"""Time and peak memory of `funcmon report` on 10,000 ranks with one straggler, beside `wc -w` on the same files.
+"""Time and peak memory of `funcmon report` on 10,000 ranks with one straggler, beside `wc -w`.
 
 Needs a release build, and about 0.3 GB of disk for each 25 steps.
 """
@@ -53,9 +53,8 @@ def compare(options: argparse.Namespace, steps: int, folder: Path) -> None:
     yardstick = min(results[0][0] for results in rounds)
     for name, results in zip(commands, zip(*rounds)):
         seconds, megabytes = min(results)[0], max(peak for _, peak in results)
-        print(
-            f"{options.ranks:>7,}{steps:>7}  {name:<8}{seconds:8.2f}{seconds / yardstick:8.2f}{megabytes:8.0f}"
-        )
+        figures = f"{seconds:8.2f}{seconds / yardstick:8.2f}{megabytes:8.0f}"
+        print(f"{options.ranks:>7,}{steps:>7}  {name:<8}{figures}")
 
 
 def main() -> None:

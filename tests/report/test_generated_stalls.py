@@ -76,7 +76,8 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
     }
     assert found.opening.splitlines()[:2] == [
         "Stalls cost 401 ms, 14% of the 2.79 s run, in 3 slow calls.",
-        "  - 300 ms went to garbage collection (gc) in `work`: 2 calls, the worst 210 ms instead of 10.0 ms in step 20.",
+        "  - 300 ms went to garbage collection (gc) in `work`: "
+        "2 calls, the worst 210 ms instead of 10.0 ms in step 20.",
     ]
     assert "gc.freeze()" in found["advice"][0]["text"]
     assert "warm-up" in found.text and "900 ms" in found.text

@@ -49,8 +49,9 @@ def place_of_colour(chart, variable):
             const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
             const box = canvas.getBoundingClientRect();
             for (let at = 0; at < data.length; at += 4) {
-                if (data[at + 3] > 200 && wanted.every((value, index) => Math.abs(data[at + index] - value) < 6))
-                    return [box.left + ((at / 4) % canvas.width) + 1, box.top + Math.floor(at / 4 / canvas.width) + 2];
+                const near = (value, index) => Math.abs(data[at + index] - value) < 6;
+                const [x, y] = [(at / 4) % canvas.width, Math.floor(at / 4 / canvas.width)];
+                if (data[at + 3] > 200 && wanted.every(near)) return [box.left + x + 1, box.top + y + 2];
             }
         }""",
         variable,

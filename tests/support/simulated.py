@@ -51,8 +51,8 @@ def write_job(
 ):
     """A synchronous job whose hosts' clocks are days apart and whose PIDs repeat.
 
-    `delay` gives the parts, in milliseconds, to add to a call; it is asked about "save" too, which is called
-    only when it gives some. Ranks wait for the latest in MEET, or at the end of BACKWARD, with the part `wait`.
+    `delay` gives the parts, in milliseconds, to add to a call; "save" is called only when it gives some.
+    Ranks wait for the latest in MEET, or at the end of BACKWARD, with the part `wait`.
     """
     chance = random.Random(seed)
     clocks = [chance.uniform(1, 30) * DAY_MS for _ in range(0, ranks, RANKS_PER_HOST)]
