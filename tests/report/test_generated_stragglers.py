@@ -104,6 +104,15 @@ def test_of_two_ranks_the_late_one_is_told_from_the_one_that_waits(job, report, 
         assert {row[:2] for row in found.blamed} == {(1, function)}
 
 
+def test_a_stall_in_every_step_of_few_ranks_is_not_taken_for_noise(job, report):
+    def delay(rank, step, function):
+        return {"gc": 20} if function == BACKWARD and rank == step % 4 else {}
+
+    found = report(write_job(job.log_dir, ranks=4, delay=delay))
+    assert found.blamed == {(rank, BACKWARD, "gc") for rank in range(4)}
+    assert found.opening.startswith("A stall moves from rank to rank")
+
+
 def test_a_quick_rank_that_waits_longer_than_the_rest_is_not_blamed(job, report):
     assert report(write_job(job.log_dir, ranks=16, delay=slow([3], FORWARD, {"cpu": -20}))).blamed == set()
 

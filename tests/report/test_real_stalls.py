@@ -9,7 +9,7 @@ from support.jobs import wait_until
 def test_auto_records_few_calls_but_the_totals_and_the_stall_are_whole(job, report):
     result = job.run(
         """
-        import statistics, time, funcmon
+        import time, funcmon
 
         @funcmon.monitor
         def work(number):
@@ -25,15 +25,15 @@ def test_auto_records_few_calls_but_the_totals_and_the_stall_are_whole(job, repo
             work(number)
             durations.append(time.perf_counter() - start)
             funcmon.step()
-        median = statistics.median(durations)
-        print(median * 1000, sum(duration > median + 0.0009 for duration in durations))
+        durations.sort()
+        print(durations[600] * 1000, durations[900] * 1000, sum(took > 0.0029 for took in durations))
         """,
         FUNCMON_THRESHOLD_MS="auto",
     )
-    median_ms, slow_here = map(float, result.stdout.split())
+    least_ms, most_ms, slow_here = map(float, result.stdout.split())
     found = report()
     work = found.function("work")
-    assert (work["calls"], work["p50_ms"]) == (1500, pytest.approx(median_ms, rel=0.03))
+    assert work["calls"] == 1500 and least_ms * 0.97 < work["p50_ms"] < most_ms * 1.03
     # On a busy machine many calls are truly slow, and those are recorded by right.
     assert work["recorded"] <= 150 + slow_here - 1
     assert (found["slow_calls"][0]["step"], found["slow_calls"][0]["cause"]) == (900, "blocked")

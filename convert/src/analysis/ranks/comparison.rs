@@ -138,10 +138,10 @@ impl<'a> Comparison<'a> {
             let habit = if sample.of(own()).len() >= STEPS_FOR_HABIT { sample.lower_median() } else { 0.0 };
             strays.extend(own().map(|stray| (stray - habit).abs()));
         }
-        // 70% of normal values lie within 1.036 standard deviations. One late rank in four stays beyond that.
-        let deviation = sample.of(strays.into_iter()).quantile(0.7) / 1.036;
+        // 60% of normal values lie within 0.842 standard deviations. One late rank in four stays beyond that.
+        let deviation = sample.of(strays.into_iter()).quantile(0.6) / 0.842;
         // Few ranks pull their median towards themselves: each of two strays by half of their difference.
-        deviation * (1.0 + 2.0 / self.ranks.len() as f32)
+        deviation * (1.0 + 4.0 / (self.ranks.len() as f32).powi(2))
     }
 
     pub fn lates(&self, excess: &[f32], step_ms: f32) -> Vec<Late> {
