@@ -14,9 +14,10 @@ use crate::extras::{string_of, text};
 use crate::{detail, hooks};
 
 const ASK_FOR_RANK_EVERY_NS: u64 = 5_000_000;
+const CHECK_RANK_EVERY_NS: u64 = 1_000_000_000;
 
 static HOST: OnceLock<Py<PyAny>> = OnceLock::new();
-/// A plain time that publishes nothing. It is `u64::MAX` once the rank is known.
+/// A plain time that publishes nothing.
 static ASK_FOR_RANK_AT_NS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -111,11 +112,9 @@ pub fn prepare_process(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// `torch.distributed` may give a rank long after the first region.
+/// `torch.distributed` may give a rank long after the first region, and overrules a scheduler's.
 pub fn look_for_rank(py: Python<'_>) -> PyResult<()> {
-    if recorder::rank().is_some() {
-        ASK_FOR_RANK_AT_NS.store(u64::MAX, Relaxed);
-    } else if let Some(rank) = ask_rank(py)? {
+    if let Some(rank) = ask_rank(py)?.filter(|rank| recorder::rank() != Some(*rank)) {
         recorder::set_rank(rank);
     }
     Ok(())
@@ -126,7 +125,8 @@ pub fn look_for_rank_now_and_then(py: Python<'_>, now_ns: u64) -> PyResult<()> {
     if now_ns < ASK_FOR_RANK_AT_NS.load(Relaxed) {
         return Ok(());
     }
-    ASK_FOR_RANK_AT_NS.store(now_ns + ASK_FOR_RANK_EVERY_NS, Relaxed);
+    let pause_ns = if recorder::rank().is_some() { CHECK_RANK_EVERY_NS } else { ASK_FOR_RANK_EVERY_NS };
+    ASK_FOR_RANK_AT_NS.store(now_ns + pause_ns, Relaxed);
     look_for_rank(py)
 }
 

@@ -80,9 +80,7 @@ unsafe fn parts(
             && (*wrapper).func_kwdefaults == (*function).func_kwdefaults;
         // Dynamo and some debuggers replace the evaluator, and must see the frame that they were promised.
         let evaluator = ffi::_PyInterpreterState_GetEvalFrameFunc(ffi::PyInterpreterState_Get());
-        if !same_defaults
-            || evaluator.map(|it| it as *const ()) != Some(_PyEval_EvalFrameDefault as *const ())
-        {
+        if !same_defaults || evaluator as *const () != _PyEval_EvalFrameDefault as *const () {
             return None;
         }
         let probe = Bound::from_borrowed_ptr_or_opt(py, (*enter.cast::<ffi::PyCFunctionObject>()).m_self)?;

@@ -104,6 +104,10 @@ def _property(target: property, name: str, make_probe: MakeProbe) -> property:
     return target
 
 
+# Where a class keeps its own fields, before and from Python 3.14.
+_ANNOTATIONS = ("__annotations__", "__annotate_func__")
+
+
 def _monitor_construction(cls: Any, probe: _native.Probe) -> bool:
     """Times the constructor in place, so that the class stays a class. False if it cannot be changed."""
     own = vars(cls)
@@ -113,7 +117,7 @@ def _monitor_construction(cls: Any, probe: _native.Probe) -> bool:
         attribute, constructor = "__new__", own["__new__"]
     elif cls.__init__ is object.__init__ and cls.__new__ is not object.__new__:
         attribute, constructor = "__new__", staticmethod(_inherited_new(cls))
-    elif "__dataclass_fields__" not in own and getattr(cls, "__annotations__", None):
+    elif "__dataclass_fields__" not in own and any(map(own.get, _ANNOTATIONS)):
         # `@dataclass` would keep an `__init__` that we added, in place of its own.
         _native.warn(
             f"{cls.__qualname__} is not monitored: it has fields and no __init__ yet; "
@@ -135,7 +139,6 @@ def _inherited_init(cls: Any) -> Callable[..., None]:
 
     inherited = (lambda self: None) if cls.__init__ is object.__init__ else cls.__init__
     __init__.__wrapped__ = inherited  # type: ignore[attr-defined]
-    __init__.__annotations__ = getattr(inherited, "__annotations__", {})
     return __init__
 
 

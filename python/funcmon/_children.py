@@ -36,7 +36,7 @@ def join_multiprocessing() -> None:
     """Adds the inheritance to the dictionary that `multiprocessing` pickles for each child."""
     process = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
     if process is not None:
-        process._config.setdefault("funcmon", _Inheritance())
+        process._config["funcmon"] = _Inheritance()
 
 
 class _Inheritance:

@@ -23,7 +23,7 @@ class Host:
         for action in before_first_region:
             action()
         _exits.watch()
-        return forked or (_is_multiprocessing_child() and not _ranks.has_own_rank()), _versions()
+        return (forked or _is_multiprocessing_child()) and not _ranks.has_own_rank(), _versions()
 
     def thread_name(self) -> str:
         # `current_thread()` would add a thread that Python did not start to the program's list.
@@ -51,6 +51,7 @@ class Host:
 def start() -> None:
     _native.initialize(Host())
     atexit.register(_native.shutdown)
+    os.register_at_fork(after_in_child=_ranks.note_fork)
     _children.join_multiprocessing()
 
 

@@ -18,7 +18,7 @@ class Host(Protocol):
         """Once in each thread, before its first region."""
 
     def rank(self) -> int | None:
-        """The rank from the environment or `torch.distributed`. Asked now and then until there is one."""
+        """The rank from the environment or `torch.distributed`. Asked now and then."""
 
     def memory(self) -> tuple[int | None, int | None]:
         """Bytes in use on the host and on the device. Asked before some calls while `detail` has `memory`."""

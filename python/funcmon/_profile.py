@@ -29,7 +29,8 @@ class ProfileWindow:
         self._inside = inside
         profiler, self._profiler = self._profiler, None
         try:
-            if inside:
+            # The status also settles the rank, which `ranks` may leave out.
+            if inside and _native.status()["enabled"]:
                 self._profiler = _start(folder)
             elif profiler is not None:
                 profiler.stop()

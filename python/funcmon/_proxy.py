@@ -46,7 +46,6 @@ def proxy(target: Any, probe: Probe) -> Any:
     members = {name: forward(name) for name in special if hasattr(getattr(kind, name, None), "__get__")}
     members.update(
         _funcmon_proxy=True,
-        __slots__=("__weakref__",),
         __module__=getattr(target, "__module__", None),
         __doc__=target.__doc__,
         __wrapped__=property(lambda self: target),
@@ -60,7 +59,10 @@ def proxy(target: Any, probe: Probe) -> Any:
     # Dynamo would take an instance of these for the real thing, and fail to find it in its tables.
     if not isinstance(target, (BuiltinFunctionType, type)):
         members["__class__"] = property(lambda self: kind)
-    return type(kind.__name__, (), members)()
+    stand_in = type(kind.__name__, (), members)()
+    if type(getattr(target, "__dict__", None)) is dict:
+        object.__setattr__(stand_in, "__dict__", target.__dict__)
+    return stand_in
 
 
 def _kind_of_call(target: Any) -> int:

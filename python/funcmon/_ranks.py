@@ -13,6 +13,8 @@ _LAUNCHER_VARIABLES = ("RANK", "RANK_ID")
 _SCHEDULER_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 _inherited: int | None = None
+_distributed: int | None = None
+_at_fork: tuple[int | None, int | None] | None = None
 
 
 def inherit(rank: int | None) -> None:
@@ -20,21 +22,24 @@ def inherit(rank: int | None) -> None:
     _inherited = rank
 
 
+def note_fork() -> None:
+    global _at_fork
+    _at_fork = _chosen_ranks()
+
+
 def rank() -> int | None:
-    candidates = (
-        _first_number(os.environ, _LAUNCHER_VARIABLES),
-        _distributed_rank(),
-        _inherited,
-        _first_number(os.environ, _SCHEDULER_VARIABLES),
-    )
+    candidates = (*_chosen_ranks(), _inherited, _first_number(os.environ, _SCHEDULER_VARIABLES))
     return next((candidate for candidate in candidates if candidate is not None), None)
 
 
 def has_own_rank() -> bool:
-    """Whether a spawned child got a rank after it started, rather than with its environment."""
-    now = _first_number(os.environ, _LAUNCHER_VARIABLES)
-    changed = now is not None and now != _first_number(_first_environment(), _LAUNCHER_VARIABLES)
-    return changed or _distributed_rank() is not None
+    """Whether a child has set `RANK` or joined a process group since it started."""
+    at_start = _at_fork or (_first_number(_first_environment(), _LAUNCHER_VARIABLES), None)
+    return any(now not in (None, before) for now, before in zip(_chosen_ranks(), at_start))
+
+
+def _chosen_ranks() -> tuple[int | None, int | None]:
+    return _first_number(os.environ, _LAUNCHER_VARIABLES), _distributed_rank()
 
 
 def _first_number(environment: Mapping[str, str], variables: tuple[str, ...]) -> int | None:
@@ -46,12 +51,16 @@ def _first_number(environment: Mapping[str, str], variables: tuple[str, ...]) ->
 
 
 def _distributed_rank() -> int | None:
+    """It outlasts the process group."""
+    global _distributed
     try:
         distributed = sys.modules["torch.distributed"]
-        return int(distributed.get_rank()) if distributed.is_initialized() else None
+        if distributed.is_initialized():
+            _distributed = int(distributed.get_rank())
     except (KeyError, AttributeError, RuntimeError, ValueError):
         # torch is absent, half imported, built without it, or being torn down.
-        return None
+        pass
+    return _distributed
 
 
 def _first_environment() -> Mapping[str, str]:

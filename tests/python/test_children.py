@@ -130,6 +130,38 @@ def test_the_order_of_rank_variables(job, variables, rank):
     assert [record.rank for record in job.records()] == [rank]
 
 
+def test_a_late_rank_overrules_the_schedulers_and_forking_does_not_make_a_worker(job):
+    job.run(
+        """
+        import multiprocessing, sys, types, funcmon
+
+        def in_child(target, *args):
+            process = multiprocessing.get_context("fork").Process(target=target, args=args)
+            process.start()
+            process.join()
+
+        def work(name):
+            with funcmon.region(name, threshold_ms=0): pass
+
+        def be_rank(rank):
+            if rank == 1:
+                work("before")
+            group = types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: rank)
+            sys.modules["torch.distributed"] = group
+            in_child(work, f"worker {rank}")
+            group.is_initialized = lambda: False
+            work(f"rank {rank}")
+
+        for rank in range(3):
+            in_child(be_rank, rank)
+        """,
+        SLURM_PROCID=0,
+    )
+    found = {name: (record.rank, is_worker(log)) for name, (log, record) in by_name(job).items()}
+    for rank in range(3):
+        assert (found[f"rank {rank}"], found[f"worker {rank}"]) == ((rank, False), (rank, True))
+
+
 def test_a_pools_workers_log_every_call(job):
     job.run(
         """

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+from types import ModuleType
 
 from funcmon import _children, _imports
 
@@ -20,10 +22,10 @@ def start(folder: str) -> None:
         _imports.watch(functions.FunctionWatcher(wanted))
         main.watch(wanted)
     if os.path.exists(f"{folder}/torch"):
-        _imports.when_imported("torch", _instrument_torch)
+        _imports.when_imported("torch", lambda _: _everything().instrument())
+        # It may be what imports torch, and is then only half there.
+        _imports.when_imported("safetensors.torch", lambda module: _everything().instrument_savers(module))
 
 
-def _instrument_torch(_: object) -> None:
-    from funcmon.torch import _instrument_everything
-
-    _instrument_everything()
+def _everything() -> ModuleType:
+    return importlib.import_module("funcmon.torch._everything")

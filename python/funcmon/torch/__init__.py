@@ -45,20 +45,15 @@ def instrument(
     if not isinstance(depth, int) or depth < 0:
         raise ValueError(f"depth={depth!r}: give a number of levels, 0 or more")
 
-    with contextlib.ExitStack() as undo:
+    undo = contextlib.ExitStack()
+    try:
         _modules.watch_model(undo, model, depth)
         _optimizers.watch_optimizers(undo, optimizers)
         if loader is not None:
             _loaders.watch_loader(undo, loader)
         _library.watch_library(undo)
-        counter.follow_profile_window()
-        return Handle(undo.pop_all())
-
-
-def _instrument_everything() -> None:
-    """For `funcmon run --torch`: every model, optimizer and loader that the process will make."""
-    for_ever = contextlib.ExitStack()
-    _modules.watch_every_model(for_ever)
-    _optimizers.watch_every_optimizer(for_ever)
-    _loaders.watch_every_loader(for_ever)
-    _library.watch_library(for_ever)
+    except BaseException:
+        undo.close()
+        raise
+    counter.follow_profile_window()
+    return Handle(undo)

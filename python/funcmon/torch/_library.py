@@ -39,7 +39,7 @@ def watch_library(undo: contextlib.ExitStack) -> None:
     if torch.distributed.is_available():
         _watch_collectives(undo)
     for name in _SAVERS:
-        undo.callback(_imports.when_imported(name, functools.partial(_watch_savers, undo)))
+        undo.callback(_imports.when_imported(name, functools.partial(watch_savers, undo)))
 
 
 @never_compiled
@@ -78,7 +78,7 @@ def _cells_of_decorated(function: Any) -> list[Any]:
     return [cell for cell, value in held if bare is value or bare is getattr(value, "__wrapped__", None)]
 
 
-def _watch_savers(undo: contextlib.ExitStack, module: ModuleType) -> None:
+def watch_savers(undo: contextlib.ExitStack, module: ModuleType) -> None:
     for name in _SAVERS[module.__name__]:
         function = getattr(module, name, None)
         if function is None:

@@ -76,7 +76,8 @@ def _tags_of_model(module: Any) -> dict[str, str] | None:
     if id(module) in known:
         return known[id(module)]
     try:
-        if _models.everything and not in_backward():
+        # DataParallel makes its replicas anew for each call, and runs them on threads of its own.
+        if _models.everything and not in_backward() and "_is_replica" not in vars(module):
             # Losses, metrics and transforms are modules too, but have no parameters.
             if next(torch.nn.Module.parameters(module), None) is None:
                 _models.add(None, module, None)

@@ -33,12 +33,16 @@ def watch_optimizers(undo: contextlib.ExitStack, optimizers: Sequence[Any]) -> N
 
 
 def watch_every_optimizer(undo: contextlib.ExitStack) -> None:
+    classes: set[type] = set()
+
     def wrap_init(original: Function) -> Function:
         @functools.wraps(original)
         @never_compiled
         def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
             original(self, *args, **kwargs)
-            patch(undo, type(self), "step", _timed_step)
+            if type(self) not in classes:
+                classes.add(type(self))
+                patch(undo, type(self), "step", _timed_step)
             counter.follow_profile_window()
 
         return __init__

@@ -30,6 +30,7 @@ def layers(module: Any) -> list[Any]:
     return [module]
 
 
+@never_compiled
 def descendants(module: Any, depth: int, path: str = "") -> Iterator[tuple[str, Any]]:
     """Each with its path below `module`, which begins with a dot."""
     for name, child in torch.nn.Module.named_children(layers(module)[-1]) if depth else ():
