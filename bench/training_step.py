@@ -94,15 +94,13 @@ def main():
 
     real = measure("real", arguments.pairs, arguments.steps)
     tiny = measure("tiny", arguments.pairs, 20 * arguments.steps)
-    print(
-        f"A distilgpt2 step on the CPU (2 x 64 tokens, AdamW) under funcmon run --torch; at most {TARGET_PERCENT}%"
-    )
+    print("A distilgpt2 step on the CPU (2 x 64 tokens, AdamW) under funcmon run --torch")
+    print(f"The target is at most {TARGET_PERCENT}%.")
     print(f"{'':14}{'step ms':>9}{'added ms':>18}   of the real step, with its 95% interval")
     for label, (step, added, margin) in ("real tensors", real), ("tiny tensors", tiny):
         low, share, high = (100 * ms / real[0] for ms in (added - margin, added, added + margin))
-        print(
-            f"{label:14}{step:9.1f}{added:10.3f} ± {margin:5.3f}   {share:+.3f}% ({low:+.3f}% to {high:+.3f}%)"
-        )
+        interval = f"{share:+.3f}% ({low:+.3f}% to {high:+.3f}%)"
+        print(f"{label:14}{step:9.1f}{added:10.3f} ± {margin:5.3f}   {interval}")
 
 
 if __name__ == "__main__":

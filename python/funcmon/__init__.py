@@ -24,7 +24,7 @@ __all__ = ["configure", "flush", "monitor", "region", "status", "step"]
 if TYPE_CHECKING:
 
     @overload
-    def monitor(  # type: ignore[overload-overlap]
+    def monitor(
         target: str | None = None,
         /,
         *,

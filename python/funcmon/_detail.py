@@ -1,4 +1,4 @@
-"""What the `detail` setting adds to a recorded call. It runs on the job's thread, and none of the job's code."""
+"""What the `detail` setting adds to a recorded call. It runs none of the job's own code."""
 
 from __future__ import annotations
 

@@ -110,7 +110,7 @@ def configure(settings: Mapping[str, str]) -> None:
     """Applies all of the settings, or raises `ValueError` and applies none."""
 
 def settings() -> dict[str, Any]:
-    """What is in force now: `log_dir`, `detail` (a list), and `profiling` (the step is in `profile_steps`)."""
+    """In force now: `log_dir`, `detail` (a list), and `profiling` (the step is in `profile_steps`)."""
 
 def step(number: int | None = None) -> int:
     """Adds one to the step, or sets it. Returns the new step."""

@@ -22,7 +22,7 @@ _SPECIAL_METHODS = (
 
 
 def proxy(target: Any, probe: Probe) -> Any:
-    """Each has a class of its own, whose `__call__` is the wrapper and whose other methods are the target's."""
+    """Each has its own class, whose `__call__` is the wrapper and whose other methods are the target's."""
     kind = type(target)
 
     def forward(name: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from funcmon import _host
+
 from function_monitor._counters import PerformanceMonitor, use_for_regions
 from function_monitor._regions import FunctionMonitorContext, function_monitor
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import sys
+from _thread import get_ident
 
 from funcmon import _native, _ranks
 from funcmon._dynamo import tracing
@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any, Literal
 
+    # The probe, and the three arguments as they are used.
+    Understood = tuple[_native.Probe, str, str, float]
+
 _NEVER_MS = 1e12
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 256
+
+_understood: dict[tuple[object, object, object], Understood] = {}
 
 
 def function_monitor(func_name: Any = "", process_name: str = "", threshold_ms: float | None = None) -> Any:
@@ -30,7 +36,7 @@ def function_monitor(func_name: Any = "", process_name: str = "", threshold_ms: 
         from funcmon._callables import default_name, monitored
 
         name = _text("func_name", func_name) or default_name(target, "__name__")
-        return monitored(target, name, lambda name: _probe(name, process_name, threshold_ms))
+        return monitored(target, name, lambda name: _understand(name, process_name, threshold_ms)[0])
 
     return decorate
 
@@ -49,12 +55,15 @@ class FunctionMonitorContext:
         return object.__new__(cls)
 
     def __init__(self, func_name: str, process_name: str = "", threshold_ms: float | None = None) -> None:
-        self._probe = _probe(_text("func_name", func_name), process_name, threshold_ms)
+        # Scripts make a new object for each block, so most come with arguments that were seen before.
+        arguments = (func_name, process_name, threshold_ms)
+        try:
+            understood = _understood[arguments]
+        except (KeyError, TypeError):
+            understood = _understand(*arguments)
+        self._probe, self.func_name, self.process_name, self.threshold_ms = understood
+        # For each time that it is open: the thread, the frame of the block, and the region.
         self._open: list[tuple[int, int, _native.Region]] = []
-        self.func_name = self._probe.name
-        self.process_name = _text("process_name", process_name)
-        threshold = _threshold(threshold_ms)
-        self.threshold_ms = self.THRESHOLD_MS if threshold is None else threshold
 
     @property
     def rank_id(self) -> int:
@@ -63,7 +72,9 @@ class FunctionMonitorContext:
 
     def __enter__(self) -> FunctionMonitorContext:
         if not tracing():
-            self._new_region().__enter__()
+            region = self._probe.region()
+            self._open.append((get_ident(), id(sys._getframe().f_back), region))
+            region.__enter__()
         return self
 
     def __exit__(
@@ -74,7 +85,9 @@ class FunctionMonitorContext:
         return False
 
     async def __aenter__(self) -> FunctionMonitorContext:
-        await self._new_region().__aenter__()
+        region = self._probe.region()
+        self._open.append((get_ident(), id(sys._getframe().f_back), region))
+        await region.__aenter__()
         return self
 
     async def __aexit__(
@@ -84,18 +97,12 @@ class FunctionMonitorContext:
             await region.__aexit__(kind, error, traceback)
         return False
 
-    def _new_region(self) -> _native.Region:
-        region = self._probe.region()
-        self._open.append((_thread.get_ident(), _frame_of_block(), region))
-        return region
-
     def _take_region(self) -> _native.Region | None:
         """The newest that this block opened, or else that this thread did, or else any."""
-        openings = self._open[::-1]
-        if len(openings) > 1:
-            thread, frame = _thread.get_ident(), _frame_of_block()
-            openings.sort(key=lambda opening: (opening[:2] != (thread, frame), opening[0] != thread))
-        for opening in openings:
+        if len(self._open) == 1:
+            return self._open.pop(0)[2]
+        thread, frame = get_ident(), id(sys._getframe(1).f_back)
+        for opening in sorted(self._open[::-1], key=lambda it: (it[:2] != (thread, frame), it[0] != thread)):
             try:
                 self._open.remove(opening)
             except ValueError:  # Another thread has just taken it.
@@ -104,13 +111,24 @@ class FunctionMonitorContext:
         return None
 
 
-def _frame_of_block() -> int:
-    return id(sys._getframe(2).f_back)
-
-
-def _probe(name: str, process_name: object, threshold_ms: object) -> _native.Probe:
-    process = _text("process_name", process_name) or None
-    return _native.Probe("_".join(name.split()), _threshold(threshold_ms), False, process)
+def _understand(func_name: object, process_name: object, threshold_ms: object) -> Understood:
+    name = "_".join(_text("func_name", func_name).split())
+    process, threshold = _text("process_name", process_name), _threshold(threshold_ms)
+    probe = _native.Probe(name, threshold, False, process or None)
+    understood = (
+        probe,
+        name,
+        process,
+        FunctionMonitorContext.THRESHOLD_MS if threshold is None else threshold,
+    )
+    are_plain = type(func_name) is type(process_name) is str and threshold is threshold_ms
+    if (
+        are_plain
+        and len(_understood) < _MOST_REMEMBERED
+        and len(f"{func_name}{process}") < _LONGEST_REMEMBERED
+    ):
+        _understood[func_name, process_name, threshold_ms] = understood
+    return understood
 
 
 def _text(parameter: str, value: object) -> str:

@@ -95,7 +95,8 @@ def test_parameters_defaults_and_inspects_answers_are_unchanged(job):
         def liar(x, y, z=3):
             return x + y + z
         assert liar(1, 2) == 6 and inspect.signature(liar) == inspect.signature(one)
-        assert inspect.getsource(changed).startswith("@funcmon.monitor") and inspect.getfile(changed) == __file__
+        assert inspect.getsource(changed).startswith("@funcmon.monitor")
+        assert inspect.getfile(changed) == __file__
         """
     )
 
@@ -175,7 +176,8 @@ def test_descriptors_classes_and_objects(job):
             def __len__(self): return self.total
         adder = Adder()
         watched = monitor(adder)
-        assert watched(2) == 3 and len(watched) == 2 and isinstance(watched, Adder) and watched.__doc__ == "Adds."
+        assert watched(2) == 3 and len(watched) == 2 and isinstance(watched, Adder)
+        assert watched.__doc__ == "Adds."
         watched.total = 9
         assert adder.total == 9 and str(inspect.signature(watched)) == "(x, y=1)"
 
@@ -216,7 +218,7 @@ def test_an_exception_passes_through_and_later_nesting_is_right(job):
             except KeyError as caught:
                 assert caught is error and caught.__context__ is None
                 lines = [frame.line for frame in traceback.extract_tb(caught.__traceback__)]
-                assert lines in (["fails()", "@funcmon.monitor", "raise error"], ["fails()", "raise error"]), lines
+                assert [line for line in lines if line != "@funcmon.monitor"] == ["fails()", "raise error"]
             with funcmon.region("after"):
                 pass
         """,
@@ -279,7 +281,8 @@ def test_pickled_functions_run_and_log_in_another_process(job):
             assert pickle.loads(pickle.dumps(function)) is function
         partial = pickle.loads(pickle.dumps(funcmon.monitor(functools.partial(library.add, 1))))
         sent = cloudpickle.dumps([library.imported, library.cached, partial, make(1), generator])
-        child = "import pickle, sys; *fs, g = pickle.load(sys.stdin.buffer); assert [f(1) for f in fs] + [*g(1)] == [2] * 5"
+        child = "import pickle, sys; *fs, g = pickle.load(sys.stdin.buffer)\\n"
+        child += "assert [f(1) for f in fs] + [*g(1)] == [2] * 5"
         subprocess.run([sys.executable, "-c", child], input=sent, check=True)
         """
     )

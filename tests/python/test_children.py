@@ -89,7 +89,8 @@ def test_a_worker_has_its_parents_rank_and_a_child_may_take_its_own(job, method)
             os.environ["RANK"] = "5"
 
         def join_group(rank=6):
-            sys.modules["torch.distributed"] = types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: rank)
+            group = types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: rank)
+            sys.modules["torch.distributed"] = group
 
         def child(*args):
             process = multiprocessing.get_context({method!r}).Process(target=work, args=args)
@@ -198,16 +199,18 @@ def test_configure_takes_pythons_values_and_refuses_bad_ones_whole(job):
         """
         import os, funcmon
         funcmon.configure(
-            enabled="standby", counters=True, events=["page-faults", "task-clock"], threshold_ms=0.5, hang_s=2,
-            causes=["-gil"], steps=[1, range(3, 6), "9-"], ranks=0, detail=[], run_id=7, profile_steps=False, write=None,
+            enabled="standby", counters=True, events=["page-faults", "task-clock"], threshold_ms=0.5,
+            hang_s=2, causes=["-gil"], steps=[1, range(3, 6), "9-"], ranks=0, detail=[], run_id=7,
+            profile_steps=False, write=None,
         )
         assert [os.environ[f"FUNCMON_{name}"] for name in ("EVENTS", "STEPS", "DETAIL")] == [
             "page-faults,task-clock", "1,3-5,9-", "off"
         ]
         before = dict(os.environ)
         for bad in [
-            dict(threshold_ms=True), dict(threshold_ms=-1), dict(steps="6-5"), dict(steps=[]), dict(events=5),
-            dict(events=["a\\0"]), dict(log_dir=3), dict(enabled="maybe"), dict(treshold_ms=1), dict(detail=["all things"]),
+            dict(threshold_ms=True), dict(threshold_ms=-1), dict(steps="6-5"), dict(steps=[]),
+            dict(events=5), dict(events=["a\\0"]), dict(log_dir=3), dict(enabled="maybe"),
+            dict(treshold_ms=1), dict(detail=["all things"]),
         ]:
             try:
                 funcmon.configure(scope="process", **bad)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.jobs import BIN
 
 HELPER = """
@@ -74,8 +73,9 @@ def test_named_functions_are_recorded_once_per_call(job, way):
         "command": [sys.executable, "-c", script.read_text()],
         "shell": ["sh", "-c", f"cd / && {sys.executable} {script}"],
     }[way]
-    patterns = "__main__:step __main__:st* helper:Saver.* helper:Saver.close help*:load_[ab] helper:handle time:sleep"
-    flags = [word for pattern in [*patterns.split(), "helper:gone", "absent:*"] for word in ("-f", pattern)]
+    patterns = "__main__:step __main__:st* helper:Saver.* helper:Saver.close"
+    patterns += " help*:load_[ab] helper:handle time:sleep helper:gone absent:*"
+    flags = [word for pattern in patterns.split() for word in ("-f", pattern)]
     result = run(job, *flags, "--", *command, status=3)
     once = ["Saver.save", "Saver.load", "Saver.size", "Saver.close", "load_b", "handle", "sleep"]
     spawned = way != "command"

@@ -152,7 +152,8 @@ def test_performance_monitor_counts_each_thread_and_child_on_its_own(job):
             count(4000)
             os._exit(0)
         os.wait()
-        assert PerformanceMonitor().evt_list[0] == "cycles" and (monitor.pid_list, monitor.cpu_list) == ([0], [-1])
+        assert PerformanceMonitor().evt_list[0] == "cycles"
+        assert (monitor.pid_list, monitor.cpu_list) == ([0], [-1])
         """,
         ENABLE_FUNCTION_MONITOR=None,
     )

@@ -35,7 +35,8 @@ def test_a_generators_resumes_are_calls_and_its_pauses_are_not(job):
         assert [next(g), g.send(2), g.throw(ValueError()), g.send(3)] == ["ready", 4, "caught", 6]
         g.close()
         assert closed == [True]
-        for finish, expected in [(lambda: g.send("stop"), StopIteration), (lambda: g.throw(KeyError("done")), KeyError)]:
+        endings = {StopIteration: lambda: g.send("stop"), KeyError: lambda: g.throw(KeyError("done"))}
+        for expected, finish in endings.items():
             g = echo()
             next(g)
             try:
@@ -137,7 +138,8 @@ def test_an_async_generator_keeps_its_protocol(job):
             async for _ in tokens(2):
                 await asyncio.sleep(0.3)
             g = echo()
-            assert [await g.asend(None), await g.asend(2), await g.athrow(ValueError())] == ["ready", 4, "caught"]
+            assert [await g.asend(None), await g.asend(2)] == ["ready", 4]
+            assert await g.athrow(ValueError()) == "caught"
             await g.aclose()
             assert closed == [True]
             abandoned = echo()

@@ -53,10 +53,11 @@ def test_decorators_and_blocks_change_no_graph(job):
             yield x / 4
 
         scale = Scale()
-        others = [funcmon.monitor(each) for each in (scale, functools.partial(torch.add, other=1), torch.cos, scale.__call__)]
+        others = scale, functools.partial(torch.add, other=1), torch.cos, scale.__call__
+        others = [funcmon.monitor(other) for other in others]
 
         def everything(x):
-            with funcmon.region("ours", tags={"tokens": x.numel()}), FunctionMonitorContext("theirs"), context:
+            with funcmon.region("ours", tags={"n": x.numel()}), FunctionMonitorContext("theirs"), context:
                 x = sum(halves(Scale.static(x))) * scale.factor
             for other in others:
                 x = other(x)
@@ -153,7 +154,7 @@ def test_the_default_backend(job):
         funcmon.torch.instrument(model, optimizer)
         for _ in range(3):
             loss = compiled(x)
-            torch.testing.assert_close(loss, torch.nn.functional.linear(x, model.weight, model.bias).relu().sum())
+            torch.testing.assert_close(loss, (x @ model.weight.T + model.bias).relu().sum())
             loss.backward()
             optimizer.step()
         assert counters["stats"]["unique_graphs"] == 1 and not counters["graph_break"]

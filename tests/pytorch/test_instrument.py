@@ -17,7 +17,8 @@ MODEL = """
 
             def forward(self, x):
                 for block in self.blocks:
-                    x = block(x) if self.reentrant is None else checkpoint(block, x, use_reentrant=self.reentrant)
+                    plain = self.reentrant is None
+                    x = block(x) if plain else checkpoint(block, x, use_reentrant=self.reentrant)
                 return self.head(x).sum()
 
         model = Net()
@@ -40,9 +41,9 @@ def test_phases_steps_and_what_an_instrumented_model_survives(job):
         from torch.distributed import all_reduce
 
         def footprint():
-            owners = [torch, torch.serialization, torch.autograd, nn.Module, type(optimizer), optimizer, model,
-                      type(loader), torch.utils.data.dataloader._BaseDataLoaderIter, dist.Work]
-            functions = [{key: value for key, value in vars(owner).items() if callable(value)} for owner in owners]
+            owners = [torch, torch.serialization, torch.autograd, nn.Module, type(optimizer), optimizer,
+                      model, type(loader), torch.utils.data.dataloader._BaseDataLoaderIter, dist.Work]
+            functions = [[item for item in vars(owner).items() if callable(item[1])] for owner in owners]
             return functions, [cell.cell_contents for cell in all_reduce.__closure__], list(sys.meta_path)
 
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
@@ -71,7 +72,8 @@ def test_phases_steps_and_what_an_instrumented_model_survives(job):
         funcmon.step(12)
         file = io.BytesIO()
         torch.save(model, file)
-        assert b"funcmon" not in file.getvalue() + pickle.dumps(optimizer) and len(pickle.dumps(Net())) == pickled
+        assert b"funcmon" not in file.getvalue() + pickle.dumps(optimizer)
+        assert len(pickle.dumps(Net())) == pickled
         assert pickle.loads(pickle.dumps(torch.save)) is torch.save
         loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
         twin, other = copy.deepcopy(model), Net()

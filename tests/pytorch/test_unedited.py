@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 
 import pytest
-
 from support.jobs import BIN
 
 PHASES = ("data", "forward", "backward", "optimizer")

@@ -96,10 +96,10 @@ def _matching(module: ModuleType, pattern: Pattern) -> Iterator[tuple[Any, str, 
     def walk(owner: Any, prefix: str, outer: tuple[Any, ...]) -> Iterator[tuple[Any, str, Any]]:
         for key, target in list(vars(owner).items()):
             kind = type(target)
+            is_function = issubclass(kind, (*_PLAIN, BuiltinFunctionType))
             if issubclass(kind, type) and belongs(target) and not any(target is seen for seen in outer):
                 yield from walk(target, f"{prefix}{key}.", (*outer, target))
-            elif issubclass(kind, (*_PLAIN, BuiltinFunctionType)) and belongs(underlying(target)):
-                if pattern.matches(f"{prefix}{key}"):
-                    yield owner, f"{prefix}{key}", target
+            elif is_function and pattern.matches(f"{prefix}{key}") and belongs(underlying(target)):
+                yield owner, f"{prefix}{key}", target
 
     return walk(module, "", ())

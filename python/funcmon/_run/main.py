@@ -1,7 +1,7 @@
 """Monitors the functions that `-f` names in the main program, which no import hook sees.
 
-`python -m`, and a spawned child's copy of the main module, go through `runpy`. A script and `python -c` do not,
-so funcmon runs those itself, and only if they define a function that is wanted.
+`python -m`, and a spawned child's copy of the main module, go through `runpy`. A script and `python -c` do
+not, so funcmon runs those itself, and only if they define a function that is wanted.
 """
 
 from __future__ import annotations

@@ -51,7 +51,7 @@ def _release(owner: Any, name: str) -> None:
 
 
 class Watchlist(Generic[Value]):
-    """A value for each of some objects, by identity, which does not keep them alive. The newest value holds."""
+    """A value for each of some objects, by identity, without keeping them alive. The newest holds."""
 
     def __init__(self) -> None:
         self.by_id: dict[int, Value] = {}
