@@ -7,9 +7,11 @@ compile_error!("funcmon does not support free-threaded CPython; install it for a
 mod commands;
 mod detail;
 mod extras;
+mod fastcall;
 mod fork;
 mod hooks;
 mod host;
+mod openings;
 mod performance_monitor;
 mod probe;
 mod process;

@@ -1,15 +1,16 @@
-//! A monitored function. Its three per-call methods are bare C functions, which CPython calls fastest.
+//! A monitored function.
 
 use std::ffi::CStr;
 
 use monitor_core::recorder::{self, Site, Token, guarded};
 use monitor_core::settings::Threshold;
-use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::ffi;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyType};
+use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::extras::{Ending, string_of, text};
+use crate::fastcall::{self, Answer, Arguments, Method};
 use crate::region::Region;
 use crate::span::Span;
 use crate::{detail, host};
@@ -23,7 +24,7 @@ pub struct Probe {
     process_name: Option<Py<PyString>>,
 }
 
-type Arguments<'a> = (&'a Py<PyString>, &'a Option<Py<PyAny>>, bool, &'a Option<Py<PyString>>);
+type Pickled<'a> = (&'a Py<PyString>, &'a Option<Py<PyAny>>, bool, &'a Option<Py<PyString>>);
 
 #[pymethods]
 impl Probe {
@@ -43,7 +44,7 @@ impl Probe {
         Ok(Self { site, name: name.unbind(), threshold_ms, process_name })
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Arguments<'_>) {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Pickled<'_>) {
         (py.get_type::<Self>(), (&self.name, &self.threshold_ms, self.site.device_wait, &self.process_name))
     }
 
@@ -58,11 +59,6 @@ impl Probe {
 }
 
 impl Probe {
-    #[inline(always)]
-    pub fn enter(&self, py: Python<'_>) -> PyResult<Option<Token>> {
-        Ok(host::enter(py, &self.site, recorder::enter)?.inspect(|token| detail::entered(*token)))
-    }
-
     #[inline(always)]
     pub fn leave<'py>(
         &self,
@@ -80,6 +76,7 @@ impl Probe {
     }
 }
 
+#[inline]
 pub fn threshold(value: &Bound<'_, PyAny>) -> PyResult<Threshold> {
     let parsed = match value.cast::<PyString>() {
         Ok(word) => text(word).parse(),
@@ -90,63 +87,49 @@ pub fn threshold(value: &Bound<'_, PyAny>) -> PyResult<Threshold> {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Probe>()?;
-    let class = module.py().get_type::<Probe>();
-    add_method(&class, c"enter", enter)?;
-    add_method(&class, c"leave", leave)?;
-    add_method(&class, c"fail", fail)
+    fastcall::add(module.py(), Enter)?;
+    fastcall::add(module.py(), Leave)?;
+    fastcall::add(module.py(), Fail)
 }
 
-fn add_method(
-    class: &Bound<'_, PyType>,
-    name: &'static CStr,
-    function: ffi::PyCFunctionFast,
-) -> PyResult<()> {
-    let definition = Box::leak(Box::new(ffi::PyMethodDef {
-        ml_name: name.as_ptr(),
-        ml_meth: ffi::PyMethodDefPointer { PyCFunctionFast: function },
-        ml_flags: ffi::METH_FASTCALL,
-        ml_doc: std::ptr::null(),
-    }));
-    // SAFETY: the definition lives for ever and its flags match the function. The result is a new reference.
-    let method = unsafe {
-        Bound::from_owned_ptr_or_err(class.py(), ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))
-    };
-    class.setattr(name.to_string_lossy(), method?)
+struct Enter;
+
+impl Method<0> for Enter {
+    type Class = Probe;
+    const NAME: &'static CStr = c"enter";
+
+    #[inline(always)]
+    fn call<'py>(probe: &Bound<'py, Probe>, []: Arguments<'_, 'py, 0>) -> Answer<'py> {
+        let token = host::enter(probe.py(), &probe.get().site, recorder::enter)?;
+        token.inspect(|token| detail::entered(*token)).into_bound_py_any(probe.py())
+    }
 }
 
-/// Runs the body of a `METH_FASTCALL` method.
-///
-/// # Safety
-/// The first three arguments are those that CPython gave to a method of `Probe`.
-#[inline(always)]
-unsafe fn method<const ARGUMENTS: usize>(
-    probe: *mut ffi::PyObject,
-    arguments: *mut *mut ffi::PyObject,
-    count: ffi::Py_ssize_t,
-    body: impl for<'py> FnOnce(
-        Python<'py>,
-        &Probe,
-        [Borrowed<'_, 'py, PyAny>; ARGUMENTS],
-    ) -> PyResult<Option<Token>>,
-) -> *mut ffi::PyObject {
-    // SAFETY: CPython holds the GIL, has checked that `probe` is a `Probe`, and keeps it and the `count`
-    // arguments alive during the call.
-    unsafe {
-        let py = Python::assume_attached();
-        let result = if count as usize == ARGUMENTS {
-            let probe = Borrowed::from_ptr(py, probe).cast_unchecked::<Probe>();
-            body(py, probe.get(), std::array::from_fn(|index| Borrowed::from_ptr(py, *arguments.add(index))))
-        } else {
-            Err(PyTypeError::new_err("wrong number of arguments"))
-        };
-        match result {
-            Ok(Some(token)) => ffi::PyLong_FromLong(token.into()),
-            Ok(None) => py.None().into_ptr(),
-            Err(error) => {
-                error.restore(py);
-                std::ptr::null_mut()
-            }
-        }
+struct Leave;
+
+impl Method<1> for Leave {
+    type Class = Probe;
+    const NAME: &'static CStr = c"leave";
+
+    #[inline(always)]
+    fn call<'py>(probe: &Bound<'py, Probe>, [token]: Arguments<'_, 'py, 1>) -> Answer<'py> {
+        let py = probe.py();
+        token_of(token).map_or(Ok(()), |token| probe.get().leave(py, token, None))?;
+        Ok(py.None().into_bound(py))
+    }
+}
+
+struct Fail;
+
+impl Method<2> for Fail {
+    type Class = Probe;
+    const NAME: &'static CStr = c"fail";
+
+    fn call<'py>(probe: &Bound<'py, Probe>, [token, error]: Arguments<'_, 'py, 2>) -> Answer<'py> {
+        let (py, probe) = (probe.py(), probe.get());
+        let token = token_of(token).or_else(|| guarded(|| recorder::interrupted_token(&probe.site))?);
+        token.map_or(Ok(()), |token| probe.leave(py, token, Some(&error)))?;
+        Ok(py.None().into_bound(py))
     }
 }
 
@@ -156,40 +139,4 @@ fn token_of(object: Borrowed<'_, '_, PyAny>) -> Option<Token> {
     // it sets no exception.
     let number = |int| unsafe { ffi::PyLong_AsLongAndOverflow(int, &mut 0) };
     object.is_exact_instance_of::<pyo3::types::PyInt>().then(|| number(object.as_ptr()).try_into().ok())?
-}
-
-unsafe extern "C" fn enter(
-    probe: *mut ffi::PyObject,
-    arguments: *mut *mut ffi::PyObject,
-    count: ffi::Py_ssize_t,
-) -> *mut ffi::PyObject {
-    // SAFETY: only CPython calls this, as a method of `Probe`.
-    unsafe { method(probe, arguments, count, |py, probe, []| probe.enter(py)) }
-}
-
-unsafe extern "C" fn leave(
-    probe: *mut ffi::PyObject,
-    arguments: *mut *mut ffi::PyObject,
-    count: ffi::Py_ssize_t,
-) -> *mut ffi::PyObject {
-    // SAFETY: only CPython calls this, as a method of `Probe`.
-    unsafe {
-        method(probe, arguments, count, |py, probe, [token]| {
-            token_of(token).map_or(Ok(()), |token| probe.leave(py, token, None)).map(|()| None)
-        })
-    }
-}
-
-unsafe extern "C" fn fail(
-    probe: *mut ffi::PyObject,
-    arguments: *mut *mut ffi::PyObject,
-    count: ffi::Py_ssize_t,
-) -> *mut ffi::PyObject {
-    // SAFETY: only CPython calls this, as a method of `Probe`.
-    unsafe {
-        method(probe, arguments, count, |py, probe, [token, error]| {
-            let token = token_of(token).or_else(|| guarded(|| recorder::interrupted_token(&probe.site))?);
-            token.map_or(Ok(()), |token| probe.leave(py, token, Some(&error))).map(|()| None)
-        })
-    }
 }

@@ -1,85 +1,77 @@
-//! A with-block. One object may be open several times at once: nested, or on several threads or tasks.
+//! A with-block.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::ffi::CStr;
 
-use monitor_core::recorder::{self, Site, Ticket, guarded};
+use monitor_core::recorder::{self, Site, Token, guarded};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyStopIteration;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
-use pyo3::{IntoPyObjectExt, ffi, intern};
 
 use crate::extras::Ending;
+use crate::fastcall::{self, Answer, Arguments, Method};
+use crate::openings::Openings;
 use crate::probe::{Probe, threshold};
 use crate::{detail, host};
 
-/// From a name to its `Probe`. It holds only names that have their own totals, so it is bounded.
-static PROBES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    PROBES.get_or_init(module.py(), || PyDict::new(module.py()).unbind());
+    let py = module.py();
     module.add_class::<Region>()?;
-    module.add_function(wrap_pyfunction!(region, module)?)
+    fastcall::add(py, Enter)?;
+    fastcall::add(py, Exit)?;
+    fastcall::add(py, NewRegion)?;
+    module.add("region", Bound::new(py, NamedSites(PyDict::new(py).unbind()))?.getattr("region")?)
 }
 
-#[pyfunction]
-#[pyo3(signature = (name, threshold_ms, tags, device_wait, /))]
-fn region(
-    name: &Bound<'_, PyAny>,
-    threshold_ms: Option<&Bound<'_, PyAny>>,
-    tags: Option<Py<PyAny>>,
-    device_wait: &Bound<'_, PyAny>,
-) -> PyResult<Region> {
-    let mut site = site_named(name)?;
-    (site.threshold, site.device_wait) = (threshold_ms.map(threshold).transpose()?, device_wait.is_truthy()?);
-    Ok(Region::new(site, tags))
-}
+/// From a name to its `Probe`. It holds only names that have their own totals, so it is bounded.
+#[pyclass(frozen, module = "funcmon._native")]
+struct NamedSites(Py<PyDict>);
 
-#[inline]
-fn site_named(name: &Bound<'_, PyAny>) -> PyResult<Site> {
-    let py = name.py();
-    let probes =
-        PROBES.get(py).filter(|_| name.is_exact_instance_of::<PyString>()).map(|probes| probes.bind(py));
-    if let Some(probe) = probes.map(|probes| probes.get_item(name)).transpose()?.flatten() {
-        return Ok(probe.cast_exact::<Probe>()?.get().site.clone());
-    }
-    let probe = Probe::new(name, None, false, None)?;
-    let site = probe.site.clone();
-    // A name that was cut is not the one that the totals have, and there may be any number of those.
-    if let Some(probes) =
-        probes.filter(|_| site.has_own_totals() && name.eq(site.function_name()).unwrap_or(false))
-    {
-        probes.set_item(name, probe)?;
-    }
-    Ok(site)
-}
-
-struct Opening {
-    /// `None` if monitoring was off.
-    ticket: Option<Ticket>,
-    thread: libc::pthread_t,
-    /// The generator or coroutine that entered. Finding it is dear, so the first opening does without.
-    task: Option<usize>,
-}
-
-#[derive(Default)]
-struct Openings {
-    first: Option<Opening>,
-    later: Vec<Opening>,
-}
-
-impl Openings {
-    fn take(&mut self, task: Option<usize>) -> Option<Opening> {
-        let thread = this_thread();
-        let last = |wanted: &dyn Fn(&Opening) -> bool| self.later.iter().rposition(wanted);
-        let first_is_here = self.first.as_ref().is_some_and(|first| first.thread == thread);
-        let own = last(&|opening| opening.thread == thread && opening.task == task);
-        let on_this_thread = || last(&|opening| opening.thread == thread).filter(|_| !first_is_here);
-        match own.or_else(on_this_thread) {
-            Some(index) => Some(self.later.remove(index)),
-            None => self.first.take().or_else(|| self.later.pop()),
+impl NamedSites {
+    #[inline(always)]
+    fn site(&self, name: &Bound<'_, PyAny>) -> PyResult<Site> {
+        // Any other key could run the job's code, or have no hash.
+        let probes = name.is_exact_instance_of::<PyString>().then(|| self.0.bind(name.py()));
+        match probes.map(|probes| probes.get_item(name)).transpose()?.flatten() {
+            Some(probe) => Ok(probe.cast_exact::<Probe>()?.get().site.clone()),
+            None => Self::new_site(name, probes),
         }
     }
+
+    #[cold]
+    fn new_site(name: &Bound<'_, PyAny>, probes: Option<&Bound<'_, PyDict>>) -> PyResult<Site> {
+        let probe = Probe::new(name, None, false, None)?;
+        let site = probe.site.clone();
+        // A name that was cut is not the one that the totals have, and there may be any number of those.
+        if let Some(probes) = probes
+            && site.has_own_totals()
+            && name.eq(site.function_name())?
+        {
+            probes.set_item(name, probe)?;
+        }
+        Ok(site)
+    }
+}
+
+struct NewRegion;
+
+impl Method<4> for NewRegion {
+    type Class = NamedSites;
+    const NAME: &'static CStr = c"region";
+
+    #[inline(always)]
+    fn call<'py>(sites: &Bound<'py, NamedSites>, arguments: Arguments<'_, 'py, 4>) -> Answer<'py> {
+        let [name, threshold_ms, tags, device_wait] = arguments;
+        let mut site = sites.get().site(&name)?;
+        site.threshold = given(&threshold_ms).map(threshold).transpose()?;
+        site.device_wait = device_wait.is_truthy()?;
+        Region::new(site, given(&tags).map(|tags| tags.clone().unbind())).into_bound_py_any(sites.py())
+    }
+}
+
+#[inline(always)]
+fn given<'a, 'py>(argument: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, PyAny>> {
+    (!argument.is_none()).then_some(argument)
 }
 
 #[pyclass(frozen, module = "funcmon._native")]
@@ -87,83 +79,70 @@ pub struct Region {
     site: Site,
     /// Read when a recorded block ends, so the block may still add to them.
     tags: Option<Py<PyAny>>,
-    /// Never held while Python code runs.
-    openings: Mutex<Openings>,
+    openings: Openings,
 }
 
 impl Region {
-    #[inline]
+    #[inline(always)]
     pub fn new(site: Site, tags: Option<Py<PyAny>>) -> Self {
-        Self { site, tags, openings: Mutex::default() }
+        Self { site, tags, openings: Openings::default() }
     }
 
-    #[inline]
-    fn openings(&self) -> MutexGuard<'_, Openings> {
-        self.openings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
+    #[inline(always)]
     fn open(&self, py: Python<'_>, suspendable: bool) -> PyResult<()> {
         let ticket = host::enter(py, &self.site, |site| recorder::enter_anywhere(site, suspendable))?;
         ticket.iter().for_each(|ticket| detail::entered(ticket.token()));
-        let mut opening = Opening { ticket, thread: this_thread(), task: None };
-        let mut openings = self.openings();
-        if openings.first.is_none() && openings.later.is_empty() {
-            openings.first = Some(opening);
-        } else {
-            drop(openings);
-            opening.task = this_task(py);
-            self.openings().later.push(opening);
-        }
+        self.openings.add(py, ticket);
         Ok(())
     }
 
-    #[inline]
-    fn close(&self, error: &Bound<'_, PyAny>) -> PyResult<bool> {
+    #[inline(always)]
+    fn close<'py>(&self, error: &Bound<'py, PyAny>) -> Answer<'py> {
         let py = error.py();
-        let mut openings = self.openings();
-        let opening = if openings.later.is_empty() {
-            let first = openings.first.take();
-            drop(openings);
-            first
-        } else {
-            drop(openings);
-            let task = this_task(py);
-            self.openings().take(task)
-        };
-        let Some(Opening { ticket: Some(ticket), thread, .. }) = opening else { return Ok(false) };
-        let ending = Ending {
-            tags: self.tags.as_ref().map(|tags| tags.bind(py)),
-            error: (!error.is_none()).then_some(error),
-        };
-        let (token, mut result) = (ticket.token(), Ok(()));
-        guarded(|| {
-            ticket.leave(&self.site, |extras, end_ns| {
-                // On another thread, the token stands for another region.
-                let token = if thread == this_thread() { token } else { recorder::Token::MAX };
-                result = ending.describe(py, &self.site, token, extras, end_ns)
-            })
-        });
-        result.map(|()| false)
+        let mut result = Ok(());
+        if let Some(mut opening) = self.openings.take(py)
+            && let Some(ticket) = opening.ticket.take()
+        {
+            let ending = Ending { tags: self.tags.as_ref().map(|tags| tags.bind(py)), error: given(error) };
+            let token = ticket.token();
+            guarded(|| {
+                ticket.leave(&self.site, |extras, end_ns| {
+                    // On another thread, the token stands for another region.
+                    let token = if opening.is_on_this_thread() { token } else { Token::MAX };
+                    result = ending.describe(py, &self.site, token, extras, end_ns);
+                });
+            });
+        }
+        result.and_then(|()| false.into_bound_py_any(py))
+    }
+}
+
+struct Enter;
+
+impl Method<0> for Enter {
+    type Class = Region;
+    const NAME: &'static CStr = c"__enter__";
+
+    #[inline(always)]
+    fn call<'py>(region: &Bound<'py, Region>, []: Arguments<'_, 'py, 0>) -> Answer<'py> {
+        region.get().open(region.py(), false).map(|()| region.clone().into_any())
+    }
+}
+
+struct Exit;
+
+impl Method<3> for Exit {
+    type Class = Region;
+    const NAME: &'static CStr = c"__exit__";
+
+    #[inline(always)]
+    fn call<'py>(region: &Bound<'py, Region>, [_, error, _]: Arguments<'_, 'py, 3>) -> Answer<'py> {
+        region.get().close(&error)
     }
 }
 
 #[pymethods]
 impl Region {
-    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        this.get().open(this.py(), false).map(|()| this)
-    }
-
-    #[pyo3(signature = (_kind, error, _traceback, /))]
-    fn __exit__(
-        &self,
-        _kind: &Bound<'_, PyAny>,
-        error: &Bound<'_, PyAny>,
-        _traceback: &Bound<'_, PyAny>,
-    ) -> PyResult<bool> {
-        self.close(error)
-    }
-
     fn __aenter__(this: Bound<'_, Self>) -> PyResult<Ready> {
         this.get().open(this.py(), true).map(|()| Ready(this.into_any().unbind()))
     }
@@ -171,11 +150,11 @@ impl Region {
     #[pyo3(signature = (_kind, error, _traceback, /))]
     fn __aexit__(
         &self,
-        _kind: &Bound<'_, PyAny>,
+        _kind: Py<PyAny>,
         error: &Bound<'_, PyAny>,
-        _traceback: &Bound<'_, PyAny>,
+        _traceback: Py<PyAny>,
     ) -> PyResult<Ready> {
-        self.close(error)?.into_py_any(error.py()).map(Ready)
+        self.close(error).map(|answer| Ready(answer.unbind()))
     }
 }
 
@@ -196,20 +175,4 @@ impl Ready {
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<()>> {
         Err(PyStopIteration::new_err((self.0.clone_ref(py),)))
     }
-}
-
-#[inline]
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: it always succeeds, and touches nothing.
-    unsafe { libc::pthread_self() }
-}
-
-/// The address of the calling frame, if that is a generator's or a coroutine's.
-#[cold]
-fn this_task(py: Python<'_>) -> Option<usize> {
-    // SAFETY: the GIL is held. The result is null or a borrowed reference to the running frame.
-    let frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }?;
-    let flags = frame.getattr(intern!(py, "f_code")).and_then(|code| code.getattr(intern!(py, "co_flags")));
-    let suspends = ffi::CO_GENERATOR | ffi::CO_COROUTINE | ffi::CO_ASYNC_GENERATOR;
-    (flags.ok()?.extract::<i32>().ok()? & suspends != 0).then_some(frame.as_ptr() as usize)
 }

@@ -1,0 +1,81 @@
+//! Pairs each exit of a with-block with its entry. One object may be open several times at once: nested, or on
+//! several threads or tasks.
+
+use std::cell::RefCell;
+
+use monitor_core::recorder::Ticket;
+use pyo3::prelude::*;
+use pyo3::{ffi, intern};
+
+pub struct Opening {
+    /// `None` if monitoring was off.
+    pub ticket: Option<Ticket>,
+    thread: libc::pthread_t,
+    /// The generator or coroutine that entered. Finding it is dear, so the first opening does without.
+    task: Option<usize>,
+}
+
+impl Opening {
+    pub fn is_on_this_thread(&self) -> bool {
+        self.thread == this_thread()
+    }
+}
+
+#[derive(Default)]
+pub struct Openings {
+    first: RefCell<Option<Opening>>,
+    later: RefCell<Vec<Opening>>,
+}
+
+// SAFETY: the cells are reached only through methods that take the GIL's token, no Python code runs while one
+// is borrowed, and the module refuses to be built for an interpreter without a GIL.
+unsafe impl Sync for Openings {}
+
+impl Openings {
+    #[inline(always)]
+    pub fn add(&self, py: Python<'_>, ticket: Option<Ticket>) {
+        let thread = this_thread();
+        if self.first.borrow().is_none() && self.later.borrow().is_empty() {
+            self.first.replace(Some(Opening { ticket, thread, task: None }));
+        } else {
+            let task = this_task(py);
+            self.later.borrow_mut().push(Opening { ticket, thread, task });
+        }
+    }
+
+    #[inline(always)]
+    pub fn take(&self, py: Python<'_>) -> Option<Opening> {
+        if self.later.borrow().is_empty() {
+            self.first.take()
+        } else {
+            self.take_among_several(this_task(py))
+        }
+    }
+
+    fn take_among_several(&self, task: Option<usize>) -> Option<Opening> {
+        let mut later = self.later.borrow_mut();
+        let first_is_here = self.first.borrow().as_ref().is_some_and(Opening::is_on_this_thread);
+        let own = later.iter().rposition(|opening| opening.is_on_this_thread() && opening.task == task);
+        let on_this_thread = || later.iter().rposition(Opening::is_on_this_thread).filter(|_| !first_is_here);
+        match own.or_else(on_this_thread) {
+            Some(index) => Some(later.remove(index)),
+            None => self.first.take().or_else(|| later.pop()),
+        }
+    }
+}
+
+#[inline]
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it always succeeds, and touches nothing.
+    unsafe { libc::pthread_self() }
+}
+
+/// The address of the calling frame, if that is a generator's or a coroutine's.
+#[cold]
+fn this_task(py: Python<'_>) -> Option<usize> {
+    // SAFETY: the GIL is held. The result is null or a borrowed reference to the running frame.
+    let frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }?;
+    let flags = frame.getattr(intern!(py, "f_code")).and_then(|code| code.getattr(intern!(py, "co_flags")));
+    let suspends = ffi::CO_GENERATOR | ffi::CO_COROUTINE | ffi::CO_ASYNC_GENERATOR;
+    (flags.ok()?.extract::<i32>().ok()? & suspends != 0).then_some(frame.as_ptr() as usize)
+}
