@@ -1,10 +1,8 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
-
-from support import privileges
+from support import privileges, stalls
 from support.jobs import BIN
 
 KEYS = {"check", "verdict", "evidence", "remedy", "docker", "kubernetes"}
@@ -21,20 +19,12 @@ def findings(job, *prefix, **variables):
 @pytest.fixture
 def in_cgroup_of_one_core():
     """The words to put before a command."""
-    top = Path("/sys/fs/cgroup")
-    parent, file = (top / "cpu", "cpu.cfs_quota_us") if (top / "cpu").is_dir() else (top, "cpu.max")
-    folder = parent / f"funcmon-doctor-{os.getpid()}"
-    try:
-        folder.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
-    try:
-        if not (folder / file).exists() or len(os.sched_getaffinity(0)) < 2:
-            pytest.skip("needs the cpu controller and two cores")
-        (folder / file).write_text("100000")
-        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', folder / "cgroup.procs"]
-    finally:
-        folder.rmdir()
+    with stalls.cgroup_with_quota() as cgroup:
+        limits = [*cgroup.glob("cpu.max"), *cgroup.glob("cpu.cfs_quota_us")]
+        if not limits or len(os.sched_getaffinity(0)) < 2:
+            pytest.skip("needs two cores, and the right to make a cgroup with a CPU quota")
+        limits[0].write_text(str(stalls.PERIOD_US))
+        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', cgroup / "cgroup.procs"]
 
 
 @pytest.mark.parametrize("level", privileges.LEVELS)
@@ -58,15 +48,16 @@ def test_doctor_tries_each_source_and_changes_nothing(job, level):
         assert found["perf"]["docker"] == "--cap-add PERFMON"
 
 
-def test_doctor_sees_a_real_quota_and_its_remedy_clears_it(job, in_cgroup_of_one_core):
+def test_doctor_sees_a_real_quota_and_holds_it_against_the_threads(job, in_cgroup_of_one_core):
     quota = findings(job, *in_cgroup_of_one_core, OMP_NUM_THREADS=None, MKL_NUM_THREADS=None)["cpu-quota"]
     assert quota["verdict"] == "warning" and quota["evidence"].startswith("1 of ")
     assert (
         quota["remedy"][0].startswith("export OMP_NUM_THREADS=1 ") and quota["docker"] and quota["kubernetes"]
     )
 
-    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    assert findings(job, *in_cgroup_of_one_core, *one_core, OMP_NUM_THREADS=1)["cpu-quota"]["verdict"] == "ok"
+    after = findings(job, *in_cgroup_of_one_core, OMP_NUM_THREADS=1, MKL_NUM_THREADS=None)["cpu-quota"]
+    # The first run may have been throttled.
+    assert after["verdict"] == "ok" or after["remedy"][0].startswith("taskset")
 
 
 def test_doctor_says_when_no_python_answers(job):

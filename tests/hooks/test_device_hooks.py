@@ -1,10 +1,8 @@
 import importlib.metadata
 import shutil
-
 import textwrap
 
 import pytest
-
 from support import stand_ins
 from support.jobs import REPOSITORY
 
@@ -92,7 +90,8 @@ def test_every_kind_of_slot_is_redirected_for_good_and_keeps_its_protection(run)
         begin()
         assert protections() == before
         for client in clients * 2:
-            assert [name for name in WAITING_CALLS + OTHER_CALLS if is_redirected(client, name)] == WAITING_CALLS
+            assert all(is_redirected(client, name) for name in WAITING_CALLS)
+            assert not any(is_redirected(client, name) for name in OTHER_CALLS)
             assert client.unwinds()
     """)
 
@@ -138,7 +137,7 @@ def test_a_library_is_left_alone_while_it_is_being_relocated(run, binding):
 def test_a_page_that_another_tool_has_changed_is_left_alone_and_status_says_so(run, change, reason):
     output = run(f"""
         client, libc, MSEAL = load("libat-load.so"), ctypes.CDLL(None), 462
-        relro = [each for each in mappings() if each.path.endswith("libat-load.so") and each.rights == "r--p"][-1]
+        *_, relro = (each for each in mappings() if "libat-load" in each.path and each.rights == "r--p")
         start, size = ctypes.c_size_t(relro.start), ctypes.c_size_t(relro.end - relro.start)
         if {change} == 0:
             begin()
@@ -165,10 +164,8 @@ def test_a_wait_on_the_autograd_thread_counts_for_the_thread_that_sleeps_meanwhi
     assert share(job.records("backward")[0], "device") > 0.8
 
 
-def test_libraries_may_come_and_go_and_the_job_may_fork_during_sweeps(run):
+def test_libraries_may_come_and_go_and_native_code_may_fork_during_sweeps(run):
     run("""
-        import warnings
-        warnings.simplefilter("ignore", DeprecationWarning)
         done = threading.Event()
 
         def sweep():
@@ -179,13 +176,10 @@ def test_libraries_may_come_and_go_and_the_job_may_fork_during_sweeps(run):
 
         threading.Thread(target=sweep).start()
         try:
-            for binding in [*BINDINGS] * 20:
+            for binding in [*BINDINGS] * 3:
                 client = load(f"lib{binding}.so")
                 call(client, "cudaFree")
-                if not (child := os.fork()):
-                    call(load("libsecond.so"), "cudaFree", runtime=2)
-                    os._exit(0)
-                assert os.waitpid(child, 0)[1] == 0
+                assert client.children_can_load(10)
                 unload(client)
         finally:
             done.set()

@@ -1,9 +1,13 @@
-"""Builds and calls small C libraries that stand in for a device's runtime, its driver and torch."""
+"""Builds and calls small C libraries that stand in for a device's runtime, its driver and torch.
+
+python -m support.stand_ins FOLDER COMPILER
+"""
 
 import ctypes
 import os
 import re
 import subprocess
+import sys
 from collections import namedtuple
 from pathlib import Path
 
@@ -87,3 +91,7 @@ def wait_until_redirected(client, runtime=1):
 def mappings():
     rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
     return [Mapping(*(int(at, 16) for at in row[0].split("-")), row[1], row[-1]) for row in rows]
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]), sys.argv[2])

@@ -11,48 +11,30 @@ use super::elf::Object;
 use super::shim::Watcher;
 use super::slot::{self, Tally};
 
+/// ROCm has these too.
+const CUDA_CALLS: &[&str] = &[
+    "DeviceSynchronize",
+    "StreamSynchronize",
+    "EventSynchronize",
+    "Memcpy",
+    "MemcpyAsync",
+    "Memcpy2D",
+    "Memcpy2DAsync",
+    "MemcpyPeer",
+    "MemcpyToSymbol",
+    "MemcpyFromSymbol",
+    "Free",
+    "FreeHost",
+];
+
 /// The calls that may wait, by prefix. None takes more than the eight arguments that a shim passes on.
-const WAITING_CALLS: [(&str, &[&str]); 5] = [
-    // CUDA's runtime
-    (
-        "cuda",
-        &[
-            "DeviceSynchronize",
-            "StreamSynchronize",
-            "EventSynchronize",
-            "Memcpy",
-            "MemcpyAsync",
-            "Memcpy2D",
-            "Memcpy2DAsync",
-            "MemcpyPeer",
-            "MemcpyToSymbol",
-            "MemcpyFromSymbol",
-            "Free",
-            "FreeHost",
-        ],
-    ),
+const WAITING_CALLS: [(&str, &[&str]); 6] = [
+    ("cuda", CUDA_CALLS),
     // CUDA's driver
     ("cu", &["CtxSynchronize", "StreamSynchronize", "EventSynchronize", "MemcpyDtoH", "MemcpyHtoD"]),
     // ROCm
-    (
-        "hip",
-        &[
-            "DeviceSynchronize",
-            "StreamSynchronize",
-            "EventSynchronize",
-            "Memcpy",
-            "MemcpyAsync",
-            "MemcpyWithStream",
-            "Memcpy2D",
-            "Memcpy2DAsync",
-            "MemcpyPeer",
-            "MemcpyToSymbol",
-            "MemcpyFromSymbol",
-            "Free",
-            "FreeHost",
-            "HostFree",
-        ],
-    ),
+    ("hip", CUDA_CALLS),
+    ("hip", &["MemcpyWithStream", "HostFree"]),
     // Ascend
     (
         "aclrt",
