@@ -15,7 +15,7 @@ use crate::sys::usage::KernelFile;
 /// How often the patrol looks whether the process has been moved to another cgroup.
 const CHECK_EVERY_NS: u64 = 100_000_000;
 /// A thread that waited this long for a core looks at once.
-const LONG_WAIT_NS: u64 = 10_000_000;
+const LONG_WAIT_NS: u64 = 20_000_000;
 
 /// The tightest quota that applies to the process.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -26,7 +26,8 @@ const LONGEST_GAP_NS: u64 = 20_000;
 const LONGEST_TRUST_NS: u64 = 1_000_000;
 /// A trip costs some 15 µs, so the wire is armed only after this many quiet entries in close succession.
 const QUIET_ENTRIES: u32 = 256;
-const QUIET_ENTRIES_AFTER_GAP: u32 = 8;
+/// Trusting the wire again costs a system call, which a lone inner region would not repay.
+const QUIET_ENTRIES_AFTER_GAP: u32 = 2;
 /// A ring holds no descriptor, but this ties the number of rings, which are locked memory, to the allowance.
 const DESCRIPTORS_FOR_RING: usize = 2;
 

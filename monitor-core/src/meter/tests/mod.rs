@@ -27,6 +27,8 @@ struct Rig {
 
 impl Rig {
     fn new(host: &Host, events: &str, scope: Scope) -> Self {
+        // One huge page would take the place of hundreds of faults.
+        let _ = nix::sys::prctl::set_thp_disable(true);
         Self::for_plan(&Plan::on_host(host, &split_events(events), scope, ALL_CAUSES))
     }
 

@@ -41,11 +41,7 @@ fn a_single_fault_among_quiet_calls_goes_to_its_own_call() {
     on_each_rung(EVENTS, |rig| {
         let page = page_bytes();
         let mut memory = vec![0u8; 64 << 20];
-        rig.quieten();
-        memory[page] = 1;
-        let huge_pages =
-            rig.measure(|_| std::hint::black_box(&mut memory)[8 * page] = 1).counts.get(0) == Some(0);
-        for index in (9..14).filter(|_| !huge_pages) {
+        for index in 1..6 {
             rig.quieten();
             assert_eq!(
                 rig.measure(|_| std::hint::black_box(&mut memory)[index * page] = 1).counts.get(0),
