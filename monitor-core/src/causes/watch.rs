@@ -98,6 +98,11 @@ impl Lookout {
             storage_wait_ns: self.sleeper.storage_wait_ns(stretch, now_ns),
             ..Circumstances::default()
         };
+        // This very bookkeeping may have been throttled, after the stretch's end. That is the next one's.
+        if around.throttled_ns > stretch.waiting_ns {
+            let overtime_ns = raw_ns().saturating_sub(now_ns);
+            self.throttled_ns -= overtime_ns.min(around.throttled_ns - stretch.waiting_ns);
+        }
         let awake_at_ns = now_ns - stretch.waiting_ns;
         if around.autograd_wait_ns > 0
             && !shared_waits::is_in_backward(self.uses_device, self.is_main, awake_at_ns)

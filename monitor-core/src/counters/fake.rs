@@ -49,6 +49,18 @@ impl Kernel for Restricted {
     }
 }
 
+/// The real kernel, as it was before counters could follow new threads.
+pub struct BeforeLinux513;
+
+impl Kernel for BeforeLinux513 {
+    fn open(&self, request: &Request, leader: Option<&dyn Counter>) -> io::Result<Box<dyn Counter>> {
+        match request.target.with_new_threads {
+            true => Err(io::Error::from_raw_os_error(libc::EINVAL)),
+            false => Linux.open(request, leader),
+        }
+    }
+}
+
 /// A CPU whose generic hardware event number `n` counts `n + 1` in each nanosecond. It has no cache events.
 #[derive(Clone)]
 pub struct FakeCpu {

@@ -4,6 +4,8 @@ use super::{Counts, MAX_EVENTS};
 
 /// The groups of a hybrid CPU's units are read one after another, so their times disagree by this much.
 const HYBRID_SLACK_NS: i64 = 5_000;
+/// A counter that ran for a smaller fraction of a call has seen little but its own reading.
+const LARGEST_SCALE: u128 = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
@@ -75,9 +77,10 @@ impl Samples {
                 continue;
             }
             let running_ns = u128::from(running_ns.unwrap_or(on_core_ns.saturating_sub(missed_ns as u64)));
+            let enabled_ns = running_ns + missed_ns as u128;
             // Nothing seen in part of a call says nothing of the rest of it.
-            if value > 0 && running_ns > 0 {
-                let scaled = u128::from(value) * (running_ns + missed_ns as u128) / running_ns;
+            if value > 0 && running_ns * LARGEST_SCALE >= enabled_ns {
+                let scaled = u128::from(value) * enabled_ns / running_ns;
                 counts.set_estimate(event, u64::try_from(scaled).unwrap_or(u64::MAX));
             }
         }
@@ -118,5 +121,6 @@ mod tests {
         let counts = between(start, Sample { value: 150, ..start }, 1_000);
         assert_eq!((counts.get(3), counts.is_estimate(3)), (Some(100), false));
         assert_eq!(between(start, Sample { missed_ns: 900, ..start }, 1_000).get(3), None);
+        assert_eq!(between(start, Sample { value: 60, missed_ns: 997, ..start }, 1_000).get(3), None);
     }
 }

@@ -2,7 +2,8 @@ use std::io::Read;
 use std::sync::mpsc;
 
 use super::*;
-use crate::sys::usage::{page_bytes, time_page_faults};
+use crate::counters::fake::BeforeLinux513;
+use crate::sys::usage::{Usage, page_bytes, time_page_faults};
 
 const EVENTS: &str = "page-faults,context-switches,task-clock";
 
@@ -55,9 +56,9 @@ fn a_single_fault_among_quiet_calls_goes_to_its_own_call() {
 #[test]
 fn faults_inside_a_system_call_go_to_the_call_that_made_it() {
     on_each_rung(EVENTS, |rig| {
-        let before = crate::sys::usage::Usage::of_thread().faults();
+        let before = Usage::of_thread().faults();
         let _kept = read_into_fresh_pages(400);
-        let expected = crate::sys::usage::Usage::of_thread().faults() - before;
+        let expected = Usage::of_thread().faults() - before;
         rig.quieten();
         assert_near(rig.measure(|_| drop(read_into_fresh_pages(400))).counts.get(0), expected, 25);
         rig.quieten();
@@ -73,11 +74,11 @@ fn switches_and_the_task_clock_are_true_even_past_the_rings_size() {
             rig.quieten();
             let (mut running_ns, mut switches) = (0, 0);
             let measured = rig.measure(|_| {
-                let before = (thread_cpu_ns(), crate::sys::usage::Usage::of_thread().switches());
+                let before = (thread_cpu_ns(), Usage::of_thread().switches());
                 work(10 * MS);
                 (0..sleeps).for_each(|_| sleep(40 * MS / sleeps));
                 running_ns = thread_cpu_ns() - before.0;
-                switches = crate::sys::usage::Usage::of_thread().switches() - before.1;
+                switches = Usage::of_thread().switches() - before.1;
             });
             assert!(switches >= 40);
             assert_near(measured.counts.get(1), switches, 3);
@@ -135,6 +136,27 @@ fn the_process_scope_counts_old_and_new_threads() {
     // Other tests run in this process too.
     assert!(measured.counts.get(0).unwrap() >= 5_000);
     assert!(measured.counts.get(1).is_none_or(|faults| faults >= 2_000));
+}
+
+#[test]
+fn on_an_old_kernel_the_patrol_finds_new_threads_and_marks_the_count() {
+    let host = Host::with_kernel(Arc::new(BeforeLinux513), None);
+    let mut rig = Rig::new(&host, "page-faults:u", Scope::Process);
+    let plan = rig.plan.clone();
+    let patrol = || std::thread::scope(|scope| drop(scope.spawn(|| plan.patrol())));
+    let measured = rig.measure(|_| {
+        let new_thread = || {
+            patrol();
+            touch(2_000);
+        };
+        std::thread::scope(|scope| scope.spawn(new_thread).join().unwrap());
+        patrol();
+    });
+    let counts = measured.counts;
+    assert!(
+        host.rung.modes().is_err() || counts.get(0) >= Some(2_000) && counts.is_estimate(0),
+        "{counts:?}"
+    );
 }
 
 #[test]
