@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use monitor_core::recorder::{self, guarded};
-use monitor_core::settings::VARIABLES;
+use monitor_core::settings::{Causes, VARIABLES};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
@@ -45,6 +45,9 @@ fn configure(settings: &Bound<'_, PyMapping>) -> PyResult<()> {
     let pairs: Vec<(Bound<PyString>, Bound<PyString>)> = settings.items()?.extract()?;
     let pairs: Vec<_> = pairs.iter().map(|(key, value)| (text(key), text(value))).collect();
     let applied = guarded(|| recorder::configure(pairs.iter().map(|(key, value)| (&**key, &**value))));
+    if !recorder::is_enabled() {
+        hooks::install(settings.py(), Causes { on: false, gil: false, device: false });
+    }
     applied.unwrap_or(Ok(())).map_err(PyValueError::new_err)
 }
 

@@ -1,8 +1,8 @@
 //! The one background thread. It is native, blocks all signals and never calls the host's interpreter.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -17,9 +17,6 @@ const SLOW_TICK: Duration = Duration::from_millis(100);
 const CONTROL_TICK: Duration = Duration::from_millis(250);
 /// How long a fork waits for the thread to stop.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
-
-/// Held during the host's patrol, which takes the dynamic loader's lock: a fork must not inherit that.
-pub(super) static HOST_PATROL: Mutex<()> = Mutex::new(());
 
 const RUNNING: u8 = 0;
 const ASKED_TO_STOP: u8 = 1;
@@ -141,9 +138,7 @@ fn run(link: &Link) {
         recording.iter().for_each(|recording| recording.serve());
         if enabled && last_slow_tick.elapsed() >= SLOW_TICK {
             last_slow_tick = Instant::now();
-            if let (Some(patrol), Ok(_no_fork)) = (host_patrol, HOST_PATROL.try_lock()) {
-                patrol();
-            }
+            host_patrol.iter().for_each(|patrol| patrol());
         }
 
         link.stuck.store(false, Relaxed);

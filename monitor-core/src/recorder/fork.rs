@@ -4,16 +4,13 @@
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, Once};
-use std::time::Duration;
 
-use super::background::{self, HOST_PATROL};
+use super::background;
 use super::state::{self, FORK_DEPTH, State};
 use crate::sys;
 
-type Locks = (MutexGuard<'static, State>, Option<MutexGuard<'static, ()>>);
-
 thread_local! {
-    static HELD: RefCell<Option<Locks>> = const { RefCell::new(None) };
+    static HELD: RefCell<Option<MutexGuard<'static, State>>> = const { RefCell::new(None) };
 }
 
 pub(super) fn register() {
@@ -36,12 +33,7 @@ pub fn fork_ended(restart_now: bool) {
 }
 
 extern "C" fn before() {
-    let mut patrol = None;
-    background::wait_until(Duration::from_millis(500), || {
-        patrol = HOST_PATROL.try_lock().ok();
-        patrol.is_some()
-    });
-    let _ = HELD.try_with(|held| held.replace(Some((state::lock(), patrol))));
+    let _ = HELD.try_with(|held| held.replace(Some(state::lock())));
 }
 
 extern "C" fn in_parent() {
@@ -52,7 +44,7 @@ extern "C" fn in_child() {
     FORK_DEPTH.fetch_add(1, Relaxed);
     sys::descriptor::close_all();
     crate::meter::after_fork_in_child();
-    let Ok(Some((mut state, _patrol))) = HELD.try_with(RefCell::take) else { return };
+    let Ok(Some(mut state)) = HELD.try_with(RefCell::take) else { return };
     std::mem::forget(state.recording.take());
     std::mem::forget(state.instruments.take());
     std::mem::forget(state.identity.take());
