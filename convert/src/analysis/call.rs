@@ -110,10 +110,8 @@ fn mask(bits: impl IntoIterator<Item = bool>) -> u64 {
 #[inline(always)]
 fn put(out: &mut Vec<u8>, value: u64) {
     let length = 8 - value.leading_zeros() as usize / 8;
-    let mut bytes = [length as u8; 9];
-    bytes[1..].copy_from_slice(&value.to_le_bytes());
     let end = out.len() + 1 + length;
-    out.extend_from_slice(&bytes);
+    out.extend_from_slice(&(u128::from(value) << 8 | length as u128).to_le_bytes());
     out.truncate(end);
 }
 
@@ -128,15 +126,24 @@ fn take(packed: &mut &[u8]) -> u64 {
     value
 }
 
+/// Two bytes with a bit for each value, then those that are present.
 #[inline(always)]
-fn put_present(out: &mut Vec<u8>, values: impl Iterator<Item = Option<u64>> + Clone) {
-    put(out, mask(values.clone().map(|value| value.is_some())));
-    values.flatten().for_each(|value| put(out, value));
+fn put_present(out: &mut Vec<u8>, values: impl Iterator<Item = Option<u64>>) {
+    let (at, mut present) = (out.len(), 0u16);
+    out.extend_from_slice(&[0; 2]);
+    for (position, value) in values.enumerate() {
+        if let Some(value) = value {
+            present |= 1 << position;
+            put(out, value);
+        }
+    }
+    out[at..at + 2].copy_from_slice(&present.to_le_bytes());
 }
 
 #[inline(always)]
 fn take_present(packed: &mut &[u8], mut each: impl FnMut(usize, u64)) {
-    let mut present = take(packed);
+    let mut present = u16::from_le_bytes([packed[0], packed[1]]);
+    *packed = &packed[2..];
     while present != 0 {
         each(present.trailing_zeros() as usize, take(packed));
         present &= present - 1;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::run::{Process, Run};
 use super::survey::Survey;
+use super::total;
 use crate::words::{counted, listed, numbered, quoted};
 
 pub fn warnings(run: &Run, survey: &Survey) -> Vec<String> {
@@ -23,7 +24,7 @@ pub fn warnings(run: &Run, survey: &Survey) -> Vec<String> {
     if let Some(most) =
         survey.unrecorded_slow.iter().max_by_key(|slow| (slow.excess_ns, run.name(slow.function)))
     {
-        let calls = survey.unrecorded_slow.iter().fold(0, |sum, slow| slow.calls.saturating_add(sum));
+        let calls = total(survey.unrecorded_slow.iter().map(|slow| slow.calls));
         warnings.push(format!(
             "the totals show {} with no record, and so no cause, most of all in {}; \
              lower threshold_ms or set it to auto",

@@ -11,6 +11,7 @@ use super::patterns::Shape;
 use super::run::{FunctionId, Run};
 use super::stalls::Stall;
 use super::survey::{Cost, Role, Survey};
+use super::total;
 
 /// Stalls matter once they cost this share of the run, or one of them lasts this long.
 const STALL_PERCENT: u64 = 2;
@@ -95,7 +96,7 @@ impl Losses {
     }
 
     pub fn lost_ns(&self) -> u64 {
-        self.by_cause.iter().fold(0, |sum, loss| loss.excess_ns.saturating_add(sum))
+        total(self.by_cause.iter().map(|loss| loss.excess_ns))
     }
 
     pub fn slow_calls(&self) -> u64 {

@@ -37,6 +37,11 @@ use self::run::{Process, Run};
 use self::survey::Survey;
 use crate::profiles::Profiles;
 
+/// A sum that stops at the largest number, for a log may hold any.
+pub fn total(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
+}
+
 pub struct Analysis<'a> {
     pub run: &'a Run,
     pub survey: Survey,

@@ -8,6 +8,7 @@ use super::call::Call;
 use super::cause::{Cause, Usage, add_parts};
 use super::run::{FunctionId, ProcessFunction, ProcessId};
 use super::stalls::Stall;
+use super::total;
 
 /// Four stalls are three intervals: the fewest that can agree.
 const LEAST_PERIODIC: usize = 4;
@@ -66,7 +67,7 @@ fn of_series(series: &[&Stall]) -> Vec<Pattern> {
         function: large.iter().all(|stall| stall.function == first.function).then_some(first.function),
         cause: first.cause,
         calls: large.len() as u64,
-        excess_ns: large.iter().fold(0, |sum, stall| stall.excess_ns.saturating_add(sum)),
+        excess_ns: total(large.iter().map(|stall| stall.excess_ns)),
         shape,
     };
     [periodic(&large), growing(&large)].into_iter().flatten().map(pattern).collect()

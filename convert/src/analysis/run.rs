@@ -12,6 +12,7 @@ use super::baseline::{AllCalls, Baseline};
 use super::call::Call;
 use super::cause::{Signals, Usage};
 use super::store::{Store, Stored};
+use super::total;
 use crate::read::EpochClock;
 
 /// A position in [`Run::functions`].
@@ -151,7 +152,7 @@ impl Run {
     }
 
     pub fn dropped(&self) -> u64 {
-        self.processes.iter().fold(0, |sum, process| sum.saturating_add(process.dropped))
+        total(self.processes.iter().map(|process| process.dropped))
     }
 
     pub fn usage(&self, process: &Process, call: &Call) -> Usage {

@@ -7,7 +7,7 @@ use crate::analysis::cause::Cause;
 use crate::analysis::losses::Loss;
 use crate::analysis::stalls::Wait;
 use crate::analysis::survey::Role;
-use crate::analysis::{Analysis, OpenCall};
+use crate::analysis::{Analysis, OpenCall, total};
 use crate::words::{counted, duration, listed, numbered, percent, quoted};
 
 const MOST_CAUSES: usize = 5;
@@ -75,7 +75,7 @@ fn hangs(analysis: &Analysis<'_>) -> Vec<Sentence> {
 
 fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
     let (run, losses) = (analysis.run, &analysis.losses);
-    let calls = analysis.survey.functions.iter().fold(0, |sum, function| function.calls.saturating_add(sum));
+    let calls = total(analysis.survey.functions.iter().map(|function| function.calls));
     let can_judge =
         run.processes.iter().flat_map(|p| &p.functions).any(|f| f.calls() >= LEAST_CALLS_TO_JUDGE);
     let (lost_ns, slow_calls) = (losses.lost_ns(), counted(losses.slow_calls(), "slow call"));
@@ -165,7 +165,7 @@ fn causes(analysis: &Analysis<'_>, losses: &[Loss]) -> Vec<String> {
     rest.splice(0..0, told.drain(MOST_CAUSES.min(told.len())..));
     let mut lines: Vec<_> = told.into_iter().map(line).collect();
     if !rest.is_empty() {
-        let rest_ns = rest.iter().fold(0, |sum, loss| loss.excess_ns.saturating_add(sum));
+        let rest_ns = total(rest.iter().map(|loss| loss.excess_ns));
         let names: Vec<_> = rest.iter().map(|loss| loss.cause.name().to_owned()).collect();
         lines.push(format!("{} went to smaller causes: {}.", duration(rest_ns), listed(&names)));
     }

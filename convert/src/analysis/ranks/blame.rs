@@ -12,6 +12,7 @@ use super::lateness::Late;
 use super::members::Members;
 use crate::analysis::cause::{Cause, Usage};
 use crate::analysis::run::{FunctionId, ProcessId, Run};
+use crate::analysis::total;
 
 /// A stall that this many ranks have in turn, none of them mainly, moves.
 const RANKS_TO_MOVE: usize = 3;
@@ -90,7 +91,7 @@ fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Stra
             process: members.processes[lates[0].rank],
             function,
             cause: Cause::Unknown,
-            excess_ns: steps.iter().fold(0, |sum, (_, ns)| ns.saturating_add(sum)),
+            excess_ns: total(steps.iter().map(|(_, ns)| *ns)),
             steps,
             always: lates.iter().filter(|late| late.always).count() * 2 > lates.len(),
             evidence: Evidence::default(),
@@ -142,7 +143,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
         rows.iter().for_each(|row| by_rank.entry(stragglers[*row].process).or_default().push(*row));
         let excess = |rows: &[usize]| rows.iter().map(|row| stragglers[*row].excess_ns as f64).sum::<f64>();
         let spread_out = by_rank.values().all(|own| excess(own) <= excess(&rows) / 2.0);
-        let in_turn = cost_by_step(stragglers, &rows).values().sum::<u64>() as f64 > excess(&rows) / 2.0;
+        let in_turn = total(cost_by_step(stragglers, &rows).into_values()) as f64 > excess(&rows) / 2.0;
         let groups = match function {
             Some(_) => vec![(Habit::Always, rows)],
             None if !spread_out || by_rank.len() < RANKS_TO_MOVE => {
@@ -170,7 +171,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
             habit,
             host: host.filter(is_whole),
             steps: costs.len(),
-            cost_ns: costs.values().sum(),
+            cost_ns: total(costs.into_values()),
             rows,
             ranks,
         }
@@ -183,10 +184,10 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
 fn cost_by_step(stragglers: &[Straggler], rows: &[usize]) -> HashMap<i64, u64> {
     let mut by_rank: HashMap<(i64, ProcessId), u64> = HashMap::default();
     for straggler in rows.iter().map(|row| &stragglers[*row]) {
-        straggler
-            .steps
-            .iter()
-            .for_each(|(step, ns)| *by_rank.entry((*step, straggler.process)).or_default() += ns);
+        for (step, ns) in &straggler.steps {
+            let sum = by_rank.entry((*step, straggler.process)).or_default();
+            *sum = sum.saturating_add(*ns);
+        }
     }
     let mut costs: HashMap<i64, u64> = HashMap::default();
     for ((step, _), ns) in by_rank {

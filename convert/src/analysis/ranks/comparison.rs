@@ -141,7 +141,13 @@ impl<'a> Comparison<'a> {
         // 60% of normal values lie within 0.842 standard deviations. One late rank in four stays beyond that.
         let deviation = sample.of(strays.into_iter()).quantile(0.6) / 0.842;
         // Few ranks pull their median towards themselves: each of two strays by half of their difference.
-        deviation * (1.0 + 4.0 / (self.ranks.len() as f32).powi(2))
+        let noise = deviation * (1.0 + 4.0 / (self.ranks.len() as f32).powi(2));
+        if self.ranks.len() > 2 || self.meets {
+            return noise;
+        }
+        // Of two ranks one may be late in every step, but the quicker never is. It varies about half as much as
+        // their difference.
+        noise.min(1.8 * self.usual_spread / self.usual.max(LEAST_MS))
     }
 
     pub fn lates(&self, excess: &[f32], step_ms: f32) -> Vec<Late> {

@@ -87,7 +87,8 @@ impl Ranks {
         let mut totals: HashMap<(i64, ProcessId), u64> = HashMap::default();
         for late in lates {
             let (process, step) = (members.processes[late.rank], members.steps[late.step]);
-            *totals.entry((step, process)).or_default() += late.excess_ns();
+            let sum = totals.entry((step, process)).or_default();
+            *sum = sum.saturating_add(late.excess_ns());
             self.late.insert((process, members.functions[late.function], step));
         }
         for ((step, process), ns) in totals {
