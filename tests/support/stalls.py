@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import queue
+import resource
 import subprocess
 import sys
 import tempfile
@@ -173,7 +174,10 @@ def synchronous_writes(seconds):
         except OSError as error:
             raise Unavailable(f"cannot write straight to a disk: {error}") from error
         undo.callback(os.close, file)
+        blocks = resource.getrusage(resource.RUSAGE_THREAD).ru_oublock
         os.pwrite(file, block, 0)
+        if resource.getrusage(resource.RUSAGE_THREAD).ru_oublock == blocks:
+            raise Unavailable("/var/tmp is not on a disk")
         yield stall
 
 
