@@ -1,0 +1,95 @@
+//! `funcmon compare`
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::ValueHint;
+
+use super::inputs::{FilterArguments, RunArgument};
+use super::{FAILURE, Outcome, SUCCESS, console};
+use crate::compare::{Comparison, Side, Verdict, json, text};
+use crate::read::{Filter, Logs, RunChoice};
+use crate::words::{counted, quoted};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  funcmon compare good/ today/                    What changed since the good run
+  funcmon compare main/ branch/ --fail-over 10    Exit 1 if a function takes over 10% longer
+  funcmon compare logs logs --base-run 4711       An earlier run against the newest of the same folder")]
+pub struct Arguments {
+    /// The earlier run: a log, or a folder that is searched in depth
+    #[arg(value_hint = ValueHint::AnyPath)]
+    base: PathBuf,
+    /// The run to judge
+    #[arg(value_hint = ValueHint::AnyPath)]
+    new: PathBuf,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Exit 1 if a regression's median grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    fail_over: Option<f64>,
+    #[command(flatten)]
+    run: RunArgument,
+    /// Which of BASE's runs to take [default: as --run says]
+    #[arg(long, value_name = "ID|all")]
+    base_run: Option<String>,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    number.filter(|percent| percent.is_finite() && *percent >= 0.0).ok_or("give a percentage, 0 or more")
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let filter = arguments.filter.filter();
+    let base_run = arguments.base_run.as_deref().map_or_else(|| arguments.run.choice(), RunChoice::from);
+    let (base, base_files) = read(&arguments.base, &base_run, &filter)?;
+    let (new, new_files) = read(&arguments.new, &arguments.run.choice(), &filter)?;
+    let mut comparison = Comparison::of(&base, &new);
+    if base_files == new_files {
+        comparison.warnings.push("BASE and NEW are the same logs; choose an earlier run with --base-run".into());
+    }
+    comparison.warnings.iter().for_each(|warning| console::warn(warning));
+
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    if arguments.json {
+        serde_json::to_writer_pretty(&mut out, &json::of(&comparison))?;
+        writeln!(out)?;
+    } else {
+        crate::report::text::write(&text::document(&comparison), super::report::style(), &mut out)?;
+    }
+    out.flush()?;
+    ensure!(
+        !comparison.changes.is_empty(),
+        "the two runs have no function in common, so nothing was compared; give two runs of the same job"
+    );
+    arguments.fail_over.map_or(Ok(SUCCESS), |percent| gate(&comparison, percent))
+}
+
+/// Also gives the logs that it took.
+fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(Side, Vec<PathBuf>)> {
+    let logs = Logs::open(&[path.into()], run)?;
+    logs.notes.iter().for_each(|note| console::note(note));
+    let progress = console::progress("reading", logs.bytes());
+    let side = Side::read(&logs, filter, |bytes| progress.inc(bytes))?;
+    let which = if filter.is_all() { "" } else { " that matches the filters" };
+    ensure!(!side.is_empty(), "{} has no call{which}, so there is nothing to compare", path.display());
+    Ok((side, logs.logs.iter().map(|log| log.path.canonicalize().unwrap_or_else(|_| log.path.clone())).collect()))
+}
+
+/// A gate that could judge nothing must not pass.
+fn gate(comparison: &Comparison, percent: f64) -> Outcome {
+    ensure!(
+        comparison.changes.iter().any(|change| change.noise.is_some()),
+        "--fail-over cannot judge: no function has enough calls in both runs; run the job for more steps"
+    );
+    let over = comparison.with(Verdict::Regression).filter(|change| change.ratio() > 1.0 + percent / 100.0);
+    let Some(worst) = over.clone().max_by(|a, b| a.ratio().total_cmp(&b.ratio())) else { return Ok(SUCCESS) };
+    let (count, how_much) = (counted(over.count() as u64, "regression"), text::how_much(worst.ratio()));
+    console::fail(&format!("{count} over {percent}%: {} takes {how_much}", quoted(&worst.name)));
+    Ok(FAILURE)
+}
