@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod cli;
+mod compare;
 mod doctor;
 mod export;
 mod launch;

@@ -51,7 +51,9 @@ pub fn run(arguments: Arguments) -> Outcome {
     let (new, new_files) = read(&arguments.new, &arguments.run.choice(), &filter)?;
     let mut comparison = Comparison::of(&base, &new);
     if base_files == new_files {
-        comparison.warnings.push("BASE and NEW are the same logs; choose an earlier run with --base-run".into());
+        comparison
+            .warnings
+            .push("BASE and NEW are the same logs; choose an earlier run with --base-run".into());
     }
     comparison.warnings.iter().for_each(|warning| console::warn(warning));
 
@@ -60,7 +62,11 @@ pub fn run(arguments: Arguments) -> Outcome {
         serde_json::to_writer_pretty(&mut out, &json::of(&comparison))?;
         writeln!(out)?;
     } else {
-        crate::report::text::write(&text::document(&comparison), super::report::style(), &mut out)?;
+        crate::report::text::write(
+            &text::document(&comparison),
+            super::report::style(&std::io::stdout()),
+            &mut out,
+        )?;
     }
     out.flush()?;
     ensure!(
@@ -78,7 +84,10 @@ fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(Side, Vec<Path
     let side = Side::read(&logs, filter, |bytes| progress.inc(bytes))?;
     let which = if filter.is_all() { "" } else { " that matches the filters" };
     ensure!(!side.is_empty(), "{} has no call{which}, so there is nothing to compare", path.display());
-    Ok((side, logs.logs.iter().map(|log| log.path.canonicalize().unwrap_or_else(|_| log.path.clone())).collect()))
+    Ok((
+        side,
+        logs.logs.iter().map(|log| log.path.canonicalize().unwrap_or_else(|_| log.path.clone())).collect(),
+    ))
 }
 
 /// A gate that could judge nothing must not pass.
@@ -87,9 +96,10 @@ fn gate(comparison: &Comparison, percent: f64) -> Outcome {
         comparison.changes.iter().any(|change| change.noise.is_some()),
         "--fail-over cannot judge: no function has enough calls in both runs; run the job for more steps"
     );
-    let over = comparison.with(Verdict::Regression).filter(|change| change.ratio() > 1.0 + percent / 100.0);
-    let Some(worst) = over.clone().max_by(|a, b| a.ratio().total_cmp(&b.ratio())) else { return Ok(SUCCESS) };
-    let (count, how_much) = (counted(over.count() as u64, "regression"), text::how_much(worst.ratio()));
+    let own = comparison.with(Verdict::Regression).filter_map(|change| Some((change, change.own_ratio?)));
+    let over = own.filter(|(_, ratio)| *ratio > 1.0 + percent / 100.0);
+    let Some((worst, ratio)) = over.clone().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(SUCCESS) };
+    let (count, how_much) = (counted(over.count() as u64, "regression"), text::how_much(ratio));
     console::fail(&format!("{count} over {percent}%: {} takes {how_much}", quoted(&worst.name)));
     Ok(FAILURE)
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here exits the process, because the wheel's commands run inside Python.
 
+mod compare;
 mod completions;
 pub mod console;
 mod control;
@@ -55,6 +56,8 @@ enum Command {
     Run(run::Arguments),
     /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
     Convert(convert::Arguments),
+    /// Say what changed between two runs
+    Compare(compare::Arguments),
     /// Watch a running job, or see the last state of a finished one
     Top(top::Arguments),
     /// Write logs as Parquet, for DuckDB or Spark
@@ -76,6 +79,7 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
     execute(arguments, |Arguments { command }| match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
+        Command::Compare(arguments) => compare::run(arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),

@@ -3,12 +3,14 @@
 use monitor_core::causes::Part;
 use serde::Serialize;
 
-use super::noise::Estimate;
+use super::noise::{Estimate, absorbs_waits};
 use super::profile::Profile;
 use crate::analysis::cause::{Cause, Usage};
 
 /// Warm-up aside.
 const LEAST_CALLS: u64 = 5;
+/// The most that the buckets' width adds to a ratio, with a little room.
+const BUCKETS_ERROR: f64 = 0.02;
 /// A tail has grown if this many calls, and one in a hundred, are past twice the other run's p99 by 1 ms.
 const LEAST_TAIL_CALLS: u64 = 10;
 const LEAST_TAIL_NS: u64 = 1_000_000;
@@ -22,7 +24,7 @@ pub enum Verdict {
     Inherited,
     LongerTail,
     ShorterTail,
-    /// It changed only by waiting for a core.
+    /// Its whole median changed mainly by waiting for a core.
     HostLoad,
     Same,
     TooFewCalls,
@@ -45,6 +47,8 @@ pub struct Change {
     pub verdict: Verdict,
     /// A median within this share of the base's may be noise.
     pub noise: Option<f64>,
+    /// The ratio of the medians without waits for a core, where it is beyond noise.
+    pub own_ratio: Option<f64>,
     pub cause: Option<Cause>,
     /// The part that changed most in a typical call, and by how much.
     pub part: Option<(Part, i64)>,
@@ -59,8 +63,8 @@ pub struct Change {
 /// What holds for all functions.
 #[derive(Clone, Copy)]
 pub struct Setting {
-    /// Other work took cores from the base run, and from the new one.
-    pub crowded: [bool; 2],
+    /// From 0 to 1: how far other work took cores from the base run, and from the new one.
+    pub crowding: [f64; 2],
     /// The runs were set up to share cores differently, so waits for a core count.
     pub waits_count: bool,
 }
@@ -88,16 +92,17 @@ impl Change {
             new: Figures::of(new),
             verdict: Verdict::Same,
             noise: None,
+            own_ratio: None,
             cause: None,
             part: None,
             count: None,
             through: None,
             moved_ns: 0.0,
         };
-        let judged = |it: &Profile| if it.mostly_unrecorded { it.all.calls - 1 } else { it.recorded.calls() };
+        let judged = |it: &Profile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
         if judged(base).min(judged(new)) < LEAST_CALLS {
             change.verdict = Verdict::TooFewCalls;
-        } else if base.has_totals != new.has_totals && (base.mostly_unrecorded || new.mostly_unrecorded) {
+        } else if base.has_totals != new.has_totals && (base.needs_totals || new.needs_totals) {
             change.verdict = Verdict::Incomparable;
         } else {
             change.judge(base, new, setting);
@@ -106,22 +111,31 @@ impl Change {
     }
 
     fn judge(&mut self, base: &Profile, new: &Profile, setting: Setting) {
-        let estimates = |of: fn(&Profile, bool) -> Estimate| (of(base, setting.crowded[0]), of(new, setting.crowded[1]));
+        let estimates =
+            |of: fn(&Profile, f64) -> Estimate| (of(base, setting.crowding[0]), of(new, setting.crowding[1]));
         let (whole, undisturbed) = (estimates(Estimate::whole), estimates(Estimate::undisturbed));
-        let (before, after) = if setting.waits_count { whole } else { undisturbed };
-        (self.noise, self.moved_ns) = (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
+        let by_whole = setting.waits_count || absorbs_waits(base) || absorbs_waits(new);
+        let (before, after) = if by_whole { whole } else { undisturbed };
+        (self.noise, self.moved_ns) =
+            (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
         let agrees = self.ratio().ln() / before.change(after) > 0.5;
+        self.own_ratio = before.differs_from(after).then(|| match before.change(after) {
+            own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
+            own => own.exp(),
+        });
         let beyond_noise = self.ratio().ln().abs() > before.limit(after);
         let mut usual = [base, new].map(|profile| profile.middle.usage());
         let waited_ns = usual.map(|usage| usage.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64));
-        let waits_explain = (waited_ns[1] - waited_ns[0]).abs() > (self.new.p50_ns.abs_diff(self.base.p50_ns) / 4) as f64;
+        let waits_explain =
+            (waited_ns[1] - waited_ns[0]).abs() > (self.new.p50_ns.abs_diff(self.base.p50_ns) / 4) as f64;
         self.verdict = match () {
             () if before.differs_from(after) && agrees && self.moved_ns > 0.0 => Verdict::Regression,
             () if before.differs_from(after) && agrees => Verdict::Improvement,
+            () if before.differs_from(after) => Verdict::HostLoad,
             () if has_longer_tail(new, base) => Verdict::LongerTail,
             () if has_longer_tail(base, new) => Verdict::ShorterTail,
-            () if waits_explain && (beyond_noise || before.differs_from(after)) => Verdict::HostLoad,
+            () if waits_explain && beyond_noise => Verdict::HostLoad,
             () => Verdict::Same,
         };
         if !setting.waits_count && self.verdict != Verdict::HostLoad {
@@ -137,7 +151,8 @@ impl Change {
             _ => None,
         };
         self.part = was.parts.zip(is.parts).and_then(|(was, is)| {
-            let moves = Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
+            let moves =
+                Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
             moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
         });
         self.count = most_changed_count(base, new);
@@ -152,8 +167,9 @@ fn without_waits_for_a_core(mut usage: Usage) -> Usage {
 }
 
 fn has_longer_tail(profile: &Profile, other: &Profile) -> bool {
-    let theirs = if other.mostly_unrecorded { &other.all.distribution } else { &other.undisturbed };
-    let limit_ns = theirs.quantile_ns(0.99).unwrap_or(u64::MAX).saturating_mul(2).saturating_add(LEAST_TAIL_NS);
+    let theirs = if other.needs_totals { &other.all.distribution } else { &other.undisturbed };
+    let limit_ns =
+        theirs.quantile_ns(0.99).unwrap_or(u64::MAX).saturating_mul(2).saturating_add(LEAST_TAIL_NS);
     let long: u64 = profile.undisturbed.iter().filter(|(ns, _)| *ns > limit_ns).map(|(_, calls)| calls).sum();
     // A short run may just have missed what the long one met.
     let missed = long as f64 / profile.all.calls as f64 * theirs.calls() as f64;
@@ -163,7 +179,8 @@ fn has_longer_tail(profile: &Profile, other: &Profile) -> bool {
 /// By ratio, where that is a tenth at least. The cushion keeps a few page faults from winning over cycles.
 fn most_changed_count(base: &Profile, new: &Profile) -> Option<(String, u64, u64)> {
     const CUSHION: f64 = 20.0;
-    let size = |(_, was, is): &(&str, u64, u64)| ((*is as f64 + CUSHION) / (*was as f64 + CUSHION)).ln().abs();
+    let size =
+        |(_, was, is): &(&str, u64, u64)| ((*is as f64 + CUSHION) / (*was as f64 + CUSHION)).ln().abs();
     let both = |(event, was)| Some((event, was, new.middle.counts().find(|(other, _)| *other == event)?.1));
     let most = base.middle.counts().filter_map(both).max_by(|a, b| size(a).total_cmp(&size(b)));
     most.filter(|count| size(count) > 0.1).map(|(event, was, is)| (event.into(), was, is))

@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 use super::{Change, Comparison, Figures, Verdict};
 
 pub fn of(comparison: &Comparison) -> Value {
-    let brief = |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause});
-    let names = |functions: &[(String, Figures)]| functions.iter().map(|(name, _)| name.clone()).collect::<Value>();
+    let brief =
+        |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause});
+    let names =
+        |functions: &[(String, Figures)]| functions.iter().map(|(name, _)| name.clone()).collect::<Value>();
     json!({
         "regressions": comparison.with(Verdict::Regression).map(brief).collect::<Value>(),
         "improvements": comparison.with(Verdict::Improvement).map(brief).collect::<Value>(),
@@ -19,15 +21,14 @@ pub fn of(comparison: &Comparison) -> Value {
 }
 
 fn function(change: &Change) -> Value {
-    let figures = |Figures { calls, p50_ns, p99_ns }| {
-        json!({"calls": calls, "p50_ms": p50_ns as f64 / 1e6, "p99_ms": p99_ns as f64 / 1e6})
-    };
+    let figures = |Figures { calls, p50_ns, p99_ns }| json!({"calls": calls, "p50_ms": p50_ns as f64 / 1e6, "p99_ms": p99_ns as f64 / 1e6});
     json!({
         "name": change.name,
         "verdict": change.verdict,
         "base": figures(change.base),
         "new": figures(change.new),
         "ratio": change.ratio(),
+        "own_ratio": change.own_ratio,
         "p99_ratio": change.tail_ratio(),
         "noise": change.noise,
         "cause": change.cause,

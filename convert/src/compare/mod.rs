@@ -14,6 +14,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use monitor_core::causes::Part;
 use monitor_core::log::meta::OTHER_NAMES;
+use monitor_core::totals::distribution::Distribution;
 
 pub use self::change::{Change, Verdict};
 use self::change::{Figures, Setting};
@@ -23,8 +24,8 @@ use crate::analysis::run::Run;
 use crate::analysis::{self, ranks};
 use crate::read::{Filter, Logs};
 
-/// A run whose calls waited for a core for this share of their time had a crowded host.
-const CROWDED_SHARE: f64 = 0.02;
+/// A run whose calls waited for a core for this share of their time had a fully crowded host.
+const CROWDED_SHARE: f64 = 0.25;
 
 /// One of the two runs.
 pub struct Side {
@@ -58,18 +59,18 @@ impl Side {
         self.functions().next().is_none()
     }
 
-    /// By the typical calls, and by the mean ones where all have records: a short call is seldom hit.
-    fn is_crowded(&self) -> bool {
+    /// From 0 to 1, by the records' waits for a core or the typical calls', whichever show more.
+    fn crowding(&self) -> f64 {
         let (mut waited_ns, mut all_ns) = (0.0, 0.0);
         for profile in &self.profiles {
-            let sum = |calls: &monitor_core::totals::distribution::Distribution| {
-                calls.iter().map(|(ns, calls)| ns as f64 * calls as f64).sum::<f64>()
-            };
+            let sum =
+                |calls: &Distribution| calls.iter().map(|(ns, calls)| ns as f64 * calls as f64).sum::<f64>();
             let typical = profile.middle.usage().parts.map_or(0.0, |parts| parts[Part::Preempted] as f64);
-            waited_ns += (sum(&profile.recorded) - sum(&profile.undisturbed)).max(typical * profile.all.calls as f64);
+            waited_ns +=
+                (sum(&profile.recorded) - sum(&profile.undisturbed)).max(typical * profile.all.calls as f64);
             all_ns += profile.all.total_ns as f64;
         }
-        waited_ns > all_ns * CROWDED_SHARE
+        (waited_ns / all_ns.max(1.0) / CROWDED_SHARE).min(1.0)
     }
 
     fn warnings(&self, which: &str) -> Vec<String> {
@@ -96,7 +97,7 @@ impl Comparison {
     pub fn of(base: &Side, new: &Side) -> Self {
         let differences = setup::differences(&base.run, &new.run);
         let setting = Setting {
-            crowded: [base, new].map(Side::is_crowded),
+            crowding: [base, new].map(Side::crowding),
             waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
         };
         let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
@@ -105,18 +106,30 @@ impl Comparison {
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
         }
-        let weight = |change: &Change| match change.verdict {
-            Verdict::Regression | Verdict::Improvement => change.new.p50_ns.abs_diff(change.base.p50_ns),
-            _ => change.new.p50_ns,
-        }.saturating_mul(change.new.calls);
-        changes.sort_by_cached_key(|change| (change.verdict, std::cmp::Reverse(weight(change)), change.name.clone()));
+        let weight = |change: &Change| {
+            match change.verdict {
+                Verdict::Regression | Verdict::Improvement => change.new.p50_ns.abs_diff(change.base.p50_ns),
+                _ => change.new.p50_ns,
+            }
+            .saturating_mul(change.new.calls)
+        };
+        changes.sort_by_cached_key(|change| {
+            (change.verdict, std::cmp::Reverse(weight(change)), change.name.clone())
+        });
 
         let mut warnings = [base.warnings("BASE"), new.warnings("NEW")].concat();
         if setup::has_headers(&base.run) != setup::has_headers(&new.run) {
             warnings.push("only one run's logs have headers, so hosts and versions are not compared".into());
         }
         let (added, removed) = (new.not_in(&in_base), base.not_in(&in_new));
-        Self { changes, added, removed, differences, crowded: setting.crowded.contains(&true), warnings }
+        Self {
+            changes,
+            added,
+            removed,
+            differences,
+            crowded: setting.crowding.iter().any(|crowding| *crowding > 0.2),
+            warnings,
+        }
     }
 
     pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &Change> + Clone {
@@ -127,16 +140,23 @@ impl Comparison {
 /// The changes that those of their inner functions account for: each one's position, and the main such function.
 fn inherited(changes: &[Change], sides: [(&Side, &HashMap<&str, &Profile>); 2]) -> Vec<(usize, String)> {
     let moved = |change: &&Change| matches!(change.verdict, Verdict::Regression | Verdict::Improvement);
-    let by_name: HashMap<_, _> = changes.iter().filter(moved).map(|change| (change.name.as_str(), change)).collect();
+    let by_name: HashMap<_, _> =
+        changes.iter().filter(moved).map(|change| (change.name.as_str(), change)).collect();
     let source = |outer: &Change| {
         // How often a typical call of the outer function calls each inner one.
         let [before, after] = sides.map(|(side, profiles)| {
             let profile = profiles[outer.name.as_str()];
             let each = |calls: u64| (calls as f64 / profile.all.calls as f64).round();
-            profile.inner.iter().map(|(id, calls)| (side.run.name(*id), each(*calls))).collect::<HashMap<_, _>>()
+            profile
+                .inner
+                .iter()
+                .map(|(id, calls)| (side.run.name(*id), each(*calls)))
+                .collect::<HashMap<_, _>>()
         });
         let share = |(name, calls): (&&str, &f64)| {
-            let inner = by_name.get(name).filter(|inner| inner.name != outer.name && inner.new.p50_ns <= outer.new.p50_ns)?;
+            let inner = by_name
+                .get(name)
+                .filter(|inner| inner.name != outer.name && inner.new.p50_ns <= outer.new.p50_ns)?;
             Some((inner.moved_ns * calls.min(*before.get(name)?) / outer.moved_ns, &inner.name))
         };
         let shares: Vec<_> = after.iter().filter_map(share).collect();

@@ -14,54 +14,80 @@ const LEAST_CHANGE_NS: f64 = 1_000.0;
 /// Standard deviations allowed for sampling error, and for drift between the stretches of a run.
 const SAMPLING_DEVIATIONS: f64 = 3.5;
 const DRIFT_DEVIATIONS: f64 = 2.0;
-/// The host's speed spreads calls within a run, and moves their median between runs by a like amount. These are
-/// the multiple of the calls' spread that is allowed, and the most of that spread that is put down to the host.
-/// Code runs up to a third slower beside a busy neighbour, which shares its core's caches.
-const QUIET_HOST: (f64, f64) = (0.7, 0.1);
-const CROWDED_HOST: (f64, f64) = (2.2, 0.2);
-const LEAST_CROWDED_SPREAD: f64 = 0.1;
+/// The host's speed spreads calls within a run, and moves their median between runs by a like amount: this
+/// multiple of the spread, of which no more than the other is put down to the host.
+const HOST_SPREADS: f64 = 1.6;
+const MOST_HOST_SPREAD: f64 = 0.07;
+/// Code takes up to this many times as long beside a busy neighbour, which shares its core or its caches.
+const BESIDE_A_NEIGHBOUR: f64 = 1.8;
+/// A busy wait takes just as long on a slower core, and shows it by calls that are spread less than this.
+const STEADY_SPREAD: f64 = 0.015;
 
 /// One side's median, and the room that noise gives it.
 #[derive(Clone, Copy)]
 pub struct Estimate {
     pub median_ns: f64,
-    room: f64,
+    /// What a twentieth of the calls stay under.
+    quick_ns: f64,
+    sampling_and_drift: f64,
+    host: f64,
+    /// What a neighbour could do to it.
+    neighbour: f64,
 }
 
 impl Estimate {
-    /// Of whole durations.
-    pub fn whole(profile: &Profile, crowded: bool) -> Self {
-        let calls = if profile.mostly_unrecorded { &profile.all.distribution } else { &profile.recorded };
-        Self::of(profile, calls, crowded)
+    /// Of whole durations. `crowding` runs from 0 on a quiet host to 1 on a crowded one.
+    pub fn whole(profile: &Profile, crowding: f64) -> Self {
+        let calls = if profile.needs_totals { &profile.all.distribution } else { &profile.recorded };
+        Self::of(profile, calls, crowding)
     }
 
     /// Of durations less the waits for a core, which come from the host's other work.
-    pub fn undisturbed(profile: &Profile, crowded: bool) -> Self {
-        if !profile.mostly_unrecorded {
-            return Self::of(profile, &profile.undisturbed, crowded);
+    pub fn undisturbed(profile: &Profile, crowding: f64) -> Self {
+        if !profile.needs_totals {
+            return Self::of(profile, &profile.undisturbed, crowding);
         }
         // The totals' sample is too thin to trust, unless most of its calls waited.
-        let (whole, typical) = (Self::whole(profile, crowded), profile.middle.usage());
+        let (whole, typical) = (Self::whole(profile, crowding), profile.middle.usage());
         let waited = typical.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64);
         let rest = typical.duration_ns as f64 - waited;
-        if waited > 0.0 && whole.median_ns > rest + waited / 2.0 { Self { median_ns: rest.max(1.0), ..whole } } else { whole }
+        if waited > 0.0 && whole.median_ns > rest + waited / 2.0 {
+            Self { median_ns: rest.max(1.0), quick_ns: whole.quick_ns.min(rest.max(1.0)), ..whole }
+        } else {
+            whole
+        }
     }
 
-    fn of(profile: &Profile, calls: &Distribution, crowded: bool) -> Self {
+    fn of(profile: &Profile, calls: &Distribution, crowding: f64) -> Self {
         let spread = width(calls, 0.25) / 1.349;
-        let (multiple, most) = if crowded { CROWDED_HOST } else { QUIET_HOST };
-        // A busy wait takes just as long on a slower core, and shows it by having no spread.
-        let least = if crowded { LEAST_CROWDED_SPREAD.min(3.0 * (spread - 0.01)) } else { 0.0 };
-        let host = multiple * spread.max(least).min(most) * running_share(profile);
-        let drift = if profile.mostly_unrecorded { spread.min(most) / 2.0 } else { drift(&profile.stretches) };
-        let room = (SAMPLING_DEVIATIONS * sampling_error(calls)).hypot((DRIFT_DEVIATIONS * drift).max(host));
-        Self { median_ns: quantile(calls, 0.5), room }
+        let (share, host_spread) = (running_share(profile), spread.min(MOST_HOST_SPREAD));
+        let is_steady = width(calls, 0.4) / 2.563 < STEADY_SPREAD * share;
+        let neighbour = if is_steady { 0.0 } else { ((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p() };
+        let host = (HOST_SPREADS * host_spread * share).max(crowding * neighbour);
+        let drift = if profile.needs_totals { host_spread / 2.0 } else { drift(&profile.stretches) };
+        let sampling_and_drift =
+            (SAMPLING_DEVIATIONS * sampling_error(calls)).hypot(DRIFT_DEVIATIONS * drift);
+        Self {
+            median_ns: quantile(calls, 0.5),
+            quick_ns: quantile(calls, 0.05),
+            sampling_and_drift,
+            host,
+            neighbour,
+        }
     }
 
     /// The least change from `self` to `new` that is not noise.
     pub fn limit(self, new: Self) -> f64 {
         let least = LEAST_CHANGE.max(LEAST_CHANGE_NS / self.median_ns.min(new.median_ns));
-        self.room.hypot(new.room).max(least.ln_1p())
+        // A neighbour that comes and goes leaves the quickest calls as they were, and may show in no other way.
+        let only_some_calls = (new.quick_ns / self.quick_ns).ln() / self.change(new) < 1.0 / 3.0;
+        let host = self.host.max(new.host);
+        let limit = self.sampling_and_drift.hypot(new.sampling_and_drift).hypot(host).max(least.ln_1p());
+        if only_some_calls && self.change(new).abs() > limit {
+            limit.max(self.neighbour.max(new.neighbour))
+        } else {
+            limit
+        }
     }
 
     pub fn change(self, new: Self) -> f64 {
@@ -71,6 +97,12 @@ impl Estimate {
     pub fn differs_from(self, new: Self) -> bool {
         self.change(new).abs() > self.limit(new)
     }
+}
+
+/// Whether a call lasts as long however long it waits for a core, as one that runs to a deadline or waits for a
+/// device does. Taking those waits out then spreads its calls further.
+pub fn absorbs_waits(profile: &Profile) -> bool {
+    !profile.needs_totals && width(&profile.undisturbed, 0.3) > width(&profile.recorded, 0.3) + STEADY_SPREAD
 }
 
 fn quantile(calls: &Distribution, fraction: f64) -> f64 {

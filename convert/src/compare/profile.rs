@@ -24,9 +24,9 @@ const MOST_INNER: usize = 256;
 #[derive(Default)]
 pub struct Profile {
     pub all: AllCalls,
-    /// The logs have totals for it, and the records alone would leave out many calls.
     pub has_totals: bool,
-    pub mostly_unrecorded: bool,
+    /// The records alone would leave out a twentieth of its calls, or more.
+    pub needs_totals: bool,
     /// The recorded calls without warm-up, and the same less their waits for a core.
     pub recorded: Distribution,
     pub undisturbed: Distribution,
@@ -70,7 +70,13 @@ impl Mean {
 }
 
 impl Means {
-    fn add<'a>(&mut self, duration_ns: u64, parts: Option<Parts>, counts: impl Iterator<Item = (&'a str, u64)>, calls: u64) {
+    fn add<'a>(
+        &mut self,
+        duration_ns: u64,
+        parts: Option<Parts>,
+        counts: impl Iterator<Item = (&'a str, u64)>,
+        calls: u64,
+    ) {
         self.duration_ns.add(duration_ns, calls);
         if let Some(parts) = parts {
             add_parts(&mut self.parts, &Parts(parts.0.map(|ns| ns.saturating_mul(calls))));
@@ -101,11 +107,14 @@ impl Profile {
     /// Finer than the bucket's middle, where the calls in that bucket have records.
     pub fn median_ns(&self) -> u64 {
         let (sum, calls) = self.at_median;
-        sum.checked_div(calls.into()).filter(|_| !self.mostly_unrecorded).map_or(self.quartiles_ns[1], |ns| ns as u64)
+        sum.checked_div(calls.into())
+            .filter(|_| !self.needs_totals)
+            .map_or(self.quartiles_ns[1], |ns| ns as u64)
     }
 
     fn add_record(&mut self, run: &Run, process: &Process, call: &Call, stretch: usize, true_counts: bool) {
-        let undisturbed_ns = call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
+        let undisturbed_ns =
+            call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
         self.recorded.add(call.duration_ns);
         self.undisturbed.add(undisturbed_ns);
         self.stretches.resize_with(self.stretches.len().max(stretch + 1), Distribution::default);
@@ -117,9 +126,10 @@ impl Profile {
         if bucket == median {
             self.at_median = (self.at_median.0 + u128::from(call.duration_ns), self.at_median.1 + 1);
         }
-        if (low..=high).contains(&bucket) && !self.mostly_unrecorded {
+        if (low..=high).contains(&bucket) && !self.needs_totals {
             let events = process.events.iter().enumerate().filter(|_| true_counts);
-            let counts = events.filter_map(|(index, event)| Some((&*run.events[*event], call.counts.get(index)?)));
+            let counts =
+                events.filter_map(|(index, event)| Some((&*run.events[*event], call.counts.get(index)?)));
             self.middle.add(call.duration_ns, call.parts, counts, 1);
         }
     }
@@ -145,7 +155,7 @@ impl Summable for Inner {
 pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
     let start = |function: &crate::analysis::run::Function| Profile {
         all: function.all.clone(),
-        mostly_unrecorded: function.recorded < function.all.calls - function.all.calls / 20,
+        needs_totals: function.recorded < function.all.calls - function.all.calls / 20,
         quartiles_ns: [0.25, 0.5, 0.75].map(|fraction| function.all.quantile_ns(fraction)),
         ..Profile::default()
     };
@@ -155,20 +165,28 @@ pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
     for process in run.processes.iter().filter(|process| !process.functions.is_empty()) {
         let mut repeat = 0;
         if !process.worker {
-            repeat = *seen.entry(process.rank).and_modify(|earlier| *earlier += 1).or_default() % MOST_REPEATS;
+            repeat =
+                *seen.entry(process.rank).and_modify(|earlier| *earlier += 1).or_default() % MOST_REPEATS;
         }
         add_process(&mut profiles, run, process, &logs[process.log], repeat)?;
     }
     Ok(profiles)
 }
 
-fn add_process(profiles: &mut [Profile], run: &Run, process: &Process, log: &Log, repeat: usize) -> Result<()> {
+fn add_process(
+    profiles: &mut [Profile],
+    run: &Run,
+    process: &Process,
+    log: &Log,
+    repeat: usize,
+) -> Result<()> {
     for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
         let profile = &mut profiles[function.id];
         profile.has_totals = true;
         let logged = log.facts.totals.get(run.name(function.id)).and_then(|totals| totals.typical.as_ref());
-        if let Some(Typical { counts, .. }) = logged.filter(|_| profile.mostly_unrecorded) {
-            let (typical, counts) = (function.baseline.typical, counts.iter().map(|(event, count)| (&**event, *count)));
+        if let Some(Typical { counts, .. }) = logged.filter(|_| profile.needs_totals) {
+            let (typical, counts) =
+                (function.baseline.typical, counts.iter().map(|(event, count)| (&**event, *count)));
             profile.middle.add(typical.duration_ns, typical.parts, counts, function.calls());
         }
     }

@@ -7,8 +7,15 @@ use serde::Serialize;
 use crate::analysis::run::{Process, Run};
 
 /// Where one of these differs, waits for a core are the job's own doing.
-const SHARING_CORES: [&str; 7] =
-    ["cores", "ranks", "LOCAL_WORLD_SIZE", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_WAIT_POLICY"];
+const SHARING_CORES: [&str; 7] = [
+    "cores",
+    "ranks",
+    "LOCAL_WORLD_SIZE",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OMP_WAIT_POLICY",
+];
 
 /// The values that a run's processes have, each once. None where it is not set.
 #[derive(Debug, Serialize)]
@@ -57,7 +64,12 @@ fn facts_of_process(process: &Process) -> Vec<(String, String)> {
         let threshold = status.threshold_ns.map_or("auto".into(), |ns| (ns as f64 / 1e6).to_string());
         facts.extend([("threshold_ms".into(), threshold), ("scope".into(), status.scope.clone())]);
         for (key, outcomes) in [("events", &status.events), ("causes", &status.causes)] {
-            facts.extend(outcomes.iter().filter(|(_, outcome)| *outcome == "ok").map(|(name, _)| (key.into(), name.clone())));
+            facts.extend(
+                outcomes
+                    .iter()
+                    .filter(|(_, outcome)| *outcome == "ok")
+                    .map(|(name, _)| (key.into(), name.clone())),
+            );
         }
     }
     facts.retain(|(_, value)| !value.is_empty());

@@ -22,7 +22,7 @@ pub fn document(comparison: &Comparison) -> Document {
     Document { opening: opening(comparison), sections: sections.into_iter().flatten().collect() }
 }
 
-/// `20% slower`, `3.1 times as slow`, `40% faster`: the time that it takes.
+/// `20% longer`, `3.1 times as long`, `40% less time`.
 pub fn how_much(ratio: f64) -> String {
     match ratio {
         2.0.. => format!("{ratio:.1} times as long"),
@@ -50,21 +50,39 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
     for (verdict, noun) in [(Verdict::Regression, "regression"), (Verdict::Improvement, "improvement")] {
         for change in comparison.with(verdict).take(MOST_NAMED) {
             let why = match change.cause {
-                Some(cause) if verdict == Verdict::Improvement => format!("and the gain is in {}", cause.name()),
+                Some(cause) if verdict == Verdict::Improvement => {
+                    format!("and the gain is in {}", cause.name())
+                }
                 _ => because(change),
             };
-            let (name, [was, is]) = (quoted(&change.name), [change.base, change.new].map(|it| duration(it.p50_ns)));
-            texts.push(format!("{name} takes {}, {is} against {was}, {why}.", how_much(change.ratio())));
+            let (name, [was, is]) =
+                (quoted(&change.name), [change.base, change.new].map(|it| duration(it.p50_ns)));
+            let own = change.own_ratio.filter(|ratio| *ratio != change.ratio());
+            let own = own.map(|ratio| format!(" Without waits for a core it takes {}.", how_much(ratio)));
+            let (how_much, own) = (how_much(change.ratio()), own.unwrap_or_default());
+            texts.push(format!("{name} takes {how_much}, {is} against {was}, {why}.{own}"));
         }
         let more = comparison.with(verdict).skip(MOST_NAMED).count() as u64;
         texts.extend((more > 0).then(|| format!("The table has {} besides.", counted(more, noun))));
     }
+    let hidden = comparison
+        .with(Verdict::HostLoad)
+        .filter_map(|change| Some((quoted(&change.name), change.own_ratio?)));
+    texts.extend(hidden.take(MOST_NAMED).map(|(name, ratio)| {
+        format!("Without waits for a core {name} takes {}, but the host's load hides that.", how_much(ratio))
+    }));
     let judged = comparison.changes.iter().filter(|change| change.noise.is_some());
     for change in comparison.with(Verdict::LongerTail).take(MOST_NAMED) {
-        let (name, [was, is]) = (quoted(&change.name), [change.base, change.new].map(|it| duration(it.p99_ns)));
-        texts.push(format!("{name} has its usual median but a longer tail, p99 {is} against {was}, {}.", because(change)));
+        let (name, [was, is]) =
+            (quoted(&change.name), [change.base, change.new].map(|it| duration(it.p99_ns)));
+        texts.push(format!(
+            "{name} has its usual median but a longer tail, p99 {is} against {was}, {}.",
+            because(change)
+        ));
     }
-    texts.extend(names(comparison.with(Verdict::ShorterTail)).map(|names| format!("The tail is shorter in {names}.")));
+    texts.extend(
+        names(comparison.with(Verdict::ShorterTail)).map(|names| format!("The tail is shorter in {names}.")),
+    );
     if texts.is_empty() {
         texts.push(match judged.clone().count() as u64 {
             _ if comparison.changes.is_empty() => "The runs have no function in common.".into(),
@@ -72,14 +90,17 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
             count => format!("No change beyond noise in {}.", counted(count, "function")),
         });
     }
-    texts.extend(names(comparison.with(Verdict::HostLoad)).map(|names| {
-        format!("Other work on the host moved {names} by taking their core. That is not counted as a change in the job.")
+    texts.extend(names(comparison.with(Verdict::HostLoad).filter(|change| change.own_ratio.is_none())).map(|names| {
+        format!("Waits for a core moved {names}. They come from the host's load, and do not count as a change.")
     }));
     let unmoved = judged.filter(|change| matches!(change.verdict, Verdict::Same | Verdict::HostLoad));
     let unsure = unmoved.filter(|change| change.noise > Some(LOUD_NOISE) && change.base.p50_ns > 10_000);
     let remedy = if comparison.crowded { "use a quieter host" } else { "compare longer runs" };
     texts.extend(names(unsure).map(|names| {
-        format!("Noise could hide a change of over {:.0}% in {names}; to see it, {remedy}.", LOUD_NOISE * 100.0)
+        format!(
+            "Noise could hide a change of over {:.0}% in {names}; to see it, {remedy}.",
+            LOUD_NOISE * 100.0
+        )
     }));
     for (which, functions) in [("NEW", &comparison.added), ("BASE", &comparison.removed)] {
         let names = few(functions.iter().map(|(name, _)| quoted(name)));
@@ -113,7 +134,10 @@ fn verdict(change: &Change) -> String {
 }
 
 fn changed_most(change: &Change) -> String {
-    if !matches!(change.verdict, Verdict::Regression | Verdict::Improvement | Verdict::Inherited | Verdict::HostLoad) {
+    if !matches!(
+        change.verdict,
+        Verdict::Regression | Verdict::Improvement | Verdict::Inherited | Verdict::HostLoad
+    ) {
         return String::new();
     }
     let part = change.part.map(|(part, ns)| {
@@ -144,13 +168,25 @@ fn functions(comparison: &Comparison) -> Option<Section> {
             changed_most(change),
         ]
     });
-    let titles = ["function", ">BASE median", ">NEW median", ">change", ">noise", ">NEW p99", ">change", "verdict", "changed most"];
+    let titles = [
+        "function",
+        ">BASE median",
+        ">NEW median",
+        ">change",
+        ">noise",
+        ">NEW p99",
+        ">change",
+        "verdict",
+        "changed most",
+    ];
     let moved = comparison.changes.iter().filter(|change| change.verdict < Verdict::HostLoad).count();
     section("Functions", Table::new(titles, moved.max(30), rows))
 }
 
 fn only_in(title: &'static str, functions: &[(String, Figures)]) -> Option<Section> {
-    let row = |(name, it): &(String, Figures)| [shortened(name).into(), HumanCount(it.calls).to_string(), duration(it.p50_ns)];
+    let row = |(name, it): &(String, Figures)| {
+        [shortened(name).into(), HumanCount(it.calls).to_string(), duration(it.p50_ns)]
+    };
     section(title, Table::new(["function", ">calls", ">median"], 15, functions.iter().map(row)))
 }
 
@@ -161,9 +197,14 @@ fn differences(comparison: &Comparison) -> Option<Section> {
     };
     // Of long lists, only what the other lacks is worth the room.
     let own = |values: &BTreeSet<String>, others| match values & others {
-        common if common.len() > 1 && common.len() < values.len() => format!("{}, besides {} in both", shown(&(values - others)), common.len()),
+        common if common.len() > 1 && common.len() < values.len() => {
+            format!("{}, besides {} in both", shown(&(values - others)), common.len())
+        }
         _ => shown(values),
     };
-    let rows = comparison.differences.iter().map(|it| [shortened(&it.key).into(), own(&it.base, &it.new), own(&it.new, &it.base)]);
+    let rows = comparison
+        .differences
+        .iter()
+        .map(|it| [shortened(&it.key).into(), own(&it.base, &it.new), own(&it.new, &it.base)]);
     section("Hosts, versions and settings", Table::new(["what", "BASE", "NEW"], Table::MOST_ROWS, rows))
 }

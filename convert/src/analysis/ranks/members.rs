@@ -96,6 +96,12 @@ impl Members {
     }
 }
 
+/// Warnings of ranks that are missing or cut short, for a command that does not compare ranks.
+pub fn gaps(run: &Run) -> Vec<String> {
+    let mains: Vec<_> = main_processes(run, &mut Vec::new()).iter().map(|id| &run.processes[*id]).collect();
+    missing_ranks(run, &mains).into_iter().chain(cut_short(&mains).filter(|_| !run.calls_filtered)).collect()
+}
+
 fn takes_steps(process: &Process) -> bool {
     process.steps().is_some_and(|(first, last)| first < last)
 }

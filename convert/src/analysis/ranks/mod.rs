@@ -20,6 +20,8 @@ pub use blame::{Finding, Habit, Straggler};
 pub use groups::Unlike;
 pub use heat::HeatMap;
 
+pub use members::gaps;
+
 use self::lateness::Late;
 use self::members::Members;
 use self::table::Table;

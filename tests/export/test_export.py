@@ -1,0 +1,179 @@
+import gzip
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support import generated, simulated
+from support.generated import MS, record, write_log
+from support.jobs import BIN, REPOSITORY, wait_until
+
+duckdb = pytest.importorskip("duckdb")
+
+PAGE = (REPOSITORY / "docs/export.md").read_text(encoding="utf-8")
+QUERIES = dict(re.findall(r"```sql\n-- (\w+)\n(.*?)```", PAGE, re.DOTALL))
+ODD = "a b:c;%41 '\"\x1b[2J\n前向"
+
+JOB = f"""
+    import gc, time, funcmon
+    @funcmon.monitor
+    def quick(): pass
+    junk = [[] for _ in range(400_000)]
+    for step in range(30):
+        with funcmon.region("work", tags={{"tokens": 512 << step % 2, {ODD!r}: {ODD!r}}}):
+            time.sleep(0.002)
+            for _ in range(50): quick()
+            if step == 20: time.sleep(0.5)
+        funcmon.step()
+    try:
+        with funcmon.region({ODD!r}, threshold_ms=0): raise KeyError
+    except KeyError: pass
+"""
+
+
+def ask(folder, query):
+    """Runs one of the page's queries, or any other, and gives dicts."""
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.execute(f"SET file_search_path = '{folder}'; {QUERIES['views']}")
+        result = database.execute(QUERIES.get(query, query))
+        return [dict(zip([column[0] for column in result.description], row)) for row in result.fetchall()]
+
+
+def export(job, logs, *options):
+    job.funcmon("export", logs, "-o", "out", *options)
+    return job.folder / "out"
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_counts_are_the_reports(job, logs, out):
+    report = {
+        row["name"]: row for row in json.loads(job.funcmon("report", logs, "--json").stdout)["functions"]
+    }
+    rows = {row["name"]: row["n"] for row in ask(out, "SELECT name, count(*) AS n FROM calls GROUP BY name")}
+    assert rows == {name: row["recorded"] for name, row in report.items() if row["recorded"]}
+    totals = ask(out, "functions")
+    assert len(totals) == len(report)
+    for row in totals + ask(out, "percentiles"):
+        theirs = report[row.pop("name")]
+        # The report caps a percentile at the longest call.
+        assert row == pytest.approx({key: theirs[key] for key in row}, rel=0.008 if "p50_ms" in row else 1e-9)
+
+
+def test_duckdb_gets_the_reports_counts_and_every_field_of_a_real_job(job):
+    job.run(JOB, RANK=2, FUNCMON_RUN_ID="r1")
+    out = export(job, job.log_dir)
+    assert_counts_are_the_reports(job, job.log_dir, out)
+    rows = ask(out, "FROM calls")
+    assert len(rows) == len(job.records())
+    for row, logged in zip(rows, job.records()):
+        fields = [row[key] for key in ("name", "rank", "pid", "tid", "step", "start_ns", "duration_ns")]
+        ids = [logged.name, 2, logged.pid, logged.tid, logged.extra["step"]]
+        assert fields == [*ids, logged.start_ns, logged.duration_ns]
+        assert row["cpu_ns"] == logged.extra["cpu_ns"] and row["run_id"] == "r1"
+    assert (rows[-1]["name"], rows[-1]["error"], rows[-1]["warm_up"]) == (ODD, "KeyError", True)
+    assert rows[-2]["tags"] == {"tokens": "1024", ODD: ODD}
+    assert abs(rows[-1]["epoch_ns"] / 1e9 - job.logs()[0].path.stat().st_mtime) < 10
+    assert {"name": "work", "cause": "blocked"}.items() <= ask(out, "causes")[0].items()
+    assert [row["tokens"] for row in ask(out, "tags")] == [512, 1024]
+    assert ask(out, "SELECT calls, complete FROM totals WHERE name = 'quick'") == [
+        {"calls": 1500, "complete": True}
+    ]
+    for table in ("calls", "totals"):
+        assert all(f"`{column['column_name']}`" in PAGE for column in ask(out, f"DESCRIBE {table}"))
+
+
+def test_the_originals_logs(job):
+    logs = REPOSITORY / "tests/fixtures/original-logs"
+    out = export(job, logs)
+    assert_counts_are_the_reports(job, logs, out)
+    assert ask(out, "SELECT DISTINCT step, epoch_ns, cpu_ns FROM calls") == [
+        dict.fromkeys(["step", "epoch_ns", "cpu_ns"])
+    ]
+
+
+@pytest.mark.parametrize("guilty", [None, 11])
+def test_nodes_share_a_folder_and_the_pages_query_finds_the_straggler(job, guilty):
+    def delay(rank, step, function):
+        return {"cpu": 12} if (rank, function) == (guilty, simulated.FORWARD) else {}
+
+    simulated.write_job(job.log_dir, ranks=24, steps=30, delay=delay)
+    nodes = [
+        subprocess.Popen([BIN / "funcmon", "export", node, "-o", job.folder / "out"])
+        for node in job.log_dir.iterdir()
+    ]
+    assert [node.wait() for node in nodes] == [0, 0, 0]
+    out = job.folder / "out"
+    assert_counts_are_the_reports(job, job.log_dir, out)
+    found = [(row["rank"], row["name"]) for row in ask(out, "stragglers")]
+    assert found == ([] if guilty is None else [(guilty, simulated.FORWARD)])
+
+
+@pytest.mark.parametrize("header", ["", generated.preamble()], ids=["bare", "header"])
+def test_a_log_that_grew_or_was_packed_replaces_its_export(job, header):
+    log = write_log(job.log_dir / "a.log", header, generated.training_records(100))
+    export(job, log)
+    packed = job.folder / "elsewhere.log.gz"
+    packed.write_bytes(gzip.compress((header + "".join(generated.training_records(150))).encode()))
+    assert ask(export(job, packed), "SELECT count(*) AS n FROM calls") == [{"n": 150}]
+
+
+def test_rows_stay_whole_across_row_groups_and_repeated_keys(job):
+    tag = "x" * 10_000
+    lines = (record("f", n * MS, MS, {"tag-k": f"{n}{tag}", "event-a": n, "step": n}) for n in range(2000))
+    twice = record("f", 5000 * MS, MS, {"tag-k": 1, "step": 0}).replace("tag-k:1", "tag-k:1;tag-k:2")
+    out = export(job, write_log(job.log_dir / "a.log", lines, twice))
+    whole = "events['a'] = step AND rtrim(tags['k'], 'x') = step::TEXT"
+    assert ask(out, f"SELECT count(*) AS n FROM calls WHERE {whole}") == [{"n": 2000}]
+    assert ask(out, "SELECT tags FROM calls WHERE events['a'] IS NULL") == [{"tags": {"k": "2"}}]
+    assert ask(out, f"SELECT max(row_group_id) AS n FROM parquet_metadata('{out}/calls/*')")[0]["n"] > 0
+
+
+def test_a_failure_or_an_interrupt_leaves_the_folder_as_it_was(job):
+    small = write_log(job.log_dir / "a.log", generated.training_records(10))
+    before = files(out := export(job, small))
+    write_log(small, generated.training_records(20))
+    write_log(job.log_dir / "b.log", generated.training_records(40_000, pid=5))
+    full = job.execute("sh", "-c", "ulimit -f 200; funcmon export logs -o out", status=1)
+    assert "cannot write out" in full.stderr and "make room" in full.stderr
+    assert files(out) == before
+    for number in (signal.SIGINT, signal.SIGTERM):
+        child = subprocess.Popen([BIN / "funcmon", "export", job.log_dir, "-o", out], stderr=subprocess.PIPE)
+        wait_until(lambda: list(out.glob(".funcmon-*")))
+        child.send_signal(number)
+        assert (child.communicate()[1], child.returncode) == (b"", -number)
+        assert files(out) == before and sorted(path.name for path in out.iterdir()) == ["calls", "totals"]
+
+
+def test_an_input_is_never_replaced(job):
+    log = write_log(job.log_dir / "a.log", generated.training_records(10))
+    text = log.read_text()
+    assert "give a folder" in job.funcmon("export", log, "-o", log, status=1).stderr
+    job.funcmon("export", log, "-o", "-", status=2)
+    [place] = (export(job, log) / "calls").iterdir()
+    place.write_text(text)
+    assert "in the way" in job.funcmon("export", place, "-o", "out", status=1).stderr
+    assert log.read_text() == place.read_text() == text
+
+
+@pytest.mark.slow
+def test_spark_reads_the_same_files(job):
+    pytest.importorskip("pyspark")
+    job.run(JOB)
+    out = export(job, job.log_dir)
+    script = f"""
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+folder = {str(out)!r}
+{re.search(r"```python(.*?)```", PAGE, re.DOTALL)[1]}
+assert ("work", "blocked") in [row[:2] for row in causes.collect()]
+assert spark.sql("SELECT sum(calls) FROM totals").first()[0] == 1531
+assert spark.sql("SELECT tags FROM calls WHERE name = 'work'").first()[0][{ODD!r}] == {ODD!r}
+assert sum(spark.sql("SELECT histogram FROM totals WHERE name = 'quick'").first()[0].values()) == 1500
+"""
+    job.execute(sys.executable, "-c", script, SPARK_LOCAL_IP="127.0.0.1")
