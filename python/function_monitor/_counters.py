@@ -10,7 +10,6 @@ from funcmon import _native, _settings
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any
 
 _DEFAULT_EVENTS = ("cycles", "instructions", "LLC-load-misses", "LLC-loads", "page-faults")
 _THIS_THREAD, _ANY_CPU = 0, -1
@@ -29,9 +28,8 @@ class PerformanceMonitor:
         self.pid_list = pid_list or [_THIS_THREAD]
         self.cpu_list = cpu_list or [_ANY_CPU]
         self.monitor_enabled = True
-        # Each thread's open counter, which goes when the thread does.
-        self._opened = _thread._local()
-        self._running: dict[int, tuple[int, _native.EventCounter]] = {}
+        # A thread's own counter goes when the thread does. One for other processes or CPUs is shared.
+        self._own, self._shared = _ThreadsState(), _State()
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
@@ -42,36 +40,44 @@ class PerformanceMonitor:
         """Starts from zero. An event that cannot be counted is left out, with one warning."""
         if not self.monitor_enabled:
             return
+        state = self._state()
         try:
-            counter = self._counter()
-            counter.start()
+            lists = (_names(self.evt_list), list(self.pid_list), list(self.cpu_list))
+            if state.counter is None or (state.pid, state.lists) != (os.getpid(), lists):
+                state.counter, state.pid, state.lists = _native.EventCounter(*lists), os.getpid(), lists
+            state.counter.start()
+            state.running = True
         except (TypeError, ValueError, OverflowError, OSError) as error:
             _native.warn(f"PerformanceMonitor counts nothing: {error}; give lists of names, PIDs and CPUs")
-            return
-        self._running[_thread.get_ident()] = (os.getpid(), counter)
 
     def stop_and_get_perf_info(self) -> str:
-        """The counts since this thread's `start()`, as `event-cycles:123;event-page-faults:4`."""
-        started = self._running.pop(_thread.get_ident(), None)
-        if started is None and len(self._running) == 1 and not self._counts_this_thread():
-            started = self._running.popitem()[1]
-        if started is None or started[0] != os.getpid():
+        """The counts since `start()`, as `event-cycles:123;event-page-faults:4`."""
+        state = self._state()
+        if state.counter is None or not state.running or state.pid != os.getpid():
             return ""
-        counts = started[1].stop()
-        for event, why in started[1].problems().items():
+        state.running = False
+        counts = state.counter.stop()
+        for event, why in state.counter.problems().items():
             _native.warn(f"PerformanceMonitor leaves out {event}: {why}")
         return ";".join(f"event-{event}:{count}" for event, count in counts.items())
 
     def _counts_this_thread(self) -> bool:
         return (self.pid_list, self.cpu_list) == ([_THIS_THREAD], [_ANY_CPU])
 
-    def _counter(self) -> _native.EventCounter:
-        lists = (_names(self.evt_list), list(self.pid_list), list(self.cpu_list))
-        opened: Any = self._opened
-        if getattr(opened, "made_for", None) != (os.getpid(), lists):
-            opened.counter = _native.EventCounter(*lists)
-            opened.made_for = (os.getpid(), lists)
-        return opened.counter  # type: ignore[no-any-return]
+    def _state(self) -> _State:
+        is_own = isinstance(self.pid_list, (list, tuple)) and _THIS_THREAD in self.pid_list
+        return self._own if is_own else self._shared
+
+
+class _State:
+    counter: _native.EventCounter | None = None
+    pid = 0
+    lists: object = None
+    running = False
+
+
+class _ThreadsState(_State, _thread._local):
+    pass
 
 
 _regions_monitor: object = None

@@ -28,6 +28,8 @@ HELPER = """
     def handle(): pass
 
     def load_a(): pass
+    def hide(function): return lambda: function()
+    @hide
     def load_b(): pass
     def other(): pass
     load_a()

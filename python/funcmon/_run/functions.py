@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import SourceFileLoader
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -16,9 +17,13 @@ from funcmon._run.patterns import Pattern
 # What can be replaced without its users noticing. A compiler's own objects, for one, cannot.
 _PLAIN = (FunctionType, classmethod, staticmethod, property, functools.cached_property)
 
+# By module and name. Their own decorators may hide that they are monitored.
+_defined: set[tuple[object, str]] = set()
+
 
 def as_defined(name: str) -> Callable[[Any], Any]:
     """The decorator that `definitions` adds."""
+    _defined.add((sys._getframe(1).f_globals.get("__name__"), name))
 
     def decorate(target: Any) -> Any:
         return _monitor(target, name) if isinstance(target, (*_PLAIN, type)) else target
@@ -65,7 +70,8 @@ class FunctionWatcher(_imports.Watcher):
         for pattern in self._patterns_for(name):
             find = _named if pattern.is_exact else _matching
             for owner, qualified_name, target in list(find(module, pattern)):
-                replacement = _monitor(target, qualified_name)
+                is_done = (name, qualified_name) in _defined
+                replacement = target if is_done else _monitor(target, qualified_name)
                 if replacement is not target:
                     try:
                         setattr(owner, qualified_name.rpartition(".")[2], replacement)
