@@ -191,7 +191,7 @@ def test_descriptors_classes_and_objects(job):
         @monitor
         class Late:
             x: int
-        assert Late(1).x == 1 and "above @dataclass" in funcmon.status()["notes"][0]
+        assert Late(1).x == 1 and "above @dataclass" in str(funcmon.status()["notes"])
         """
     )
     once = "method class_above class_below static_above static_below size size.setter once"

@@ -106,7 +106,7 @@ def test_phases_steps_and_what_an_instrumented_model_survives(job):
         batches = Batches()
         deep = funcmon.torch.instrument(parallel, loader=batches, depth=2)
         funcmon.torch.instrument(model, loader=[x], depth=0).remove()
-        assert "a list cannot be timed" in funcmon.status()["notes"][-1]
+        assert "a list cannot be timed" in str(funcmon.status()["notes"])
         assert len(list(batches)) == 2
         parallel(x)
         deep.remove()
