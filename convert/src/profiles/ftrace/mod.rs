@@ -34,7 +34,7 @@ pub struct Recording {
     pub threads: Vec<Watched>,
     /// Its states contradict the logs, so it is on another clock or from another host.
     pub doubtful: bool,
-    /// Those that ran, but for the kernel's own of each core.
+    /// The tasks that ran.
     tids: HashSet<u32>,
 }
 
@@ -57,12 +57,7 @@ impl Recording {
                     let span = span.get_or_insert(line.time_ns..line.time_ns);
                     span.end = span.end.max(line.time_ns);
                     if let Some(Happening::Switch { previous, next, .. }) = line.event {
-                        tids.extend(
-                            [previous, next]
-                                .iter()
-                                .filter(|task| !task.name.contains('/'))
-                                .map(|task| task.tid),
-                        );
+                        tids.extend([previous.tid, next.tid]);
                     }
                 }
                 Item::Lost => losses += 1,

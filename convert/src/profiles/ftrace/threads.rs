@@ -10,7 +10,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use super::Recording;
-use super::scheduler::{State, Stretch};
+use super::scheduler::{Holder, State, Stretch};
 use crate::profiles::window::Progress;
 use crate::read::{Filter, Log, Logs, ProcessId};
 
@@ -31,15 +31,24 @@ pub struct Watched {
 
 struct Candidate {
     thread: Watched,
-    ends: usize,
+    /// How many of its calls are kept by thread, and by core.
+    ends: [usize; 2],
     running: u64,
     not_running: u64,
-    /// The tasks that had its core, where the log names that.
+    /// The tasks that had its core, where the log names that. 0 stands for any that cannot be the thread.
     votes: BTreeMap<u32, u64>,
 }
 
-/// The ends of calls by rising time, each with its candidate's position.
-type Ends = HashMap<u32, Vec<(u64, usize)>>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Call {
+    end_ns: u64,
+    start_ns: u64,
+    /// Its candidate's.
+    position: usize,
+}
+
+/// Calls by rising end.
+type Ends = HashMap<u32, Vec<Call>>;
 
 impl Recording {
     /// Sets [`Self::threads`] and [`Self::doubtful`]. Gives how many calls' ends confirm the clock.
@@ -62,20 +71,23 @@ impl Recording {
                     let thread = Watched { process, tid, kernel_tid: tid, name: record.thread_name().into() };
                     candidates.push(Candidate {
                         thread,
-                        ends: 0,
+                        ends: [0; 2],
                         running: 0,
                         not_running: 0,
                         votes: BTreeMap::new(),
                     });
                     candidates.len() - 1
                 });
-                let (ends, key) = match self.tids.contains(&tid) {
-                    true => (&mut by_tid, Some(tid)),
-                    false => (&mut by_core, record.evidence().core.map(u32::from)),
-                };
-                if let Some(key) = key.filter(|_| candidates[position].ends < MOST_ENDS) {
-                    candidates[position].ends += 1;
-                    ends.entry(key).or_default().push((record.end_ns(), position));
+                let (call, counts) = (
+                    Call { end_ns: record.end_ns(), start_ns: record.start_ns, position },
+                    &mut candidates[position].ends,
+                );
+                let keys = [Some(tid), record.evidence().core.map(u32::from)];
+                for ((ends, key), count) in [&mut by_tid, &mut by_core].into_iter().zip(keys).zip(counts) {
+                    if let Some(key) = key.filter(|_| *count < MOST_ENDS) {
+                        *count += 1;
+                        ends.entry(key).or_default().push(call);
+                    }
                 }
             })?;
         }
@@ -84,17 +96,17 @@ impl Recording {
         self.replay(by_tid.keys().copied(), progress, |time, stretch| {
             match stretch {
                 Stretch::Thread { tid, state: State::Running, .. } => {
-                    within(&by_tid, tid, time).for_each(|position| candidates[position].running += 1)
+                    within(&by_tid, tid, time).for_each(|call| candidates[call.position].running += 1)
                 }
                 Stretch::Thread { tid, .. } => {
                     let inner = time.start + MARGIN_NS..time.end.saturating_sub(MARGIN_NS);
-                    within(&by_tid, tid, inner).for_each(|position| candidates[position].not_running += 1)
+                    within(&by_tid, tid, inner).for_each(|call| candidates[call.position].not_running += 1)
                 }
-                Stretch::Core { core, holder }
-                    if !matches!(holder, super::scheduler::Holder::Interrupt(_)) =>
-                {
-                    for position in within(&by_core, core, time) {
-                        *candidates[position].votes.entry(holder.tid().unwrap_or(0)).or_default() += 1;
+                Stretch::Core { core, holder } if !matches!(holder, Holder::Interrupt(_)) => {
+                    for call in within(&by_core, core, time.clone()) {
+                        // The log names the core only of a call that was switched out, and so switched in again.
+                        let task = holder.tid().filter(|_| call.start_ns < time.start + MARGIN_NS);
+                        *candidates[call.position].votes.entry(task.unwrap_or(0)).or_default() += 1;
                     }
                 }
                 _ => {}
@@ -102,7 +114,9 @@ impl Recording {
             Ok(())
         })?;
 
-        candidates.retain_mut(|candidate| self.tids.contains(&candidate.thread.tid) || candidate.elect());
+        candidates.retain_mut(|candidate| {
+            candidate.running > 0 || candidate.elect() || self.tids.contains(&candidate.thread.tid)
+        });
         self.doubtful = !candidates.is_empty() && candidates.iter().all(Candidate::is_contradicted);
         candidates.retain(|candidate| self.doubtful || !candidate.is_contradicted());
         // Threads of several hosts may have one id.
@@ -124,15 +138,15 @@ impl Candidate {
     fn elect(&mut self) -> bool {
         let all: u64 = self.votes.values().sum();
         let clear =
-            |(tid, votes): &(&u32, &u64)| **tid != 0 && **votes >= LEAST_VOTES && **votes * 50 >= all * 49;
+            |(tid, votes): &(&u32, &u64)| **tid != 0 && **votes >= LEAST_VOTES && **votes * 10 >= all * 9;
         let Some((tid, votes)) = self.votes.iter().find(clear) else { return false };
-        (self.thread.kernel_tid, self.running) = (*tid, *votes);
+        (self.thread.kernel_tid, self.running, self.not_running) = (*tid, *votes, 0);
         true
     }
 }
 
-fn within(ends: &Ends, key: u32, time: Range<u64>) -> impl Iterator<Item = usize> {
+fn within(ends: &Ends, key: u32, time: Range<u64>) -> impl Iterator<Item = &Call> {
     let ends = ends.get(&key).map_or(&[][..], Vec::as_slice);
-    let later = &ends[ends.partition_point(|(end_ns, _)| *end_ns < time.start)..];
-    later.iter().take_while(move |(end_ns, _)| *end_ns < time.end).map(|(_, position)| *position)
+    let later = &ends[ends.partition_point(|call| call.end_ns < time.start)..];
+    later.iter().take_while(move |call| call.end_ns < time.end)
 }
