@@ -100,6 +100,19 @@ def test_idle_time_goes_to_the_thread_that_feeds_the_device(job):
     ]
 
 
+def test_work_at_time_zero_counts_unless_its_time_was_lost_and_a_copy_counts_once(job):
+    write_log(job.log_dir / "a.log", preamble(), record("step", 0, 5 * MS))
+    work = [kernel(0, MS), kernel(8 * MS, MS)]
+    copies = [write_torch(job.folder / "copies" / name, work) for name in ("a", "b")]
+    answer = report(job, "logs", "--with", copies[0].parent)
+    assert idle_by_region(answer) == {"step": 4, None: 3} and "not counted again" in answer["warnings"][0]
+    day = 86_400 * SECOND
+    lost = write_torch(
+        job.folder / "p", [kernel(0, MS), kernel(day, MS), kernel(day + 2 * MS, MS)], EPOCH_NS - day
+    )
+    assert idle_by_region(report(job, "logs", "--with", lost)) == {"step": 1}
+
+
 def test_anchors_follow_drift_and_a_step_after_the_profile(job):
     day, drift_ns = 86_400 * SECOND, 2 * SECOND
     anchors = (

@@ -32,6 +32,9 @@ impl Cores {
         for recording in recordings.iter().filter(|recording| !recording.doubtful) {
             let covered = covered_stalls(run, stalls, recording);
             covered.values().flatten().for_each(|(position, _)| _ = by_stall.entry(*position).or_default());
+            if covered.is_empty() {
+                continue;
+            }
             recording.replay(covered.keys().copied(), &|_| {}, |time, stretch| {
                 let Stretch::Taken { tid, by } = stretch else { return Ok(()) };
                 let begun = &covered[&tid]

@@ -77,6 +77,7 @@ impl DeviceIdle {
     pub fn of(run: &Run, stalls: &[Stall], profiles: &[Profile], warnings: &mut Vec<String>) -> Result<Self> {
         let (mut all, mut by_region, mut by_stall) =
             (Self::default(), HashMap::default(), HashMap::default());
+        let mut previous: Option<&Profile> = None;
         for profile in profiles.iter().filter(|profile| !profile.cut_short) {
             // A filter may have left its rank out.
             let Some(id) = run.position(profile.matched.process) else { continue };
@@ -87,6 +88,14 @@ impl DeviceIdle {
                 ));
                 continue;
             }
+            if let Some(first) = previous.filter(|first| repeats(first, profile)) {
+                warnings.push(format!(
+                    "{path} has the same device and time as {}, and is not counted again",
+                    first.path().display()
+                ));
+                continue;
+            }
+            previous = Some(profile);
             let (feeder, calls) = feeders_calls(run, id, profile)?;
             if feeder.is_none() {
                 let process = title(profile.matched.process);
@@ -136,6 +145,15 @@ impl DeviceIdle {
             idle_ns: sum.idle_ns.saturating_add(shares.idle_ns),
         })
     }
+}
+
+/// Whether two profiles that have devices are forms or copies of one.
+fn repeats(first: &Profile, second: &Profile) -> bool {
+    let (a, b) = (&first.devices[0], &second.devices[0]);
+    first.matched.process == second.matched.process
+        && a.name == b.name
+        && a.span.start < b.span.end
+        && b.span.start < a.span.end
 }
 
 /// A call on the profile's clock, and what it stands for.

@@ -43,7 +43,10 @@ pub fn is_profilers(path: &Path) -> bool {
     let name = name_of(path);
     let endings = [".csv", ".db", ".done"];
     let starts = ["profiler_", "communication", "msprof", "step_trace", "trace_view"];
-    endings.iter().any(|end| name.ends_with(end)) || starts.iter().any(|start| name.starts_with(start))
+    let in_timelines = path.parent().is_some_and(|folder| folder.ends_with("timeline"));
+    in_timelines
+        || endings.iter().any(|end| name.ends_with(end))
+        || starts.iter().any(|start| name.starts_with(start))
 }
 
 /// The folder of the one process's profile that `file` is a part of.

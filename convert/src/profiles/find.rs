@@ -99,22 +99,19 @@ fn in_folder(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
 }
 
 /// An Ascend profile's folder holds the same events several times over.
-fn best_form(mut forms: Vec<(Option<Form>, Found)>) -> Vec<Found> {
+fn best_form(forms: Vec<(Option<Form>, Found)>) -> Vec<Found> {
     let best = forms.iter().filter_map(|(form, _)| *form).min();
-    let outside_output =
-        |found: &Found| !found.path().ancestors().any(|folder| folder.ends_with(ascend::OUTPUT_FOLDER));
-    let is_foreign =
-        |found: &Found| outside_output(found) && !found.path().to_string_lossy().contains("PROF_");
-    let (foreign, mut own): (Vec<_>, Vec<_>) = {
-        forms.retain(|(form, found)| *form == best || (form.is_none() && is_foreign(found)));
-        forms.into_iter().partition(|(form, _)| form.is_none())
-    };
-    // Of several exports, the last by name is the newest.
-    let mut chosen = own.pop().map(|(_, found)| found);
-    if let Some(chosen) = chosen.as_mut().filter(|_| best == Some(Form::MsprofSlice)) {
-        chosen.files.splice(0..0, own.into_iter().flat_map(|(_, found)| found.files));
+    let (mut chosen, mut others) = (None::<Found>, Vec::new());
+    for (form, found) in forms {
+        match (form, &mut chosen) {
+            (None, _) if best.is_none() || !ascend::is_profilers(found.path()) => others.push(found),
+            _ if form != best => {}
+            (Some(Form::MsprofSlice), Some(slices)) => slices.files.extend(found.files),
+            // Of several exports, the last by name is the newest.
+            _ => chosen = Some(found),
+        }
     }
-    chosen.into_iter().chain(foreign.into_iter().map(|(_, found)| found)).collect()
+    chosen.into_iter().chain(others).collect()
 }
 
 fn list(folder: &Path, seen: &mut HashSet<Option<(u64, u64)>>, files: &mut Vec<PathBuf>) {

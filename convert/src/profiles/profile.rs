@@ -73,13 +73,15 @@ impl Profile {
     ) -> Result<Self> {
         let mut survey = Survey::new(with_devices);
         let envelope = read(&found, progress, |event| survey.add(event))?;
-        let Some(span) = survey.span.clone() else {
+        let Some(span) = survey.span() else {
             if envelope.cut_short {
                 bail!("it is cut short before its first event; copy or export it again");
             }
             bail!(NoEvents);
         };
-        let root = ascend::root(found.path());
+        let is_ascend =
+            survey.is_ascend || found.format == Format::Database || ascend::form(found.path()).is_some();
+        let root = ascend::root(found.path()).filter(|_| is_ascend);
         let anchor_ns = root.as_deref().and_then(ascend::anchor_ns);
         // Early versions of msprof leave their times on the raw clock.
         let base_ns = envelope.base_ns.or(anchor_ns.filter(|_| span.end < EARLIEST_EPOCH_NS)).unwrap_or(0);
@@ -93,7 +95,7 @@ impl Profile {
                 "its times are not on the epoch clock, and it has no baseTimeNanoseconds or start_info to put them there; {KINDS}"
             );
         }
-        let kind = match (found.format, survey.is_ascend, survey.has_operators) {
+        let kind = match (found.format, is_ascend, survey.has_operators) {
             (Format::Database, ..) => Kind::AscendDatabase,
             _ if ascend::form(found.path()) == Some(ascend::Form::Text) => Kind::AscendText,
             (_, true, true) => Kind::AscendText,

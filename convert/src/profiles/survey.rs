@@ -52,7 +52,9 @@ pub struct Landmark {
 pub struct Survey {
     with_work: bool,
     /// Counted from the profile's base, like all times here.
-    pub span: Option<Range<i64>>,
+    span: Option<Range<i64>>,
+    /// The latest end of the events that start at 0, which `span` leaves out.
+    end_from_zero_ns: Option<i64>,
     pub is_ascend: bool,
     pub has_operators: bool,
     processes: HashMap<String, Process>,
@@ -81,11 +83,22 @@ impl Survey {
     pub fn new(with_work: bool) -> Self {
         let (processes, threads, landmarks) =
             (HashMap::default(), HashMap::default(), Worst::new(MOST_LANDMARKS));
-        Self { with_work, span: None, is_ascend: false, has_operators: false, processes, threads, landmarks }
+        Self {
+            with_work,
+            span: None,
+            end_from_zero_ns: None,
+            is_ascend: false,
+            has_operators: false,
+            processes,
+            threads,
+            landmarks,
+        }
     }
 
     pub fn add(&mut self, event: &Event<'_>) -> Result<()> {
-        if event.phase != b'M' && event.start_ns != 0 {
+        if event.phase != b'M' && event.start_ns == 0 {
+            self.end_from_zero_ns = self.end_from_zero_ns.max(Some(event.end_ns()));
+        } else if event.phase != b'M' {
             let span = self.span.get_or_insert(event.start_ns..event.end_ns());
             *span = span.start.min(event.start_ns)..span.end.max(event.end_ns());
         }
@@ -140,6 +153,15 @@ impl Survey {
         self.processes.get_mut(pid).expect("it was just put in")
     }
 
+    pub fn span(&self) -> Option<Range<i64>> {
+        match (self.span.clone(), self.end_from_zero_ns) {
+            (Some(span), Some(end_ns)) if span.start <= LONGEST_LEAD_NS => {
+                Some(span.start.min(0)..span.end.max(end_ns))
+            }
+            (span, end_ns) => span.or(end_ns.map(|end_ns| 0..end_ns)),
+        }
+    }
+
     /// The PID of the process that was profiled.
     pub fn pid(&self) -> Option<u32> {
         let numbered =
@@ -149,7 +171,8 @@ impl Survey {
         let packed = numbered().find(|(_, process)| ASCEND_PROCESSES.contains(&&*process.name));
         let unpacked =
             packed.filter(|_| process.host_slices == 0).map(|(pid, _)| pid >> LAYER_AND_DEVICE_BITS);
-        unpacked.unwrap_or(pid).try_into().ok().filter(|pid| *pid > 0)
+        let is_device = process.host_slices == 0 && pid <= DEVICE_MASK;
+        unpacked.or((!is_device).then_some(pid))?.try_into().ok().filter(|pid| *pid > 0)
     }
 
     pub fn pids(&self) -> Vec<u32> {
@@ -169,6 +192,7 @@ impl Survey {
 
     /// Both are moved by `base_ns`.
     pub fn finish(self, base_ns: i64) -> (Vec<Device>, Vec<Landmark>) {
+        let earliest_ns = self.span().map_or(0, |span| span.start);
         let has_overlap = self.processes.values().any(|process| process.name == OVERLAP_ANALYSIS);
         let mut works: BTreeMap<String, Work> = BTreeMap::new();
         for (pid, process) in self.processes {
@@ -185,7 +209,6 @@ impl Survey {
                 });
             }
         }
-        let earliest_ns = self.span.map_or(0, |span| span.start - LONGEST_LEAD_NS);
         let devices =
             works.into_iter().filter_map(|(name, work)| work.into_device(name, earliest_ns, base_ns));
         let moved = |mark: Landmark| Landmark {

@@ -45,7 +45,7 @@ impl<'a> Window<'a> {
 
     pub fn take(&mut self, length: usize) -> &[u8] {
         let start = self.taken;
-        self.taken = self.buffer.len().min(start + length);
+        self.taken = self.buffer.len().min(start.saturating_add(length));
         &self.buffer[start..self.taken]
     }
 

@@ -9,6 +9,9 @@ use super::event::{Envelope, Event, nanoseconds};
 use super::window::{MAX_EVENT_BYTES, Window};
 use crate::read::text_of;
 
+/// Lanes are kept by their ids.
+const LONGEST_ID: usize = 1024;
+
 /// Adds what the file says beside its events to `envelope`.
 pub fn read(
     window: Window<'_>,
@@ -20,7 +23,11 @@ pub fn read(
         Some(b'[') => reader.events()?,
         _ => reader.object()?,
     };
-    reader.envelope.cut_short |= !whole;
+    // Gzip's checksum comes last.
+    while reader.window.extend()? {
+        reader.window.take(usize::MAX);
+    }
+    reader.envelope.cut_short |= !whole || reader.window.damaged;
     Ok(())
 }
 
@@ -129,7 +136,7 @@ fn parse(json: &str) -> Option<Event<'_>> {
         event.start_ns = nanoseconds::<3>(scan::text(start).trim_ascii())?;
         event.duration_ns = nanoseconds::<3>(scan::text(duration).trim_ascii())?.max(0);
     }
-    (event.phase != 0).then_some(event)
+    (event.phase != 0 && event.pid.len().max(event.tid.len()) <= LONGEST_ID).then_some(event)
 }
 
 #[cfg(test)]

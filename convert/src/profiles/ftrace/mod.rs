@@ -20,6 +20,9 @@ use crate::words::counted;
 pub const HOW_TO_RECORD: &str =
     "record with trace_clock mono_raw, as funcmon run --ftrace and trace-cmd record -C mono_raw do";
 
+/// No event of the scheduler comes near this.
+const LONGEST_EVENT: usize = 4096;
+
 pub fn is_recording(head: &str) -> bool {
     head.starts_with("# tracer:") || head.lines().any(|text| line::parse(text).is_some())
 }
@@ -117,7 +120,7 @@ fn read(mut window: Window<'_>, mut visit: impl FnMut(Item<'_>) -> Result<()>) -
         let ends_whole = !more && text_of(rest).rsplit(' ').next().is_some_and(is_last_field);
         let length =
             if ends_whole { rest.len() } else { memchr::memrchr(b'\n', rest).map_or(0, |end| end + 1) };
-        for text in text_of(window.take(length)).lines() {
+        for text in text_of(window.take(length)).lines().filter(|text| text.len() <= LONGEST_EVENT) {
             match line::parse(text) {
                 Some(Line { event: None, .. }) => visit(Item::Unreadable)?,
                 Some(line) => visit(Item::Event(&line))?,

@@ -10,6 +10,8 @@ use crate::trace::json::{push_integer, push_string};
 use crate::trace::timeline::Span;
 
 const DURATION: &str = "duration_ns";
+/// Each repeats the counter's name.
+const MOST_NUMBERS: usize = 64;
 
 /// `more_args` are those of the event that ended it.
 pub fn slice(out: &mut Vec<u8>, event: &Event<'_>, span: Span, more_args: &str) {
@@ -74,7 +76,7 @@ pub fn counters(event: &Event<'_>, at: Span) -> Vec<Vec<u8>> {
         out.extend_from_slice(br#","ph":"C"}"#);
         out
     };
-    values.iter().map(counter).collect()
+    values.iter().take(MOST_NUMBERS).map(counter).collect()
 }
 
 fn title(out: &mut Vec<u8>, name: &str, event: &Event<'_>) {
