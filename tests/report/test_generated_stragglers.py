@@ -136,6 +136,11 @@ def test_the_others_are_shown_as_waiting_and_the_suggested_command_works(job, re
     assert any(call["name"] == FORWARD and call["dur"] > 100_000 for call in calls)
 
 
+def test_a_collection_is_the_cause_even_if_spinning_ranks_took_its_core(job, report):
+    write_job(job.log_dir, ranks=4, delay=slow([1], FORWARD, {"gc": 100, "preempted": 150}, SOMETIMES))
+    assert report().blamed == {(1, FORWARD, "gc")}
+
+
 def test_a_whole_host_is_named(job, report):
     found = report(
         write_job(job.log_dir, ranks=32, hosts=True, delay=slow(range(8, 16), FORWARD, {"cpu": 12}))

@@ -118,7 +118,10 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
 fn beside_stragglers(analysis: &Analysis<'_>) -> Option<Sentence> {
     let told = |loss: &Loss| {
         let mut stragglers = analysis.ranks.stragglers.iter();
-        stragglers.any(|row| row.cause == loss.cause && row.function == loss.functions[0].worst.function)
+        let worst = &loss.functions[0].worst;
+        stragglers.any(|row| {
+            row.function == worst.function && (row.cause == loss.cause || row.process == worst.process)
+        })
     };
     let losses = &analysis.losses;
     let others: Vec<_> =

@@ -32,7 +32,8 @@ fn matters(analysis: &Analysis<'_>, pattern: &Pattern) -> bool {
             && losses.matters(loss)
             && pattern.excess_ns / pattern.calls >= loss.worst.excess_ns / 5
     };
-    let only_waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id));
+    let only_waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id))
+        || pattern.cause.may_be_a_wait() && !analysis.ranks.findings.is_empty();
     match pattern.shape {
         _ if analysis.is_steady() => false,
         Shape::Stretch { .. } => losses.is_much_for_all(pattern.excess_ns) && !only_waits,

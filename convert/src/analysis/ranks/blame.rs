@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use monitor_core::causes::Evidence;
+use monitor_core::causes::{Evidence, Part};
 use rayon::prelude::*;
 
 use super::lateness::Late;
@@ -112,7 +112,7 @@ fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Stra
             let usage = run.usage(process, call);
             let grown_ns = usage.growth(&inquiry.typical).map(|growth| growth.total());
             let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(inquiry.typical.duration_ns));
-            let votes = inquiry.votes.entry(usage.cause(&inquiry.typical)).or_default();
+            let votes = inquiry.votes.entry(root_cause(&usage, &inquiry.typical)).or_default();
             *votes = votes.saturating_add(weight);
             if weight > inquiry.longest_ns {
                 (inquiry.longest_ns, inquiry.row.evidence) = (weight, call.evidence);
@@ -124,6 +124,19 @@ fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Stra
         ..row
     };
     Ok(inquiries.into_iter().map(conclude).collect())
+}
+
+/// Ranks that spin while they wait take the late one's core. If it had much work that they had not, that work
+/// came first, and is the cause.
+fn root_cause(usage: &Usage, typical: &Usage) -> Cause {
+    let cause = usage.cause(typical);
+    let Some(growth) = usage.growth(typical).filter(|_| cause == Cause::Part(Part::Preempted)) else {
+        return cause;
+    };
+    let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
+    let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 10).max(usual_ns(*part));
+    let work = [Part::Cpu, Part::Gc, Part::PageFaults].into_iter().filter(is_much);
+    work.max_by_key(|part| growth[*part]).map_or(cause, Cause::Part)
 }
 
 /// By falling cost.
