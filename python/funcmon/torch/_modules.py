@@ -17,6 +17,7 @@ from funcmon.torch._tree import descendants, layers
 _FORWARD = always_recorded("forward")
 _forward = Phase()
 _NOTHING = contextlib.nullcontext()
+_CHOICES = ("_compiled_call_impl", "_call_impl")
 
 # For the modules whose call is the phase, its tags; None for those that were found to be no model.
 _models: Watchlist[dict[str, str] | None] = Watchlist()
@@ -41,6 +42,8 @@ def watch_module(module: Any, probe: Probe) -> None:
 
 def _timed_call(original: Function) -> Function:
     probes = _submodules.by_id
+    # PyTorch's own only chooses between these two. Choosing here instead spares most modules a call.
+    only_chooses = getattr(getattr(original, "__code__", None), "co_names", ()) == _CHOICES
 
     @functools.wraps(original)
     @never_compiled
@@ -49,8 +52,10 @@ def _timed_call(original: Function) -> Function:
             return original(self, *args, **kwargs)
         probe = probes.get(id(self))
         tags = None if _forward.open else _tags_of_model(self)
+        # What activation checkpointing computes again is part of `backward`.
         if (probe is None and tags is None) or in_backward():
-            # What activation checkpointing computes again is part of `backward`.
+            if only_chooses and self._compiled_call_impl is None:
+                return self._call_impl(*args, **kwargs)
             return original(self, *args, **kwargs)
         if tags is None:
             with probe.region():  # type: ignore[union-attr]
