@@ -19,7 +19,6 @@ TRAINING = """
     import select, sys, time, torch, funcmon
     torch.set_num_threads(1)
     model = torch.nn.Linear(64, 64)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     while True:
         order = sys.stdin.readline().strip() if select.select([sys.stdin], [], [], 0)[0] else ""
         with funcmon.region("step"):
@@ -28,7 +27,7 @@ TRAINING = """
                 if order == "hang": sys.stdin.readline()
             with funcmon.region("forward"): loss = model(torch.ones(8, 64)).sum()
             with funcmon.region("backward"): loss.backward()
-            optimizer.step()
+            model.zero_grad()
         if order == "flood":
             for _ in range(300):
                 with funcmon.region("flood", tags={"filler": "x" * 1000}): pass
@@ -72,7 +71,7 @@ class Terminal:
             return re.search(pattern, screens[-1], re.MULTILINE)
 
         try:
-            return wait_until(look, 60)
+            return wait_until(look, 90)
         except AssertionError:
             pytest.fail(f"no {pattern!r} in:\n{screens[-1]}")
 

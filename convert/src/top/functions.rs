@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use monitor_core::log::meta::Totals;
 use monitor_core::totals::distribution::{Distribution, bucket_of};
 
-use super::state::Pulse;
+use super::state::{Pulse, span_ns};
 use crate::analysis::baseline::AllCalls;
 use crate::analysis::run::{Process, Run};
 use crate::read::Log;
@@ -56,22 +56,23 @@ struct Records {
 pub fn of(run: &Run, logs: &[Log], pulses: &[Pulse], history: &mut History) -> Result<Vec<Function>> {
     let named = |name: &String| Function { name: name.clone(), ..Function::default() };
     let mut functions: Vec<_> = run.functions.iter().map(|function| named(&function.name)).collect();
-    let running = pulses.iter().any(Pulse::is_live);
+    let over_after_ns = (!pulses.iter().any(Pulse::is_live)).then(|| span_ns(run, pulses));
     for (process, pulse) in run.processes.iter().zip(pulses) {
-        add_process(&mut functions, run, process, &logs[process.log], pulse, running, history)?;
+        add_process(&mut functions, run, process, &logs[process.log], pulse, over_after_ns, history)?;
     }
     history.known = std::mem::take(&mut history.seen);
     functions.retain(|function| function.all.calls > 0);
     Ok(functions)
 }
 
+/// `over_after_ns` is the length of a job that is over.
 fn add_process(
     functions: &mut [Function],
     run: &Run,
     process: &Process,
     log: &Log,
     pulse: &Pulse,
-    running: bool,
+    over_after_ns: Option<u64>,
     history: &mut History,
 ) -> Result<()> {
     let totals_of =
@@ -104,16 +105,16 @@ fn add_process(
         }
         function.all.merge(&all);
 
-        let (recent, span_ns) = match totals {
-            _ if !running => (all.distribution, process.span_ns()),
+        let (recent, span_ns) = match (over_after_ns, totals) {
+            (Some(span_ns), _) => (all.distribution, span_ns),
             _ if !pulse.is_live() => continue,
-            Some(totals) if !all_recorded || process.dropped > 0 => {
+            (_, Some(totals)) if !all_recorded || process.dropped > 0 => {
                 let earlier = history.before(log, totals);
                 // Totals that did not change are not written again.
                 if process.last_seen_ns.saturating_sub(totals.at_ns) > RECENT_NS * 3 / 2 {
                     continue;
                 }
-                let since_ns = earlier.at_ns.max(process.start_ns);
+                let since_ns = earlier.at_ns.max(pulse.began_ns);
                 (difference(&totals.buckets, &earlier.buckets), totals.at_ns.saturating_sub(since_ns))
             }
             _ => (records.recent, now_ns.saturating_sub(recent_from_ns)),
@@ -121,7 +122,7 @@ fn add_process(
         if span_ns > 0 {
             function.rate += recent.calls() as f64 * 1e9 / span_ns as f64;
         }
-        if running {
+        if over_after_ns.is_none() {
             function.recent.merge(&recent);
         }
     }

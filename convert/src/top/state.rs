@@ -23,6 +23,8 @@ pub struct Pulse {
     /// Its earlier records were not read, or are gone.
     pub clipped: bool,
     pub records_from_ns: u64,
+    /// From when its totals count, even if the first parts of its log are gone.
+    pub began_ns: u64,
 }
 
 impl Pulse {
@@ -56,6 +58,16 @@ pub struct State {
     pub whole_steps: Option<(i64, i64)>,
     pub stragglers: Vec<Straggler>,
     pub warnings: Vec<String>,
+}
+
+/// The life of the process that lived longest.
+pub fn span_ns(run: &Run, pulses: &[Pulse]) -> u64 {
+    let lives = run
+        .processes
+        .iter()
+        .zip(pulses)
+        .map(|(process, pulse)| process.end_ns.saturating_sub(pulse.began_ns));
+    lives.max().unwrap_or(0)
 }
 
 impl State {
@@ -113,7 +125,10 @@ fn pulse(run: &Run, process: &Process, log: &Log, clipped: bool) -> Result<Pulse
         run.for_each_call(process, |call| first_end_ns = first_end_ns.min(call.end_ns()))?;
     }
     let quiet = log.path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
+    let rotated = process.header.as_ref().filter(|header| header.part > 0).zip(process.clock.as_ref());
+    let born_ns = rotated.map(|(header, clock)| clock.raw_ns(header.started_epoch_ns.cast_signed()));
     Ok(Pulse {
+        began_ns: born_ns.filter(|_| process.dropped > 0).unwrap_or(process.start_ns),
         ended: process.ended_in_order,
         quiet_ns: quiet.map_or(0, |quiet| quiet.as_nanos().try_into().unwrap_or(u64::MAX)),
         clipped,
@@ -134,7 +149,7 @@ fn fit_totals_to_records(run: &mut Run, logs: &[Log], pulses: &[Pulse]) {
                 (left - calls.min(left), sum + ns as f64 * calls.min(left) as f64)
             });
             let covered_ns = process.end_ns.saturating_sub(pulse.records_from_ns);
-            let share = covered_ns as f64 / totals.at_ns.saturating_sub(process.start_ns).max(1) as f64;
+            let share = covered_ns as f64 / totals.at_ns.saturating_sub(pulse.began_ns).max(1) as f64;
             let (calls, mean_ns) =
                 ((quick_calls as f64 * share) as u64, (quick_ns / quick_calls as f64) as u64);
             *unrecorded = Unrecorded { calls, mean_ns, ..Unrecorded::default() };

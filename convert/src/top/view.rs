@@ -6,7 +6,7 @@ use chrono::{DateTime, Local};
 use indicatif::HumanCount;
 
 use super::functions::Function;
-use super::state::{Pulse, State};
+use super::state::{Pulse, State, span_ns};
 use crate::analysis::run::{Process, ProcessId};
 use crate::report::{Block, Document, Section, Table, phrases};
 use crate::words::{counted, duration, listed, numbered, shortened};
@@ -82,7 +82,7 @@ fn headline(state: &State) -> String {
     let step =
         mains(state).filter_map(|(_, process, _)| phrases::step(process, Some(process.steps()?.1))).max();
     facts.extend(step.map(|step| format!("step {step}")));
-    facts.extend(processes.iter().map(Process::span_ns).max().map(|ns| format!("{} of log", duration(ns))));
+    facts.push(format!("{} long", duration(span_ns(&state.run, &state.pulses))));
     format!("{condition}: {}.", facts.join(", "))
 }
 
@@ -132,7 +132,10 @@ fn open(state: &State) -> Option<Section> {
     let titles = ["function", "on", ">at least", ">step", "thread", "inside"];
     let mut blocks = vec![Block::Table(Table::new(titles, 10, rows))];
     let ranks = mains(state).filter(|(_, process, _)| process.rank >= 0);
-    let (absent, inside): (Vec<_>, Vec<_>) = ranks.partition(|(_, process, _)| process.open.is_empty());
+    let (mut absent, inside): (Vec<_>, Vec<_>) = ranks.partition(|(_, process, _)| process.open.is_empty());
+    // A rank that has gone on to later steps holds nobody up.
+    let hung_in = state.open.iter().map(|open| open.step).max();
+    absent.retain(|(_, process, _)| process.steps().map(|(_, last)| last) <= hung_in);
     if !absent.is_empty() && absent.len() <= inside.len() {
         let absent = who(state, &absent.iter().map(|(id, ..)| *id).collect::<Vec<_>>());
         blocks.push(Block::Paragraph {
@@ -163,7 +166,7 @@ fn ranks(state: &State) -> Option<Section> {
     if !state.stragglers.is_empty() {
         let titles = [">rank", "host", "function", "cause", ">late by", ">steps", ">last in", ">in all"];
         blocks.push(Block::Table(Table::new(titles, 5, rows)));
-    } else if state.ranks_compared > 0 {
+    } else if state.ranks_compared > 0 && steps == state.whole_steps {
         let stretch = steps.map(|(first, last)| format!(" in steps {first}-{last}")).unwrap_or_default();
         let text = format!("None of the {} ranks holds the others up{stretch}.", state.ranks_compared);
         blocks.push(Block::Paragraph { text });
@@ -209,13 +212,13 @@ fn slow_calls(state: &State) -> Section {
     let run = &state.run;
     let rows = state.slow_calls.iter().map(|(ranks_meet, stall)| {
         let process = &run.processes[stall.process];
-        let began = process
+        let ended = process
             .clock
             .as_ref()
-            .map(|clock| DateTime::from_timestamp_nanos(clock.epoch_ns(stall.start_ns)));
+            .map(|clock| DateTime::from_timestamp_nanos(clock.epoch_ns(stall.end_ns())));
         let waits = *ranks_meet && stall.cause.may_be_a_wait();
         [
-            began.map(|at| at.with_timezone(&Local).format("%H:%M:%S").to_string()).unwrap_or_default(),
+            ended.map(|at| at.with_timezone(&Local).format("%H:%M:%S").to_string()).unwrap_or_default(),
             shortened(run.name(stall.function)).into(),
             duration(stall.duration_ns),
             duration(stall.typical_ns),
@@ -229,7 +232,7 @@ fn slow_calls(state: &State) -> Section {
             if waits { "ranks wait for each other here".into() } else { phrases::evidence(run, stall) },
         ]
     });
-    let titles = ["began", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
+    let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
     let block = match state.slow_calls.is_empty() {
         true => Block::Paragraph { text: "None.".into() },
         false => Block::Table(Table::new(titles, 10, rows)),
