@@ -5,7 +5,6 @@ import random
 import subprocess
 
 import pytest
-
 from support import generated, simulated
 from support.generated import MS, meta, record, write_log
 from support.jobs import BIN, REPOSITORY
@@ -147,6 +146,8 @@ def test_a_neighbour_and_a_deadline_are_no_change(job):
     assert verdicts(pair(job, usual, mostly_slowed)) == {"f": "same"}
     to_a_deadline = [{"cpu": 10 - ms, "preempted": ms} for ms in (chance.uniform(3, 7) for _ in usual)]
     assert verdicts(pair(job, to_a_deadline, [10] * 200)) == {"f": "same"}
+    overrun = [{"cpu": 3, "preempted": 40}] * 200
+    assert verdicts(pair(job, to_a_deadline, overrun)) == {"f": "host_load"}
     assert pair(job, to_a_deadline, [12] * 200)["regressions"] == [
         {"name": "f", "ratio": 1.2, "cause": "cpu"}
     ]

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support import generated, simulated
 from support.generated import MS, record, write_log
 from support.jobs import BIN, REPOSITORY, wait_until

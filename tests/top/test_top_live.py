@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-
 from support import simulated
 from support.generated import MS, record, write_log
 from support.jobs import wait_until

@@ -3,7 +3,6 @@ import re
 import time
 
 import pytest
-
 from support import generated, simulated
 from support.generated import MS, meta, record, write_log
 

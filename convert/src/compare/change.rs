@@ -120,19 +120,22 @@ impl Change {
             (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
         let agrees = self.ratio().ln() / before.change(after) > 0.5;
-        self.own_ratio = before.differs_from(after).then(|| match before.change(after) {
+        let mut usual = [base, new].map(|profile| profile.middle.usage());
+        let waited_ns = usual.map(|usage| usage.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64));
+        let waits_explain =
+            (waited_ns[1] - waited_ns[0]) / (self.new.p50_ns as f64 - self.base.p50_ns as f64) > 0.25;
+        // No call absorbs a wait that is longer than itself.
+        let overran = by_whole && !setting.waits_count && waits_explain;
+        let moved = before.differs_from(after) && !overran;
+        self.own_ratio = moved.then(|| match before.change(after) {
             own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
             own => own.exp(),
         });
         let beyond_noise = self.ratio().ln().abs() > before.limit(after);
-        let mut usual = [base, new].map(|profile| profile.middle.usage());
-        let waited_ns = usual.map(|usage| usage.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64));
-        let waits_explain =
-            (waited_ns[1] - waited_ns[0]).abs() > (self.new.p50_ns.abs_diff(self.base.p50_ns) / 4) as f64;
         self.verdict = match () {
-            () if before.differs_from(after) && agrees && self.moved_ns > 0.0 => Verdict::Regression,
-            () if before.differs_from(after) && agrees => Verdict::Improvement,
-            () if before.differs_from(after) => Verdict::HostLoad,
+            () if moved && agrees && self.moved_ns > 0.0 => Verdict::Regression,
+            () if moved && agrees => Verdict::Improvement,
+            () if moved => Verdict::HostLoad,
             () if has_longer_tail(new, base) => Verdict::LongerTail,
             () if has_longer_tail(base, new) => Verdict::ShorterTail,
             () if waits_explain && beyond_noise => Verdict::HostLoad,
