@@ -63,7 +63,7 @@ def test_real_runs_of_one_job_agree_and_a_slower_function_is_the_one_regression(
     for base, new in itertools.permutations(runs, 2):
         result = compare(job, base, new, "--fail-over", 10)
         assert (result["regressions"], result["improvements"], result["differences"]) == ([], [], [])
-    job.run(JOB, MORE=3, FUNCMON_THRESHOLD_MS=threshold, MALLOC_ARENA_MAX=2)
+    job.run(JOB, MORE=5, FUNCMON_THRESHOLD_MS=threshold, MALLOC_ARENA_MAX=2)
     result = compare(job, runs[0], job.log_dir, "--fail-over", 10, status=1)
     # Without records, nothing shows that `step` is around `wait`.
     found = {row["name"]: row["cause"] for row in result["regressions"]}

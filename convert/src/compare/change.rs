@@ -119,7 +119,7 @@ impl Change {
         (self.noise, self.moved_ns) =
             (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
-        let agrees = self.ratio().ln() / before.change(after) > 0.5;
+        let agrees = self.ratio().ln() * before.change(after).signum() > BUCKETS_ERROR;
         let mut usual = [base, new].map(|profile| profile.middle.usage());
         let waited_ns = usual.map(|usage| usage.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64));
         let waits_explain =
