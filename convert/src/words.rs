@@ -91,6 +91,14 @@ pub fn quoted(name: &str) -> String {
     format!("`{}`", shortened(name))
 }
 
+/// `word`, ready to be pasted into a shell.
+pub fn shell_word(word: &str) -> String {
+    match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,13 +115,5 @@ mod tests {
         assert_eq!(numbered("rank", &[3]), "rank 3");
         assert_eq!(numbered("rank", &[3, 8, 9, 10]), "ranks 3, 8-10");
         assert_eq!(ranges(&[0, 2, 4, 6, 8, 10, 12, 13]), "0, 2, 4, 6, 8, 10 and 2 more");
-    }
-}
-
-/// `word`, ready to be pasted into a shell.
-pub fn shell_word(word: &str) -> String {
-    match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }

@@ -113,9 +113,12 @@ impl Tally {
     }
 }
 
+/// Whether a stall is its call's own, its excess, and its place, which breaks ties alike in every run.
+type Standing = (bool, u64, Reverse<(ProcessId, u64)>);
+
 struct Sums {
     functions: HashMap<FunctionId, FunctionSums>,
-    stalls: Worst<(bool, u64, Reverse<(ProcessId, u64)>), Stall>,
+    stalls: Worst<Standing, Stall>,
     costs: HashMap<(FunctionId, Cause, Role), Cost>,
     patterns: Worst<(u64, Reverse<ProcessId>), Pattern>,
     unrecorded_slow: Vec<UnrecordedSlow>,

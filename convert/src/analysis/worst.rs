@@ -45,7 +45,7 @@ impl<K: Ord + Copy, T> Worst<K, T> {
 
     /// The greatest first.
     pub fn into_sorted(mut self) -> Vec<T> {
-        self.items.sort_unstable_by(|a, b| b.0.cmp(&a.0));
+        self.items.sort_unstable_by_key(|(key, _)| std::cmp::Reverse(*key));
         self.items.truncate(self.most);
         self.into_kept()
     }

@@ -139,6 +139,9 @@ fn root_cause(usage: &Usage, typical: &Usage) -> Cause {
     work.max_by_key(|part| growth[*part]).map_or(cause, Cause::Part)
 }
 
+/// What the rows of one finding share: their ranks, their cause, and whether they are always late.
+type Trouble = (Vec<i64>, Cause, bool);
+
 /// By falling cost.
 pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<Finding> {
     let ranks_of = |rows: &[usize]| -> Vec<i64> {
@@ -150,7 +153,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
     for (row, straggler) in stragglers.iter().enumerate() {
         alike.entry((straggler.always.then_some(straggler.function), straggler.cause)).or_default().push(row);
     }
-    let mut troubles: BTreeMap<(Vec<i64>, Cause, bool), (Habit, Vec<usize>)> = BTreeMap::new();
+    let mut troubles: BTreeMap<Trouble, (Habit, Vec<usize>)> = BTreeMap::new();
     for ((function, cause), rows) in alike {
         let mut by_rank: BTreeMap<ProcessId, Vec<usize>> = BTreeMap::new();
         rows.iter().for_each(|row| by_rank.entry(stragglers[*row].process).or_default().push(*row));
@@ -174,7 +177,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
     for process in members.processes.iter().map(|id| &run.processes[*id]) {
         process.host.iter().for_each(|host| ranks_on.entry(host).or_default().push(process.rank));
     }
-    let finding = |((ranks, ..), (habit, mut rows)): ((Vec<i64>, Cause, bool), (Habit, Vec<usize>))| {
+    let finding = |((ranks, ..), (habit, mut rows)): (Trouble, (Habit, Vec<usize>))| {
         rows.sort_unstable();
         let host = run.processes[stragglers[rows[0]].process].host.clone();
         let is_whole =
