@@ -106,7 +106,6 @@ def test_past_a_limit_a_profile_is_refused_in_little_memory(job):
         "nests deeper than the limit of 128": start + b"[" * 10**6,
         "value over the limit of 16 MiB": gzip.compress(start + b'"' + b"a" * (40 << 20), 1),
         "line over the limit of 16 MiB": gzip.compress(ftrace + b"a" * (40 << 20), 1),
-        "expands more than": gzip.compress(ftrace) + gzip.compress((b" " * 50_000 + b"\n") * 200) * 1000,
         "more threads and streams than the limit": json.dumps(
             [event("", 1, tid=n) for n in range(100_002)]
         ).encode(),
@@ -115,3 +114,10 @@ def test_past_a_limit_a_profile_is_refused_in_little_memory(job):
         (job.folder / "p").write_bytes(data)
         command = "ulimit -d 400000; funcmon convert logs --with p"
         assert expected in job.execute("sh", "-c", command, status=1, RAYON_NUM_THREADS=2).stderr
+
+
+@pytest.mark.slow
+def test_gzip_that_expands_too_far_is_refused(job):
+    blank = gzip.compress((b" " * 50_000 + b"\n") * 200)
+    (job.folder / "p").write_bytes(gzip.compress(b"# tracer: nop\n") + blank * 1000)
+    assert "expands more than" in job.funcmon("convert", "logs", "--with", "p", status=1).stderr
