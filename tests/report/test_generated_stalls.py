@@ -28,6 +28,7 @@ def test_json_has_the_interfaces_keys_even_with_nothing_to_say(job, report):
         "open_regions": [],
         "stragglers": [],
         "device_idle": {"total_ms": None, "by_region": []},
+        "devices": [],
         "advice": [],
         "warnings": [],
         "dropped": 0,
@@ -73,6 +74,7 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
             "excess_ms": pytest.approx(200, abs=0.1),
         },
         **{"cause": "gc", "parts_ms": {"cpu": 10, "gc": 200}, "waited_for": None},
+        **{"core_taken_by": None, "device_idle_ms": None, "starved_device": None},
     }
     assert found.opening.splitlines()[:2] == [
         "Stalls cost 401 ms, 14% of the 2.79 s run, in 3 slow calls.",

@@ -167,7 +167,7 @@ def test_pipeline_stages_are_compared_with_their_like(job, report, guilty):
 def test_a_rank_0_that_saves_is_no_straggler_but_another_rank_with_a_rare_call_is(job, report):
     found = report(write_job(job.log_dir, ranks=8, delay=slow([0], "save", {"io": 300}, range(9, 60, 10))))
     assert found.blamed == set()
-    assert "Rank 0 spends 1.80 s in `save`" in found.opening
+    assert "in `save`" in found.opening and "by design" in found.opening
     found = report(write_job(job.log_dir, ranks=8, delay=slow([3], "save", {"io": 300}, [20])))
     assert found.blamed == {(3, "save", "io")}
 

@@ -28,6 +28,7 @@ struct Peers {
     least_own: f32,
     upper_own: f32,
     active: f32,
+    upper_active: f32,
     waiting: f32,
     least_waiting: f32,
     since_start: f32,
@@ -58,7 +59,7 @@ impl<'a> Comparison<'a> {
                 (owns.len(), owns.lower_median(), owns.upper_median(), owns.least());
             let own_spread = owns.spread(own);
             let actives = sample.of(cells.iter().map(Cell::active));
-            let active = actives.lower_median();
+            let (active, upper_active) = (actives.lower_median(), actives.upper_median());
             let spread = if meets { actives.spread(active) } else { own_spread };
             let waits = sample.of(cells.iter().map(|cell| cell.waiting));
             let (waiting, least_waiting) = (waits.upper_median(), waits.least());
@@ -70,6 +71,7 @@ impl<'a> Comparison<'a> {
                 least_own,
                 upper_own,
                 active,
+                upper_active,
                 waiting,
                 least_waiting,
                 since_start,
@@ -122,18 +124,37 @@ impl<'a> Comparison<'a> {
         if was_last { outright.max(held_up) } else { outright }
     }
 
-    /// How much a rank's time strays from step to step beside the others', as a share of that time.
+    /// How much the times that are compared stray from step to step, as a share of [`Self::base`].
     fn noise(&self) -> f32 {
+        let active = self.strays(|cell, peers| cell.active() - (peers.active + peers.upper_active) / 2.0);
+        if self.meets {
+            return active;
+        }
+        let noise = active.max(self.strays(|cell, peers| cell.own - (peers.own + peers.upper_own) / 2.0));
+        // Of two ranks one may be late in every step, but the quicker never is. It varies about half as much as
+        // their difference.
+        if self.ranks.len() > 2 {
+            noise
+        } else {
+            noise.min(1.8 * self.usual_spread / self.usual.max(LEAST_MS))
+        }
+    }
+
+    /// The time that lateness in a step is measured against.
+    fn base(&self, peers: &Peers) -> f32 {
+        if self.meets { peers.active } else { peers.own }.max(LEAST_MS)
+    }
+
+    /// The standard deviation of a rank's `distance` from the others, its habit aside.
+    fn strays(&self, distance: impl Fn(&Cell, &Peers) -> f32) -> f32 {
         /// Enough for a steady estimate.
         const MOST_RANKS: usize = 256;
 
+        let stray = |(cell, peers): (&Cell, &Peers)| {
+            if peers.count < 2 { f32::NAN } else { distance(cell, peers) / self.base(peers) }
+        };
         let (mut sample, mut strays) = (Sample::default(), Vec::new());
         for cells in self.cells().step_by(self.ranks.len().div_ceil(MOST_RANKS)) {
-            let stray = |(cell, peers): (&Cell, &Peers)| match self.meets {
-                _ if peers.count < 2 => f32::NAN,
-                true => (cell.active() - peers.active) / peers.active.max(LEAST_MS),
-                false => (cell.own - (peers.own + peers.upper_own) / 2.0) / peers.own.max(LEAST_MS),
-            };
             let own = || cells.iter().zip(&self.peers).map(stray);
             let habit = if sample.of(own()).len() >= STEPS_FOR_HABIT { sample.lower_median() } else { 0.0 };
             strays.extend(own().map(|stray| (stray - habit).abs()));
@@ -141,18 +162,12 @@ impl<'a> Comparison<'a> {
         // 60% of normal values lie within 0.842 standard deviations. One late rank in four stays beyond that.
         let deviation = sample.of(strays.into_iter()).quantile(0.6) / 0.842;
         // Few ranks pull their median towards themselves: each of two strays by half of their difference.
-        let noise = deviation * (1.0 + 4.0 / (self.ranks.len() as f32).powi(2));
-        if self.ranks.len() > 2 || self.meets {
-            return noise;
-        }
-        // Of two ranks one may be late in every step, but the quicker never is. It varies about half as much as
-        // their difference.
-        noise.min(1.8 * self.usual_spread / self.usual.max(LEAST_MS))
+        deviation * (1.0 + 4.0 / (self.ranks.len() as f32).powi(2))
     }
 
     pub fn lates(&self, excess: &[f32], step_ms: f32) -> Vec<Late> {
         let (steps, noise, mut sample) = (self.peers.len(), self.noise(), Sample::default());
-        let base = |peers: &Peers| if self.meets { peers.active } else { peers.own }.max(LEAST_MS);
+        let base = |peers: &Peers| self.base(peers);
         let floor = |base: f32, step_share: f32| LEAST_MS.max(base * LEAST_SHARE).max(step_ms * step_share);
         let once_limit = |peers: &Peers| {
             let spread = if peers.count >= RANKS_FOR_SPREAD { peers.spread } else { 0.0 };
