@@ -8,9 +8,9 @@ use monitor_core::recorder::{Site, Token};
 use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyInt, PyMapping, PyString};
+use pyo3::types::{PyBytes, PyInt, PyString};
 
-use crate::{detail, host};
+use crate::{callouts, detail, host};
 
 /// What is known of a call when it ends.
 #[derive(Clone, Copy, Default)]
@@ -52,18 +52,14 @@ pub fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
 pub fn string_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
     match object.cast::<PyString>() {
         Ok(string) => Ok(string.clone()),
-        Err(_) => forgiving(object.py(), object.str())?.map_or_else(|| object.get_type().name(), Ok),
+        Err(_) => forgiving(object.py(), callouts::str(object))?.map_or_else(|| object.get_type().name(), Ok),
     }
 }
 
 /// Adds a mapping's pairs, each key after `prefix`.
 pub fn add_pairs(extras: &mut Extras, prefix: &str, mapping: &Bound<'_, PyAny>) -> PyResult<()> {
     // The pairs are copied first, since `str()` may run code that changes the mapping.
-    let pairs = match mapping.cast_exact::<PyDict>() {
-        Ok(dict) => Ok(dict.items()),
-        Err(_) => mapping.cast::<PyMapping>().map_err(PyErr::from).and_then(|mapping| mapping.items()),
-    };
-    let Some(pairs) = forgiving(mapping.py(), pairs)? else {
+    let Some(pairs) = forgiving(mapping.py(), callouts::items(mapping))? else {
         monitor_core::recorder::warn(
             "tags that are no mapping are left out; give a dict such as {\"tokens\": 4096}",
         );

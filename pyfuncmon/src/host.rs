@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use monitor_core::recorder::{self, Entry, Identity, Site, guarded};
-use pyo3::call::PyCallArgs;
-use pyo3::exceptions::{PyMemoryError, PyRecursionError};
+use pyo3::exceptions::{PyImportError, PyMemoryError, PyOSError, PyRecursionError};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::extras::{string_of, text};
-use crate::{detail, hooks};
+use crate::{callouts, detail, hooks};
 
 const ASK_FOR_RANK_EVERY_NS: u64 = 5_000_000;
 const CHECK_RANK_EVERY_NS: u64 = 1_000_000_000;
@@ -30,26 +30,33 @@ pub fn set(host: Py<PyAny>) -> bool {
     HOST.set(host).is_ok()
 }
 
-/// Calls one of the host's methods, if it can be called now. The host raises nothing on its own account, so an
-/// exception comes from a signal's handler and belongs to the job.
+/// Calls one of the host's methods, if it can be called now. Shortages aside, the host raises nothing on its
+/// own account, so an exception comes from a signal's handler and belongs to the job.
 pub fn ask<'py>(
     py: Python<'py>,
     method: &str,
-    arguments: impl PyCallArgs<'py>,
+    arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     // SAFETY: it only reads a flag, which is cleared when the interpreter begins to take its modules apart.
     let is_whole = unsafe { pyo3::ffi::Py_IsInitialized() } != 0;
     let Some(host) = HOST.get().filter(|_| is_whole && !ASKING.replace(true)) else { return Ok(None) };
-    let answer = host.bind(py).call_method1(method, arguments);
+    let arguments = arguments.into_pyobject(py).map_err(Into::into);
+    let answer = arguments.and_then(|arguments| callouts::call(&host.bind(py).getattr(method)?, &arguments));
     ASKING.set(false);
     match answer {
-        Err(error)
-            if error.is_instance_of::<PyRecursionError>(py) || error.is_instance_of::<PyMemoryError>(py) =>
-        {
-            Ok(None)
-        }
+        Err(error) if is_a_shortage(py, &error) => Ok(None),
         answer => answer.map(Some),
     }
+}
+
+/// Whether the host lacked stack, memory, or a file: it imports its parts only when they are needed.
+#[cold]
+fn is_a_shortage(py: Python<'_>, error: &PyErr) -> bool {
+    let names_a_file = || error.value(py).getattr("filename").is_ok_and(|name| !name.is_none());
+    error.is_instance_of::<PyRecursionError>(py)
+        || error.is_instance_of::<PyMemoryError>(py)
+        || error.is_instance_of::<PyImportError>(py)
+        || (error.is_instance_of::<PyOSError>(py) && names_a_file())
 }
 
 /// Enters a region, after any set-up that is due. Gives `None` while off.

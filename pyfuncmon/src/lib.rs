@@ -3,6 +3,7 @@
 #[cfg(Py_GIL_DISABLED)]
 compile_error!("funcmon does not support free-threaded CPython; install it for a build with the GIL");
 
+mod callouts;
 #[cfg(feature = "commands")]
 mod commands;
 mod detail;

@@ -4,6 +4,7 @@
 //! might differ from it.
 
 use std::cell::Cell;
+use std::mem::transmute;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -12,6 +13,7 @@ use pyo3::ffi::{self, PyFunctionObject, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyFunction, PyTuple};
 
+use crate::callouts::guarding_exit;
 use crate::detail;
 use crate::probe::Probe;
 
@@ -23,6 +25,9 @@ const CELLS: [&str; 5] =
     ["_funcmon_BaseException", "_funcmon_enter", "_funcmon_leave", "_funcmon_target", "_funcmon_tracing"];
 const ENTER: ffi::Py_ssize_t = 1;
 const TARGET: ffi::Py_ssize_t = 3;
+
+type Unwinding =
+    unsafe extern "C-unwind" fn(*mut PyObject, *const *mut PyObject, usize, *mut PyObject) -> *mut PyObject;
 
 /// How CPython itself calls a Python function.
 static USUAL: OnceLock<ffi::vectorcallfunc> = OnceLock::new();
@@ -95,7 +100,7 @@ unsafe extern "C" fn call(
     keywords: *mut PyObject,
 ) -> *mut PyObject {
     // SAFETY: only CPython calls this, with the GIL, for a function that `skip_frame` accepted, and so after
-    // `USUAL` was set. The arguments are passed on as they came.
+    // `USUAL` was set. The arguments are passed on as they came, in an ABI that differs only in allowing an unwind.
     unsafe {
         let py = Python::assume_attached();
         let usual = *USUAL.get().unwrap_unchecked();
@@ -103,18 +108,22 @@ unsafe extern "C" fn call(
         if nesting >= MAX_NESTING {
             PyFunction_SetVectorcall(wrapper.cast(), usual);
         }
+        let pass_on = |call, function| {
+            let call = transmute::<ffi::vectorcallfunc, Unwinding>(call);
+            nested(nesting, || call(function, arguments, count, keywords))
+        };
         // Detail is read from the wrapper's frame, and is first asked for when a thread is prepared.
         let Some((probe, target)) = parts(py, wrapper.cast()).filter(|_| !detail::is_wanted()) else {
-            return nested(nesting, || usual(wrapper, arguments, count, keywords));
+            return pass_on(usual, wrapper);
         };
         let probe = probe.get();
         let token = match guarded(|| recorder::enter(&probe.site)) {
             Some(Entry::Open(token)) => Some(token),
-            Some(Entry::Unprepared) => return nested(nesting, || usual(wrapper, arguments, count, keywords)),
+            Some(Entry::Unprepared) => return pass_on(usual, wrapper),
             Some(Entry::Off) | None => None,
         };
         let call_target = (*target.as_ptr().cast::<PyFunctionObject>()).vectorcall.unwrap_or(usual);
-        let result = nested(nesting, || call_target(target.as_ptr(), arguments, count, keywords));
+        let result = pass_on(call_target, target.as_ptr());
         let Some(token) = token else { return result };
         if result.is_null() {
             return fail(py, probe, token);
@@ -133,7 +142,7 @@ unsafe extern "C" fn call(
 #[inline(always)]
 fn nested(nesting: u32, call: impl FnOnce() -> *mut PyObject) -> *mut PyObject {
     NESTING.set(nesting + 1);
-    let result = call();
+    let result = guarding_exit(call);
     NESTING.set(nesting);
     result
 }
