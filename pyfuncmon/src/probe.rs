@@ -127,7 +127,10 @@ impl Method<2> for Fail {
 
     fn call<'py>(probe: &Bound<'py, Probe>, [token, error]: Arguments<'_, 'py, 2>) -> Answer<'py> {
         let (py, probe) = (probe.py(), probe.get());
-        let token = token_of(token).or_else(|| guarded(|| recorder::interrupted_token(&probe.site))?);
+        // `None` is a call that began while off, which must not end an outer call of the same function.
+        let interrupted =
+            || (!token.is_none()).then(|| guarded(|| recorder::interrupted_token(&probe.site)))??;
+        let token = token_of(token).or_else(interrupted);
         token.map_or(Ok(()), |token| probe.leave(py, token, Some(&error)))?;
         Ok(py.None().into_bound(py))
     }

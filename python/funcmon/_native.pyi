@@ -46,7 +46,7 @@ class Probe:
 
     def leave(self, token: int | None, /) -> None: ...
     def fail(self, token: int | None, error: BaseException, /) -> None:
-        """Ends a call that raised. With no token, it ends the call whose `enter` was interrupted, if any."""
+        """Ends a call that raised. With `False`, it ends the call whose `enter` was interrupted, if any."""
 
     def region(self, tags: Mapping[Any, object] | None = None) -> Region: ...
     def span(self) -> Span | None:

@@ -19,7 +19,7 @@ def time_resumes(probe: Probe, generator: Generator[Any, Any, Any]) -> Generator
     # Values pass through a list: a variable would keep an item, or an exception's frames, alive.
     passing: list[Any] = [None]
     while True:
-        token = None
+        token: int | None = False
         try:
             token = probe.enter()
             passing.append(resume(passing.pop()))

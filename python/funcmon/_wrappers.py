@@ -32,7 +32,7 @@ _BODIES = {
     def wrapper({parameters}):
         if $tracing():
             return $target({arguments})
-        $token = None
+        $token = False
         try:
             $token = $enter()
             $result = $target({arguments})
