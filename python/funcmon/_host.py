@@ -51,8 +51,21 @@ class Host:
 def start() -> None:
     _native.initialize(Host())
     atexit.register(_native.shutdown)
-    os.register_at_fork(after_in_child=_ranks.note_fork)
+    os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
     _children.join_multiprocessing()
+
+
+def _import_detail() -> None:
+    """A child forked while another thread's call imports these would wait for ever for their locks."""
+    wanted = _native.settings()["detail"]
+    try:
+        if wanted or "funcmon._detail" in sys.modules:
+            __import__("funcmon._detail")
+        if "module" in wanted and hasattr(sys.modules.get("torch"), "nn"):
+            __import__("funcmon.torch._tree")
+    except (ImportError, OSError):
+        # Then no other thread can import them either.
+        return
 
 
 def _is_multiprocessing_child() -> bool:
