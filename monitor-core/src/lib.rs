@@ -8,6 +8,7 @@ pub mod causes;
 pub mod clock;
 pub mod control;
 pub mod counters;
+pub mod locks;
 pub mod log;
 pub mod meter;
 pub mod ranges;

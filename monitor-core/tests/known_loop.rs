@@ -33,7 +33,7 @@ fn open(events: &str, scope: Scope) -> Meter {
 
 fn count(meter: &mut Meter, body: impl FnOnce(&mut Meter)) -> Counts {
     let (mut clock, mut reading) = (Clock::default(), Reading::default());
-    let start_ns = meter.start_on(&mut clock, &mut reading);
+    let start_ns = meter.start(&mut clock, &mut reading);
     body(meter);
     meter.finish(&reading, start_ns, clock.now()).counts
 }

@@ -12,7 +12,7 @@ use pyo3::pyclass::boolean_struct::True;
 pub type Arguments<'a, 'py, const COUNT: usize> = [Borrowed<'a, 'py, PyAny>; COUNT];
 pub type Answer<'py> = PyResult<Bound<'py, PyAny>>;
 
-/// A method of `Class` that takes `ARGUMENTS` positional arguments. It must not panic.
+/// A method of `Class` that takes `ARGUMENTS` positional arguments. A panic in it would abort the process.
 pub trait Method<const ARGUMENTS: usize> {
     type Class: PyClass<Frozen = True> + Sync;
     const NAME: &'static CStr;

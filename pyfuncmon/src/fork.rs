@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use monitor_core::recorder::{self, guarded};
 use monitor_core::settings::Enabled;
+use monitor_core::sys::usage::thread_id;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -25,11 +26,16 @@ pub fn register(py: Python<'_>) -> PyResult<()> {
     py.import("os")?.call_method("register_at_fork", (), Some(&handlers)).map(drop)
 }
 
+/// A fork on any other thread is warned of anyway, and the main thread may be asleep and unable to restart ours.
+fn may_cause_a_warning() -> bool {
+    cfg!(Py_3_12) && thread_id() == std::process::id()
+}
+
 #[pyfunction]
 fn before(py: Python<'_>) -> PyResult<()> {
     // The child has a rank of its own only if the parent did not have it already.
     let result = host::look_for_rank(py);
-    if cfg!(Py_3_12) {
+    if may_cause_a_warning() {
         guarded(recorder::fork_is_coming);
     }
     result
@@ -37,7 +43,7 @@ fn before(py: Python<'_>) -> PyResult<()> {
 
 #[pyfunction]
 fn after_in_parent(_py: Python<'_>) {
-    if cfg!(Py_3_12) {
+    if may_cause_a_warning() {
         guarded(|| recorder::fork_ended(false));
         DELAYS.store(0, Relaxed);
         // Threads are counted after these handlers. Waiting for the next entry or exit would miss a job that

@@ -1,7 +1,8 @@
 //! One call of a coroutine.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use monitor_core::locks::unpoisoned;
 use monitor_core::recorder::{self, Site, guarded};
 use pyo3::prelude::*;
 
@@ -23,7 +24,7 @@ impl Span {
     }
 
     fn call(&self) -> MutexGuard<'_, Option<recorder::Span>> {
-        self.call.lock().unwrap_or_else(PoisonError::into_inner)
+        unpoisoned(&self.call)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::scheduler::Stretch;
+use crate::locks::unpoisoned;
 use crate::sys::usage::KernelFile;
 
 /// The most threads that one patrol looks at.
@@ -41,7 +42,7 @@ impl SleepSampler {
     pub fn enrol(&self, tid: u32, now_ns: u64) -> Sleeper {
         let stat = KernelFile::of_thread(tid, "stat").ok().into();
         let tally = Arc::new(Tally { stat, since_ns: now_ns.into(), ..Tally::default() });
-        let mut newcomers = self.newcomers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut newcomers = unpoisoned(&self.newcomers);
         newcomers.retain(Sampled::is_alive);
         newcomers.push(Sampled { tid, tally: Arc::downgrade(&tally), sampled_at_ns: now_ns });
         Sleeper { tally, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }

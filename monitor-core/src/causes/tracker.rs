@@ -17,7 +17,8 @@ use super::watch::{Lookout, Watch};
 use crate::clock::raw_ns;
 use crate::sys::descriptor::Descriptor;
 use crate::sys::perf::{Modes, Tripwire, open_switch_ring};
-use crate::sys::perf_page::{Ring, forks};
+use crate::sys::perf_page::Ring;
+use crate::sys::process::forks;
 use crate::sys::usage::thread_id;
 
 /// About a dozen page faults fit in this time, and a `getrusage` takes a few percent of it.

@@ -1,7 +1,7 @@
 //! What the interpreter's and the device runtime's hooks report.
 //!
 //! Each function may be called on any thread, monitored or not, at any moment of its life. None of them
-//! blocks or panics.
+//! panics, or waits for a lock that is held for longer than a few system calls.
 
 use std::cell::Cell;
 
@@ -13,7 +13,7 @@ use super::{Part, shared_waits};
 use crate::clock::raw_ns;
 use crate::log::meta::Collection;
 use crate::sys::leaked::Leaked;
-use crate::sys::perf_page::forks;
+use crate::sys::process::forks;
 use crate::sys::usage::thread_id;
 
 const FULL_GENERATION: u8 = shared_waits::GENERATIONS as u8 - 1;

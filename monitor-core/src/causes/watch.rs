@@ -1,6 +1,6 @@
 //! What the background thread watches for the whole process, and one thread's view of it.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::fault_cost::FaultCost;
 use super::ledger::{Circumstances, Ledger};
@@ -9,6 +9,7 @@ use super::scheduler::Stretch;
 use super::shared_waits::{self, GENERATIONS};
 use super::sleeps::{SleepSampler, Sleeper};
 use crate::clock::raw_ns;
+use crate::locks::unpoisoned;
 use crate::sys::leaked::Leaked;
 
 /// Shorter waits for a core are not worth reading the cgroup for.
@@ -25,7 +26,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn of_this_process() -> Arc<Self> {
-        let mut current = CURRENT.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = unpoisoned(CURRENT.get_or_init(Mutex::default));
         current.upgrade().unwrap_or_else(|| {
             let watch = Arc::new(Self {
                 throttling: Throttling::find("/proc/self".into()),

@@ -87,7 +87,7 @@ impl Meter {
         };
         // A rehearsal takes this code's own first page faults, which would be charged to the first region.
         let (mut clock, mut reading) = (Clock::default(), Reading::default());
-        let start_ns = meter.start_on(&mut clock, &mut reading);
+        let start_ns = meter.start(&mut clock, &mut reading);
         meter.finish(&reading, start_ns, clock.now());
         meter
     }
@@ -95,7 +95,7 @@ impl Meter {
     /// Brings `reading` up to date, and returns the region's start time. `reading` holds what the last call
     /// with it left there, so it needs no change while nothing has happened to the thread.
     #[inline(always)]
-    pub fn start_on(&mut self, clock: &mut Clock, reading: &mut Reading) -> u64 {
+    pub fn start(&mut self, clock: &mut Clock, reading: &mut Reading) -> u64 {
         let now_ns = clock.now();
         if self.is_ready(reading, now_ns) { now_ns } else { self.prepare(clock, reading, now_ns) }
     }
@@ -213,7 +213,6 @@ fn move_faults_out_of_cpu(watch: &Watch, start: &Ledger, end: &Ledger, parts: &m
 
 /// Forgets the parent's threads in a forked child. Async-signal-safe.
 pub fn after_fork_in_child() {
-    crate::sys::perf_page::count_fork();
     causes::waits::after_fork_in_child();
     causes::watch::after_fork_in_child();
 }

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::thread::Thread;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
-
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::lifecycle::guarded;
 use super::state::{self, warn};
 use crate::control::Watcher;
+use crate::sys::thread::OwnThread;
 
 const TICK: Duration = Duration::from_millis(10);
 const SLOW_TICK: Duration = Duration::from_millis(100);
@@ -22,18 +20,18 @@ const RUNNING: u8 = 0;
 const ASKED_TO_STOP: u8 = 1;
 const STOPPED: u8 = 2;
 
-/// Shared with the thread. Only `phase` decides anything, always by compare-and-swap.
+/// Shared with the thread. Both sides leave `ASKED_TO_STOP` by compare-and-swap, so they agree on whether it stops.
 #[derive(Default)]
 struct Link {
     phase: AtomicU8,
-    tid: AtomicU64,
     /// It did not stop when asked, and has not come round since: it is in a write that blocks.
+    /// A stale value only costs or spares one wait, so relaxed access is enough.
     stuck: AtomicBool,
 }
 
 #[derive(Default)]
 pub(super) struct Background {
-    running: Option<(Thread, Arc<Link>)>,
+    running: Option<(OwnThread, Arc<Link>)>,
     /// A fork is under way, during which the thread must not come back.
     pub held_back: bool,
     failed: bool,
@@ -89,9 +87,7 @@ pub(super) fn stop() {
         return;
     }
     thread.unpark();
-    wait_until(STOP_PATIENCE, || {
-        link.phase.load(SeqCst) == STOPPED && !crate::sys::process::has_thread(link.tid.load(SeqCst))
-    });
+    wait_until(STOP_PATIENCE, || thread.is_gone());
     if link.phase.compare_exchange(ASKED_TO_STOP, RUNNING, SeqCst, SeqCst).is_ok() {
         link.stuck.store(true, Relaxed);
     }
@@ -105,18 +101,14 @@ pub(super) fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool
     }
 }
 
-fn spawn() -> std::io::Result<(Thread, Arc<Link>)> {
+fn spawn() -> std::io::Result<(OwnThread, Arc<Link>)> {
     let link = Arc::new(Link::default());
     let shared = Arc::clone(&link);
-    // The thread inherits the mask, so none of the job's signals can ever land on it.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let spawned = std::thread::Builder::new().name("funcmon".into()).stack_size(512 << 10).spawn(move || {
-        shared.tid.store(nix::unistd::gettid().as_raw() as u64, SeqCst);
+    let thread = OwnThread::spawn("funcmon", move || {
         guarded(|| run(&shared));
         shared.phase.store(STOPPED, SeqCst);
-    });
-    mask.thread_set_mask()?;
-    Ok((spawned?.thread().clone(), link))
+    })?;
+    Ok((thread, link))
 }
 
 fn run(link: &Link) {
@@ -124,6 +116,8 @@ fn run(link: &Link) {
     let mut last_control: Option<Instant> = None;
     let mut last_slow_tick = Instant::now();
     loop {
+        // Only a round that began after the request has written all that was queued before it.
+        let is_last = link.phase.load(SeqCst) == ASKED_TO_STOP;
         let state = state::lock();
         let (recording, instruments) = (state.recording.clone(), state.instruments.clone());
         let (enabled, host_patrol) = (state.is_enabled(), state.host_patrol);
@@ -142,7 +136,7 @@ fn run(link: &Link) {
         }
 
         link.stuck.store(false, Relaxed);
-        if link.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
+        if is_last && link.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
             return;
         }
         if !recording.is_some_and(|recording| recording.has_backlog()) {

@@ -1,6 +1,7 @@
 //! A call that has ended: counted in its totals and, if it is wanted, handed to the log.
 
 use super::calls::Token;
+use super::lifecycle::start_if;
 use super::open_table::OpenTable;
 use super::site::Site;
 use super::state;
@@ -120,6 +121,8 @@ fn submit(call: &mut Option<Call>, describe: impl FnOnce(&mut Extras, u64)) {
 
 #[cold]
 fn submit_without_thread(call: Call) {
+    // The log may have moved to another folder since the call began.
+    start_if(|state| state.is_enabled() && state.recording.is_none());
     let state = state::lock();
     let (recording, directly) =
         (state.recording.clone(), state.writes_directly() || !state.wants_background());

@@ -2,11 +2,10 @@
 //! did not come along may hold their locks, and the perf events still count the parent.
 
 use std::cell::RefCell;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, Once};
 
 use super::background;
-use super::state::{self, FORK_DEPTH, State};
+use super::state::{self, State};
 use crate::sys;
 
 thread_local! {
@@ -26,7 +25,11 @@ pub fn fork_is_coming() {
 
 /// Lets the thread start again: at once, or else at the next entry or exit.
 pub fn fork_ended(restart_now: bool) {
-    state::lock().background.held_back = false;
+    let mut state = state::lock();
+    state.background.held_back = false;
+    // A thread may have set itself up during the fork, and found that it could not start the other.
+    state.publish();
+    drop(state);
     if restart_now {
         background::reconcile();
     }
@@ -41,7 +44,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    FORK_DEPTH.fetch_add(1, Relaxed);
+    sys::process::count_fork();
     sys::descriptor::close_all();
     crate::meter::after_fork_in_child();
     let Ok(Some(mut state)) = HELD.try_with(RefCell::take) else { return };

@@ -6,16 +6,20 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::recording::{Flush, Instruments, Recording};
+use super::recording::{Instruments, Recording};
+use super::requests::{Flush, Patience};
 pub use super::state::Identity;
-use super::state::{self, FORK_DEPTH, STEP, State, warn};
+use super::state::{self, STEP, State, warn};
 use super::{background, fork};
 use crate::settings::{Enabled, Settings};
+use crate::sys::process::forks;
 
-/// How long each waits for a log that makes no progress.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
-const EXIT_PATIENCE: Duration = Duration::from_millis(1500);
-const STATUS_PATIENCE: Duration = Duration::from_millis(500);
+const FLUSH_PATIENCE: Patience =
+    Patience { stalled: Duration::from_secs(5), in_all: Duration::from_secs(60) };
+const EXIT_PATIENCE: Patience =
+    Patience { stalled: Duration::from_millis(1500), in_all: Duration::from_secs(10) };
+const BRIEFLY: Duration = Duration::from_millis(500);
+const STATUS_PATIENCE: Patience = Patience { stalled: BRIEFLY, in_all: BRIEFLY };
 
 /// Reads the environment. `host_patrol` is then called on the background thread, ten times a second.
 pub fn initialize(host_patrol: fn()) {
@@ -44,8 +48,8 @@ fn apply(settings: Settings) {
     }
     let standby = settings.enabled == Enabled::Standby;
     let mut state = state::lock();
-    if moves {
-        state.recording = None;
+    if moves && state.recording.take().is_some() {
+        state.names.reset_totals();
     }
     if moves || settings.enabled == Enabled::Off {
         state.control = Default::default();
@@ -56,7 +60,7 @@ fn apply(settings: Settings) {
     background::reconcile();
     if standby {
         // A command that is given from now on must count as new.
-        background::wait_until(STATUS_PATIENCE, || state::lock().control.has_started());
+        background::wait_until(BRIEFLY, || state::lock().control.has_started());
     }
 }
 
@@ -84,15 +88,19 @@ pub fn is_enabled() -> bool {
 /// Whether [`identify`] is due, and if so, whether the process is a forked child.
 pub fn needs_identity() -> Option<bool> {
     let state = state::lock();
-    (state.identity.is_none() && state.settings.enabled == Enabled::On).then(|| FORK_DEPTH.load(Relaxed) > 0)
+    (state.identity.is_none() && state.settings.enabled == Enabled::On).then(|| forks() > 0)
 }
 
 pub fn identify(mut identity: Identity, rank: Option<i64>) {
     let mut state = state::lock();
     // What stands in the state is still the parent's rank.
-    identity.worker &= FORK_DEPTH.load(Relaxed) == 0 || rank.is_none() || rank == state.rank;
+    identity.worker &= forks() == 0 || rank.is_none() || rank == state.rank;
     state.rank = rank.or(state.rank);
-    state.identity.get_or_insert(identity);
+    if state.identity.is_none() {
+        // So are the totals.
+        state.names.reset_totals();
+        state.identity = Some(identity);
+    }
     state.publish();
 }
 
@@ -122,21 +130,17 @@ pub fn shutdown() {
     }
     drop(state);
     if !flush_and_wait(Flush::End, EXIT_PATIENCE) {
-        warn("a write to the log does not return, so its last records are lost; log to a local disk");
+        warn("a write to the log does not return in time, so its last records are lost; log to a local disk");
     }
     state = state::lock();
     state.exiting = true;
     state.publish();
 }
 
-fn flush_and_wait(flush: Flush, patience: Duration) -> bool {
+fn flush_and_wait(flush: Flush, patience: Patience) -> bool {
     let Some(recording) = state::lock().recording.clone() else { return true };
     background::reconcile();
-    let request = recording.request(flush);
-    if !background::wake() {
-        recording.serve_unless_busy();
-    }
-    recording.wait_for(request, patience)
+    recording.flush(flush, patience)
 }
 
 #[derive(Debug, Default)]

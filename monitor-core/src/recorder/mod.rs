@@ -10,6 +10,7 @@ mod lifecycle;
 pub(crate) mod open_table;
 mod prepare;
 pub(crate) mod recording;
+mod requests;
 mod site;
 mod span;
 pub(crate) mod state;

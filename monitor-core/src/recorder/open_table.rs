@@ -1,10 +1,11 @@
 //! A thread's open regions, where the background thread can see a hang without the thread's help.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
-use super::state::{FORK_DEPTH, unpoisoned};
+use crate::locks::unpoisoned;
+use crate::sys::process::forks;
 use crate::totals::Name;
 
 /// Regions past this many on one thread are timed, but not seen if they hang.
@@ -31,7 +32,7 @@ pub struct OpenTable {
     cells: [Cell; VISIBLE],
     /// Slots whose regions ended elsewhere, for the owning thread to take back.
     returned: Mutex<Vec<u32>>,
-    fork_depth: u64,
+    forks: u32,
     pub tid: u32,
     pub thread_name: Name,
     pub process_name: Name,
@@ -40,19 +41,12 @@ pub struct OpenTable {
 impl OpenTable {
     pub fn new(tid: u32, thread_name: Name, process_name: Name) -> Self {
         let cells = std::array::from_fn(|_| Cell::default());
-        Self {
-            cells,
-            returned: Mutex::default(),
-            fork_depth: FORK_DEPTH.load(Relaxed),
-            tid,
-            thread_name,
-            process_name,
-        }
+        Self { cells, returned: Mutex::default(), forks: forks(), tid, thread_name, process_name }
     }
 
     /// Whether a fork has copied it from the parent.
     pub fn is_inherited(&self) -> bool {
-        self.fork_depth != FORK_DEPTH.load(Relaxed)
+        self.forks != forks()
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use super::lifecycle::start_if;
 use super::open_table::OpenTable;
 use super::state::{self, State};
 use super::thread::{THREAD, ThreadState, with_thread};
+use crate::sys::usage::thread_id;
 
 /// Whether [`prepare_thread`] can do without the thread's name.
 pub fn thread_has_name() -> bool {
@@ -31,7 +32,7 @@ pub fn prepare_thread(thread_name: &str) -> bool {
             false => started.0.make_queue(),
         }
         if let Some((thread_name, process_name)) = names {
-            let table = OpenTable::new(nix::unistd::gettid().as_raw() as u32, thread_name, process_name);
+            let table = OpenTable::new(thread_id(), thread_name, process_name);
             let mut thread = Box::new(ThreadState::new(table, started.clone()));
             slot.iter_mut().for_each(|parent| thread.reserve_slots_of(parent));
             *slot = Some(thread);

@@ -1,14 +1,15 @@
-//! One process's log while it is being made: the queue that leads to it, and requests to flush it.
+//! One process's log while it is being made: the queue that leads to it, and who writes it when.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::background;
 use super::open_table::OpenTable;
-use super::state::{self, State, unpoisoned, warn};
+use super::requests::{Flush, Patience, Requests};
+use super::state::{self, State, warn};
+use crate::locks::unpoisoned;
 use crate::log::escape::decode;
 use crate::log::meta::{OpenRegion, Status};
 use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
@@ -43,30 +44,14 @@ impl Instruments {
     }
 }
 
-/// How much a flush writes. Each includes those before it.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Flush {
-    #[default]
-    Records,
-    Totals,
-    End,
-}
-
-#[derive(Default)]
-struct Requests {
-    made: u64,
-    served: u64,
-    widest: Flush,
-    log_path: Option<PathBuf>,
-}
-
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
     queue: Queue,
     writer: Mutex<Writer>,
     threads: Mutex<Vec<Weak<OpenTable>>>,
-    requests: Mutex<Requests>,
-    request_served: Condvar,
+    requests: Requests,
+    /// The writer's progress.
+    batches: Arc<AtomicU64>,
     rank: AtomicI64,
     /// The writer's count of lost records, where it can be read while a write blocks.
     lost: AtomicU64,
@@ -79,15 +64,15 @@ impl Recording {
         if let Some(recording) = &state.recording {
             return Arc::clone(recording);
         }
-        state.names.functions().iter().for_each(|function| function.reset());
         let identity = state.identity.clone().unwrap_or_default();
         let header = describe_process(state.settings.run_id.clone(), identity.environment);
+        let writer = Writer::new(header, &state.settings);
         let recording = Self {
             queue: Queue::default(),
-            writer: Mutex::new(Writer::new(header, &state.settings)),
+            batches: Arc::clone(&writer.batches),
+            writer: Mutex::new(writer),
             threads: Mutex::default(),
-            requests: Mutex::default(),
-            request_served: Condvar::new(),
+            requests: Requests::default(),
             rank: AtomicI64::new(state.rank.unwrap_or(-1)),
             lost: AtomicU64::new(0),
             stuck: AtomicBool::new(false),
@@ -143,25 +128,11 @@ impl Recording {
         }
     }
 
-    pub fn serve_unless_busy(&self) {
-        if let Ok(mut writer) = self.writer.try_lock() {
-            self.serve_with(&mut writer);
-        }
-    }
-
     fn serve_with(&self, writer: &mut Writer) {
-        let mut requests = unpoisoned(&self.requests);
-        let request = requests.made;
-        let flush = (request > requests.served).then(|| std::mem::take(&mut requests.widest));
-        drop(requests);
+        let (request, flush) = self.requests.take().unzip();
         self.write(writer, None, flush);
         self.stuck.store(false, Relaxed);
-        if flush.is_some() {
-            let mut requests = unpoisoned(&self.requests);
-            requests.served = request;
-            requests.log_path = writer.path().map(Into::into);
-            self.request_served.notify_all();
-        }
+        request.into_iter().for_each(|request| self.requests.mark_served(request, writer.path()));
     }
 
     fn write(&self, writer: &mut Writer, last: Option<&Call>, flush: Option<Flush>) {
@@ -209,19 +180,15 @@ impl Recording {
         self.queue.has_backlog()
     }
 
-    pub fn request(&self, flush: Flush) -> u64 {
-        let mut requests = unpoisoned(&self.requests);
-        requests.widest = requests.widest.max(flush);
-        requests.made += 1;
-        requests.made
-    }
-
-    /// Returns whether the request was served in time.
-    pub fn wait_for(&self, request: u64, patience: Duration) -> bool {
-        let requests = unpoisoned(&self.requests);
-        let waited =
-            self.request_served.wait_timeout_while(requests, patience, |requests| requests.served < request);
-        let served = !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out();
+    /// Returns whether the log was flushed in time.
+    pub(super) fn flush(&self, flush: Flush, patience: Patience) -> bool {
+        let request = self.requests.make(flush);
+        if !background::wake()
+            && let Ok(mut writer) = self.writer.try_lock()
+        {
+            self.serve_with(&mut writer);
+        }
+        let served = self.requests.wait_for(request, patience, || self.batches.load(Relaxed));
         self.stuck.store(!served, Relaxed);
         served
     }
@@ -231,7 +198,7 @@ impl Recording {
     }
 
     pub fn log_path(&self) -> Option<PathBuf> {
-        unpoisoned(&self.requests).log_path.clone()
+        self.requests.log_path()
     }
 
     pub fn dropped(&self) -> u64 {

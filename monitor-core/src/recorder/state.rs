@@ -5,24 +5,23 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use super::background::Background;
 use super::recording::{Instruments, Recording};
 use crate::control::Cursor;
+use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Settings, WriteMode};
 use crate::sys::process::write_to_stderr;
 use crate::totals::Names;
 
 const MAX_NOTES: usize = 64;
 
-/// Odd while entries must look further. Any change sends each thread through the slow path once, which
-/// takes the lock; that orders everything else, so relaxed access is enough.
+/// Odd while entries must look further. It changes only under the lock, and any change sends each thread
+/// through the slow path once, which takes the lock; that orders everything else, so relaxed access is enough.
 static GATE: AtomicU64 = AtomicU64::new(0);
-/// A plain number that publishes nothing.
+/// A plain number that publishes nothing. It changes only under the lock.
 pub(super) static STEP: AtomicI64 = AtomicI64::new(0);
-/// How many forks lie between the first process and this one. Changes only while the child has one thread.
-pub(super) static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
@@ -119,11 +118,6 @@ pub(super) fn is_open(gate: u64) -> bool {
 
 pub(crate) fn lock() -> MutexGuard<'static, State> {
     unpoisoned(&STATE)
-}
-
-/// A panic elsewhere has switched recording off; what the lock guards is still good for saying so.
-pub(crate) fn unpoisoned<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Prints a warning once, and keeps it for `status()` and the log.

@@ -149,7 +149,7 @@ impl ThreadState {
         let slot = &mut self.slots[index as usize];
         slot.measured = true;
         slot.start_ns = match &mut self.meter {
-            Some(meter) => meter.start_on(&mut self.clock, &mut slot.reading),
+            Some(meter) => meter.start(&mut self.clock, &mut slot.reading),
             None => self.clock.now(),
         };
     }

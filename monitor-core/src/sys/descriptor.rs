@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, fence};
 
 use nix::sys::resource::{Resource, getrlimit};
 
@@ -21,9 +21,11 @@ const NUMBERS: usize = 1 << 17;
 /// Kept back from the allowance for the log, which must open however many threads there are.
 const RESERVED: usize = 4;
 
-/// For each number, the serial of the `Descriptor` that has it, or 0. The kernel orders the changes to one
-/// entry, since it gives a number to one caller at a time, so relaxed access is enough.
+/// For each number, the serial of the `Descriptor` that has it, or 0. An entry is set before its file is marked
+/// and read after the mark is checked, so a mark never vouches for an older `Descriptor` with the same number.
+/// The fences keep that order.
 static HOLDERS: [AtomicU32; NUMBERS] = [const { AtomicU32::new(0) }; NUMBERS];
+// Plain tallies. A race on `HELD` lets each thread take one descriptor too many.
 static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -48,15 +50,18 @@ impl Descriptor {
         let fd = move_up(fd.into());
         let number = fd.as_raw_fd();
         let holder = HOLDERS.get(number as usize).ok_or(io::Error::from_raw_os_error(libc::EMFILE))?;
-        // SAFETY: `fd` is open, and this command takes an integer.
-        if unsafe { libc::fcntl(number, F_SETSIG, MARK) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
         let serial = NEXT_SERIAL.fetch_add(2, Relaxed); // Odd, so never 0.
         if holder.swap(serial, Relaxed) == 0 {
             HELD.fetch_add(1, Relaxed);
         }
         HIGHEST.fetch_max(number, Relaxed);
+        fence(Release);
+        // SAFETY: `fd` is open, and this command takes an integer.
+        if unsafe { libc::fcntl(number, F_SETSIG, MARK) } != 0 {
+            let error = io::Error::last_os_error();
+            release(number, serial);
+            return Err(error);
+        }
         Ok(Self { file: ManuallyDrop::new(fd.into()), serial })
     }
 
@@ -68,7 +73,7 @@ impl Descriptor {
     /// The file, unless the job has closed it or this is a forked child. Costs one quick system call.
     pub fn get(&self) -> Option<&File> {
         let number = self.file.as_raw_fd();
-        (HOLDERS[number as usize].load(Relaxed) == self.serial && is_marked(number)).then_some(&self.file)
+        (is_marked(number) && HOLDERS[number as usize].load(Relaxed) == self.serial).then_some(&self.file)
     }
 }
 
@@ -90,9 +95,10 @@ pub fn close_all() {
 }
 
 fn release(number: RawFd, serial: u32) {
+    let marked = is_marked(number);
     if HOLDERS[number as usize].compare_exchange(serial, 0, Relaxed, Relaxed).is_ok() {
         HELD.fetch_sub(1, Relaxed);
-        if is_marked(number) {
+        if marked {
             // SAFETY: the mark shows that the number is still ours, and its entry is gone, so it is closed once.
             unsafe { libc::close(number) };
         }
@@ -101,7 +107,9 @@ fn release(number: RawFd, serial: u32) {
 
 fn is_marked(number: RawFd) -> bool {
     // SAFETY: this command only asks, and is harmless on a closed number or on the job's file.
-    unsafe { libc::fcntl(number, F_GETSIG) == MARK }
+    let marked = unsafe { libc::fcntl(number, F_GETSIG) == MARK };
+    fence(Acquire);
+    marked
 }
 
 fn move_up(fd: OwnedFd) -> OwnedFd {

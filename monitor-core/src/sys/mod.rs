@@ -5,5 +5,6 @@ pub mod leaked;
 pub mod perf;
 pub mod perf_page;
 pub mod process;
+pub mod thread;
 pub mod time;
 pub mod usage;

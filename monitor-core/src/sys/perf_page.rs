@@ -7,29 +7,18 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use super::process::forks;
 use super::usage::page_bytes;
 
 /// Room for 170 switches out and in. Rings are locked memory, of which an ordinary user has little.
 const RING_BYTES: usize = 8 << 10;
 const CAP_USER_RDPMC: u64 = 1 << 2;
-
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
-/// How many forks lie between the first process and this one.
-pub fn forks() -> u32 {
-    FORKS.load(Relaxed)
-}
-
-/// Async-signal-safe.
-pub fn count_fork() {
-    FORKS.fetch_add(1, Relaxed);
-}
 
 struct Mapping {
     header: NonNull<perf_event_mmap_page>,
@@ -155,7 +144,8 @@ fn sign_extend(register: u64, width: u16) -> i64 {
 #[inline(always)]
 fn read_register(index: u32) -> Option<u64> {
     let (low, high): (u32, u32);
-    // SAFETY: the kernel allows `rdpmc` while it maps a page with `cap_user_rdpmc`, and gave this index.
+    // SAFETY: the kernel allows `rdpmc` while it maps a page with `cap_user_rdpmc`, and gave this index. It is
+    // valid on any core that the thread moves to meanwhile, as a hybrid CPU's pages are never read.
     unsafe {
         std::arch::asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack, preserves_flags));
     }
@@ -168,7 +158,8 @@ fn read_register(index: u32) -> Option<u64> {
     macro_rules! read {
         ($($name:tt)+) => {{
             let value: u64;
-            // SAFETY: the kernel lets this thread read the counter whose index it gave with `cap_user_rdpmc`.
+            // SAFETY: the kernel lets this thread read the counter whose index it gave with `cap_user_rdpmc`,
+            // on any core that it moves to meanwhile, as a hybrid CPU's pages are never read.
             unsafe { std::arch::asm!(concat!("mrs {}, ", $($name),+), out(reg) value, options(nostack, preserves_flags)) };
             Some(value)
         }};

@@ -1,8 +1,13 @@
-//! Threads, forks and standard error.
+//! Forks, standard error, and a few calls that belong nowhere else.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Changes only while a child has one thread, so relaxed access is enough.
+static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// Has the C library call these around every `fork`.
 pub fn at_fork(prepare: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
@@ -10,10 +15,33 @@ pub fn at_fork(prepare: extern "C" fn(), in_parent: extern "C" fn(), in_child: e
     unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
 }
 
+/// How many forks lie between the first process and this one.
+#[inline]
+pub fn forks() -> u32 {
+    FORKS.load(Relaxed)
+}
+
+/// Async-signal-safe.
+pub(crate) fn count_fork() {
+    FORKS.fetch_add(1, Relaxed);
+}
+
 /// Writes to standard error without Rust's lock, which a thread that a fork left behind may hold.
+///
+/// It leaves alone a pipe that is full or has no reader, which would block or raise SIGPIPE, and a descriptor
+/// that closes on `exec`: that is no standard stream, but a file of the job's that got the number.
 pub fn write_to_stderr(text: &str) {
-    // SAFETY: the pointer and the length are those of one live string.
-    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
+    const PATIENCE_MS: libc::c_int = 100;
+    let mut stream = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: `fcntl` only asks, `poll` is given one entry, and `write` the bytes of one live string.
+    unsafe {
+        if libc::fcntl(stream.fd, libc::F_GETFD) == 0
+            && libc::poll(&raw mut stream, 1, PATIENCE_MS) == 1
+            && stream.revents == libc::POLLOUT
+        {
+            libc::write(stream.fd, text.as_ptr().cast(), text.len());
+        }
+    }
 }
 
 /// Makes a network file system ask its server about `path`, so that the next `stat` is not a cached one.
@@ -32,10 +60,4 @@ pub fn revalidate(path: &Path) {
 /// The name that the kernel has for this thread, as `top` shows it.
 pub fn kernel_thread_name() -> String {
     nix::sys::prctl::get_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
-}
-
-/// Whether the kernel still lists this thread of the process. It does for a moment after a join.
-pub fn has_thread(tid: u64) -> bool {
-    // SAFETY: signal 0 only asks whether the thread exists.
-    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid as libc::pid_t, 0) == 0 }
 }

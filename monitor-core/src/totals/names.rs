@@ -68,6 +68,11 @@ impl Names {
         &self.functions
     }
 
+    /// Starts every function's totals again, for a new log.
+    pub fn reset_totals(&self) {
+        self.functions.iter().for_each(|function| function.reset());
+    }
+
     fn add(&mut self, name: &str) -> &'static Function {
         let function = Box::leak(Box::new(Function::new(self.functions.len() as u32, name)));
         self.functions.push(function);

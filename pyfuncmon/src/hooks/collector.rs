@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCFunction, PyDict, PyList};
 
+/// The GIL orders access to both flags.
 static ON: AtomicBool = AtomicBool::new(false);
 /// Whether the running collection's start was reported: the hook may be switched in the middle of one.
 static REPORTED: AtomicBool = AtomicBool::new(false);

@@ -69,6 +69,7 @@ const WAITING_CALLS: [(&str, &[&str]); 6] = [
 /// What the headers add to a name for a later revision, and for a default stream per thread.
 const SUFFIXES: [&str; 7] = ["", "_ptsz", "_ptds", "_spt", "_v2", "_v2_ptsz", "_v2_ptds"];
 
+/// A plain flag that publishes nothing.
 static ON: AtomicBool = AtomicBool::new(false);
 static NOTE: Leaked<String> = Leaked::empty();
 

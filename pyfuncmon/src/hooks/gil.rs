@@ -29,6 +29,8 @@ struct Gil {
     switch_mutex: pthread_mutex_t,
 }
 
+// These change only under the GIL. A thread that sees them out of step misses one wait or one sweep, and a sweep
+// that starts afterwards follows each change, so relaxed access is enough.
 static ON: AtomicBool = AtomicBool::new(false);
 /// The address of the main interpreter's GIL, which a fork does not move. It is only ever compared.
 static GIL: AtomicUsize = AtomicUsize::new(0);
@@ -128,8 +130,8 @@ fn definition(name: &CStr) -> Option<std::ops::Range<usize>> {
     const RTLD_DL_SYMENT: i32 = 1;
     let mut info = MaybeUninit::uninit();
     let mut symbol: *mut c_void = ptr::null_mut();
-    // SAFETY: the name ends in NUL, and both results have room. The symbol's entry is the interpreter's,
-    // which is never unloaded while it runs.
+    // SAFETY: the name ends in NUL, and both results have room. `symbol` stays null if nothing is found; else
+    // it is an entry of the interpreter's, which is never unloaded while it runs.
     let (address, symbol) = unsafe {
         let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, RTLD_DL_SYMENT);

@@ -1,20 +1,24 @@
 //! Decides when the loaded objects are searched for slots, and keeps that search out of the job's way.
 //!
 //! A sweep holds the loader's lock, which `fork` does not reset in the child. So no fork goes ahead during a
-//! sweep; and since one of the job's threads may hold that lock too, no thread of the job ever asks for it.
+//! sweep; and since one of the job's threads may hold that lock too, a thread of the job asks for it only
+//! where no other can be started.
+//!
+//! `FINDINGS` alone keeps sweeps and forks apart. The atomics only decide who tries for it, and for how long.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread;
 use std::time::Duration;
 
 use monitor_core::clock::raw_ns;
-use monitor_core::sys::process::{at_fork, has_thread};
+use monitor_core::sys::process::at_fork;
+use monitor_core::sys::thread::OwnThread;
 
 use super::elf::Object;
 use super::loader::{self, History};
@@ -64,17 +68,10 @@ pub fn now() {
     }
     REQUESTED.store(true, SeqCst);
     let sweep_when_free = || lock_when_free().map(|mut findings| findings.sweep());
-    let tid = Arc::new(AtomicU64::new(0));
-    let own_tid = Arc::clone(&tid);
-    let sweeper = thread::Builder::new().name("funcmon-hooks".into()).spawn(move || {
-        // SAFETY: it takes nothing and cannot fail.
-        own_tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as u64, SeqCst);
-        sweep_when_free();
-    });
-    if sweeper.is_err() {
-        sweep_when_free();
-    } else if wait_for(|| has_ended(tid.load(SeqCst)).then_some(())).is_none() {
-        STUCK.store(true, SeqCst);
+    match OwnThread::spawn("funcmon-hooks", move || _ = sweep_when_free()) {
+        Ok(sweeper) if wait_for(|| sweeper.is_gone().then_some(())).is_none() => STUCK.store(true, SeqCst),
+        Ok(_) => {}
+        Err(_) => _ = sweep_when_free(),
     }
     if !LOADER_ANSWERS.load(SeqCst) {
         let why = "the dynamic loader is busy, or was when this process was forked";
@@ -160,11 +157,6 @@ fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
             result => return result,
         }
     }
-}
-
-/// Joining is not enough: the kernel counts a thread a little longer, and Python warns of a fork by that count.
-fn has_ended(tid: u64) -> bool {
-    tid != 0 && !has_thread(tid)
 }
 
 extern "C" fn before_fork() {

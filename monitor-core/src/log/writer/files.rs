@@ -145,10 +145,7 @@ impl Files {
             let (descriptor, part) = self.current.as_ref().ok_or(ErrorKind::NotFound)?;
             let file = own(descriptor)?;
             while written < lines.len() {
-                // A write that starts at the limit raises SIGXFSZ, which may end the job if this is its thread.
-                if part.bytes + written as u64 >= getrlimit(Resource::RLIMIT_FSIZE)?.0 {
-                    return Err(io::Error::from_raw_os_error(libc::EFBIG));
-                }
+                check_size_limit(part.bytes + written as u64)?;
                 match file.write_at(&lines[written..], part.bytes + written as u64) {
                     Ok(0) => return Err(ErrorKind::WriteZero.into()),
                     Ok(bytes) => written += bytes,
@@ -184,6 +181,7 @@ impl Files {
     pub fn rewrite_start(&self, lines: &[u8]) -> io::Result<()> {
         match &self.current {
             Some((descriptor, part)) if part.bytes >= lines.len() as u64 => {
+                check_size_limit(lines.len() as u64)?;
                 own(descriptor)?.write_all_at(lines, 0)
             }
             _ => Err(ErrorKind::NotFound.into()),
@@ -239,11 +237,15 @@ impl Files {
                 opened => opened?,
             };
             let metadata = own(&descriptor)?.metadata()?;
+            let part = Part { inode: (metadata.dev(), metadata.ino()), bytes: 0, records: 0 };
+            if !part.is_at(&path) {
+                // The job has put a file of its own at the number before it was moved up.
+                return Err(io::Error::from_raw_os_error(libc::EBADF));
+            }
             if self.path.as_ref() != Some(&path) {
                 self.rotated.clear();
             }
-            self.current =
-                Some((descriptor, Part { inode: (metadata.dev(), metadata.ino()), bytes: 0, records: 0 }));
+            self.current = Some((descriptor, part));
             (self.path, self.fallback) = (Some(path), None);
             return Ok(());
         }
@@ -261,6 +263,12 @@ fn open_file(path: &Path, new: bool) -> io::Result<Descriptor> {
     Descriptor::adopt_essential(
         OpenOptions::new().write(true).create_new(new).mode(0o640).custom_flags(flags).open(path)?,
     )
+}
+
+/// A write that starts at the limit raises SIGXFSZ, which may end the job if this is its thread.
+fn check_size_limit(offset: u64) -> io::Result<()> {
+    let limit = getrlimit(Resource::RLIMIT_FSIZE)?.0;
+    if offset < limit { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EFBIG)) }
 }
 
 fn own(descriptor: &Descriptor) -> io::Result<&File> {

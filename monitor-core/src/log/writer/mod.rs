@@ -9,6 +9,9 @@ mod summary;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use self::files::Files;
 pub use self::header::{describe_process, scheduler_job_id};
@@ -33,6 +36,8 @@ const OVERRUN: &str = "records came faster than the log could be written, so som
 type TakeSnapshot<'a> = &'a dyn Fn(usize) -> Snapshot;
 
 pub struct Writer {
+    /// How many have been tried: a plain tally, by which other threads tell a slow disk from one that hangs.
+    pub batches: Arc<AtomicU64>,
     files: Files,
     lines: Lines,
     summary: Summary,
@@ -59,6 +64,7 @@ impl Writer {
         let lines = Lines::new(header.pid);
         header.utc_offset_s = lines.dates.first_offset_s();
         Self {
+            batches: Arc::default(),
             files: Files::new(settings.log_dir(), &settings.default_log_dir, settings.max_log_bytes),
             lines,
             summary: Summary::default(),
@@ -154,6 +160,7 @@ impl Writer {
             }
         };
         self.lines.clear();
+        self.batches.fetch_add(1, Relaxed);
         if let Err(error) = result {
             self.summary.forget_what_was_written();
             self.warning.get_or_insert_with(|| describe_failure(self.files.folder(), &error));

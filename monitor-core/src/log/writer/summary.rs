@@ -102,7 +102,7 @@ impl Summary {
         let has_passed = |since_ns: u64, period_ns: u64| now.at_ns >= since_ns + period_ns;
         let mut lines = Vec::new();
 
-        // After a failure everything is due, but only once a second, as the failure may well last.
+        // After a failure everything is due, but only twice a second, as the failure may well last.
         let looks_at_status = due.everything || has_passed(self.status_at_ns, SECOND_NS / 2);
         let recovers = looks_at_status && self.status.is_none();
         if looks_at_status {

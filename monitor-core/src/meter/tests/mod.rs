@@ -39,7 +39,7 @@ impl Rig {
 
     fn measure(&mut self, body: impl FnOnce(&mut Self)) -> Measurement {
         let mut reading = self.readings.pop().unwrap();
-        let start_ns = self.meter.start_on(&mut self.clock, &mut reading);
+        let start_ns = self.meter.start(&mut self.clock, &mut reading);
         body(self);
         let end_ns = self.clock.now();
         let measurement = self.meter.finish(&reading, start_ns, end_ns);

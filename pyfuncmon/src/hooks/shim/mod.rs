@@ -28,6 +28,7 @@ struct Shim {
 }
 
 static SHIMS: [OnceLock<Shim>; CAPACITY] = [const { OnceLock::new() }; CAPACITY];
+/// Only hands out indices. Each shim's own `OnceLock` publishes it, to a caller that got its address from a slot too.
 static USED: AtomicUsize = AtomicUsize::new(0);
 
 std::arch::global_asm!(

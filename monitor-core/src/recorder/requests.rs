@@ -1,0 +1,87 @@
+//! Requests to flush the log, and how long the job waits for them.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::locks::unpoisoned;
+
+/// Even a writer that has long been stalled gets this long, as it may just have come free.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// How much a flush writes. Each includes those before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Flush {
+    #[default]
+    Records,
+    Totals,
+    End,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    /// For a writer that makes no progress. What earlier waits have spent on the same stall counts too.
+    pub stalled: Duration,
+    pub in_all: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Requests {
+    book: Mutex<Book>,
+    served: Condvar,
+}
+
+#[derive(Default)]
+struct Book {
+    made: u64,
+    served: u64,
+    widest: Flush,
+    /// The writer's progress, and when a wait first saw it stand there.
+    stall: Option<(u64, Instant)>,
+    log_path: Option<PathBuf>,
+}
+
+impl Requests {
+    /// Returns the request's number.
+    pub fn make(&self, flush: Flush) -> u64 {
+        let mut book = unpoisoned(&self.book);
+        book.widest = book.widest.max(flush);
+        book.made += 1;
+        book.made
+    }
+
+    /// The number of the newest request, and a flush that serves it and all before it.
+    pub fn take(&self) -> Option<(u64, Flush)> {
+        let mut book = unpoisoned(&self.book);
+        (book.made > book.served).then(|| (book.made, std::mem::take(&mut book.widest)))
+    }
+
+    pub fn mark_served(&self, request: u64, log_path: Option<&Path>) {
+        let mut book = unpoisoned(&self.book);
+        (book.served, book.stall, book.log_path) = (request, None, log_path.map(Into::into));
+        self.served.notify_all();
+    }
+
+    /// Returns whether the request was served in time.
+    pub fn wait_for(&self, request: u64, patience: Patience, progress: impl Fn() -> u64) -> bool {
+        let start = Instant::now();
+        let mut book = unpoisoned(&self.book);
+        while book.served < request {
+            let now = progress();
+            let since =
+                book.stall.filter(|(seen, _)| *seen == now).map_or_else(Instant::now, |stall| stall.1);
+            book.stall = Some((now, since));
+            let waited = start.elapsed();
+            if waited >= patience.in_all || (waited >= LOOK_EVERY && since.elapsed() >= patience.stalled) {
+                return false;
+            }
+            book = self.served.wait_timeout(book, LOOK_EVERY).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        true
+    }
+
+    /// As of the last flush, so that it can be read while a write blocks.
+    pub fn log_path(&self) -> Option<PathBuf> {
+        unpoisoned(&self.book).log_path.clone()
+    }
+}

@@ -1,0 +1,43 @@
+//! Threads of funcmon's own, which the job must not notice.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::thread::{Builder, Thread};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::usage::thread_id;
+
+const STACK_BYTES: usize = 512 << 10;
+
+#[derive(Clone)]
+pub struct OwnThread {
+    thread: Thread,
+    tid: Arc<OnceLock<u32>>,
+}
+
+impl OwnThread {
+    pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let tid = Arc::new(OnceLock::new());
+        let own_tid = Arc::clone(&tid);
+        // The thread inherits the mask, so none of the job's signals can ever land on it.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let spawned = Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || {
+            own_tid.get_or_init(thread_id);
+            work();
+        });
+        mask.thread_set_mask()?;
+        Ok(Self { thread: spawned?.thread().clone(), tid })
+    }
+
+    pub fn unpark(&self) {
+        self.thread.unpark();
+    }
+
+    /// Joining is not enough: the kernel counts a thread a little longer, and Python warns of a fork by that count.
+    pub fn is_gone(&self) -> bool {
+        // SAFETY: signal 0 only asks whether the thread exists.
+        let exists = |tid: u32| unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) == 0 };
+        self.tid.get().is_some_and(|tid| !exists(*tid))
+    }
+}
