@@ -84,6 +84,19 @@ def test_a_limit_on_file_size(job):
     check_accounts(job, job.run(PRELUDE + source, FUNCMON_WRITE="direct"), "ulimit -f")
 
 
+def test_a_limit_on_file_size_that_falls_below_the_header(job):
+    source = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        record("before", 1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))
+        record("meanwhile", 10)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        tell()
+    """
+    check_accounts(job, job.run(PRELUDE + source, FUNCMON_WRITE="direct"), "ulimit -f")
+
+
 def test_a_folder_that_is_deleted_and_then_cannot_be_made(job):
     source = """
         record("before", 100)
@@ -131,6 +144,27 @@ def test_a_write_that_never_returns_holds_up_neither_forks_nor_the_exit(job, fau
     result = job.run(PRELUDE + source, LD_PRELOAD=faults, BLOCK_WRITES_WHILE=job.folder / "blocked")
     assert time.monotonic() - started < 30
     assert len(result.stderr.splitlines()) == 1 and "does not return" in result.stderr
+
+
+def test_only_the_first_flush_waits_long_for_a_write_that_never_returns(job, faults):
+    (job.folder / "blocked").touch()
+    source = """
+        import signal
+        signal.alarm(40)
+        for _ in range(12):
+            record("r", 1)
+            funcmon.flush()
+    """
+    job.run(PRELUDE + source, LD_PRELOAD=faults, BLOCK_WRITES_WHILE=job.folder / "blocked")
+
+
+def test_the_exit_waits_for_a_disk_that_is_slow_but_moves(job, faults):
+    source = """
+        open("slow", "w").close()
+        record("r" * 1000, 1000)
+    """
+    result = job.run(PRELUDE + source, LD_PRELOAD=faults, SLOW_WRITES_WHILE=job.folder / "slow")
+    assert len(job.records()) == 1000 and not result.stderr
 
 
 def test_a_long_run_keeps_to_max_log_mb_with_whole_totals(job):

@@ -5,7 +5,6 @@ import signal
 import time
 
 import pytest
-
 from support.jobs import wait_until
 
 
@@ -48,13 +47,17 @@ def open_regions(job):
 
 @pytest.mark.parametrize(
     "hang",
-    ["ctypes.PyDLL(None).sleep(100)", "os.fork() or os._exit(0); time.sleep(100)"],
-    ids=["holding the GIL", "after a fork"],
+    [
+        "ctypes.PyDLL(None).sleep(100)",
+        "os.fork() or os._exit(0); time.sleep(100)",
+        "threading.Timer(0.02, lambda: os.fork() or os._exit(0)).start(); time.sleep(100)",
+    ],
+    ids=["holding the GIL", "after a fork", "while another thread forks"],
 )
 def test_a_hang_is_logged_with_the_regions_around_it(job, hang):
     child = job.start(
         f"""
-        import ctypes, os, time, funcmon
+        import ctypes, os, threading, time, funcmon
 
         @funcmon.monitor
         def all_reduce():

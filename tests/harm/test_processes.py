@@ -53,6 +53,32 @@ def test_forks_while_other_threads_record(job):
     assert sum(log.records[0].extra["tag-inherited"] > 0 for log in children) <= 3
 
 
+def test_a_fork_during_another_threads_first_call_with_detail(job):
+    job.run(
+        """
+        import os, signal, sys, threading, time, funcmon
+        work = funcmon.monitor(lambda: None, name="work", threshold_ms=0)
+        importing = threading.Event()
+
+        def read_slowly(event, arguments):
+            if event == "open" and "_detail" in str(arguments[0]) and not importing.is_set():
+                importing.set()
+                time.sleep(0.3)
+
+        sys.addaudithook(read_slowly)
+        threading.Thread(target=work).start()
+        assert importing.wait(30)
+        if os.fork() == 0:
+            signal.alarm(20)
+            work()
+            os._exit(0)
+        assert os.wait()[1] == 0
+        """,
+        FUNCMON_DETAIL="stack",
+    )
+    assert ["detail-stack" in record.extra for record in job.records()] == [True, True]
+
+
 @pytest.mark.parametrize("enabled", ["on", "standby"])
 def test_funcmon_is_never_the_reason_for_a_fork_warning(job, enabled):
     result = job.run(
@@ -217,6 +243,90 @@ def test_finalizers_and_daemon_threads_may_call_monitored_code_to_the_very_end(j
     for _ in range(5):
         assert not job.run(source, status=7).stderr
     assert len(job.records("late")) == 5 and job.records("Cycle.__del__")
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "funcmon.monitor(nap)()",
+        "with funcmon.region('r', 0, tags={'tag': Slow()}): pass",
+        "with funcmon.region('r', 0, tags=Slow()): pass",
+        "sys.modules['torch.distributed'] = Slow(); funcmon.flush()",
+    ],
+    ids=["a function", "a tag", "a mapping", "the rank"],
+)
+def test_a_daemon_thread_may_be_ended_wherever_funcmon_has_called_python(job, inside):
+    source = f"""
+        import functools, sys, threading, time, funcmon
+        reached = threading.Event()
+
+        def nap(*_):
+            reached.set()
+            while True:
+                time.sleep(0.001)
+
+        class Slow:
+            __str__ = items = is_initialized = nap
+
+        def work():
+            funcmon.monitor(lambda: None)()
+            {inside}
+
+        threading.Thread(target=work, daemon=True).start()
+        assert reached.wait(30)
+        # Finalisation lasts until the thread has asked for the GIL again.
+        sys.lingering = type("Lingering", (), dict(__del__=functools.partial(time.sleep, 0.2)))()
+        sys.exit(7)
+    """
+    assert not job.run(source, status=7).stderr
+
+
+def test_a_warning_never_lands_in_a_file_that_took_standard_errors_number(job):
+    job.run("""
+        import os, funcmon
+        os.close(2)
+        with open("own", "w") as own:
+            assert own.fileno() == 2
+            with funcmon.region("r", 0, tags=5):
+                pass
+        assert "no mapping" in funcmon.status()["notes"][0]
+    """)
+    assert (job.folder / "own").read_text() == ""
+
+
+@pytest.mark.parametrize(
+    "pipe", ["os.close(reader)", "os.write(2, bytes(fcntl.fcntl(2, 1032)))"], ids=["no reader", "full"]
+)
+def test_a_warning_neither_ends_nor_blocks_a_job_whose_standard_error_is_a_pipe(job, pipe):
+    job.run(f"""
+        import fcntl, os, signal, funcmon
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.alarm(20)
+        reader, writer = os.pipe()
+        os.dup2(writer, 2)
+        {pipe}
+        with funcmon.region("r", 0, tags=5):
+            pass
+    """)
+
+
+def test_detail_raises_nothing_in_a_job_that_has_no_descriptor_left(job):
+    job.run(
+        """
+        import contextlib, os, resource, funcmon
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        taken = []
+        with contextlib.suppress(OSError):
+            while True:
+                taken.append(os.dup(0))
+        with funcmon.region("short of descriptors", 0):
+            pass
+        for number in taken:
+            os.close(number)
+        """,
+        FUNCMON_DETAIL="all",
+        HOME=job.folder,
+    )
 
 
 def test_deep_recursion(job):

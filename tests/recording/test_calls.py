@@ -239,6 +239,39 @@ def test_a_new_folder_starts_a_new_log(job):
     assert job.logs()[0].totals["work"]["calls"] == len(job.records()) == 1
 
 
+def test_a_call_during_which_the_log_moves_is_in_the_new_one(job):
+    job.run("""
+        import funcmon
+        with funcmon.region("setup", 0):
+            funcmon.configure(log_dir="second")
+    """)
+    assert not job.records()
+    job.log_dir = job.folder / "second"
+    assert job.logs()[0].totals["setup"]["calls"] == len(job.records()) == 1
+
+
+def test_a_failing_call_outside_the_window_does_not_end_the_call_around_it(job):
+    job.run(
+        """
+        import contextlib, time, funcmon
+
+        @funcmon.monitor
+        def work(inner):
+            if inner:
+                raise ValueError
+            funcmon.step()
+            with contextlib.suppress(ValueError):
+                work(True)
+            time.sleep(0.05)
+
+        work(False)
+        """,
+        FUNCMON_STEPS="0",
+    )
+    (record,) = job.records()
+    assert record.ms >= 50 and "error" not in record.extra
+
+
 def test_a_folder_that_cannot_be_written_falls_back_to_the_default(job):
     result = job.run(
         "import funcmon\nwith funcmon.region('r', 0): pass",
