@@ -25,7 +25,7 @@ impl Drop for SleepForEver {
 
 /// `call` must go through a pointer of the `C-unwind` ABI, or the compiler leaves the guard out.
 #[inline(always)]
-pub fn guarding_exit(call: impl FnOnce() -> Object) -> Object {
+pub fn guarding_exit<T>(call: impl FnOnce() -> T) -> T {
     let guard = SleepForEver;
     let result = call();
     forget(guard);
@@ -55,6 +55,21 @@ pub fn str<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
 pub fn items<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
     // SAFETY: this function takes any object.
     Ok(unsafe { apply(ffi::PyMapping_Items, mapping) }?.cast_into()?)
+}
+
+/// Drops a reference that may be the last, and so run a finalizer.
+///
+/// # Safety
+/// The GIL is held.
+#[inline]
+pub unsafe fn release(object: Py<PyAny>) {
+    type Plain = unsafe extern "C" fn(Object);
+    type Unwinding = unsafe extern "C-unwind" fn(Object);
+    // SAFETY: the two ABIs differ only in allowing an unwind, and the reference is given up once.
+    unsafe {
+        let function = transmute::<Plain, Unwinding>(black_box(ffi::Py_DecRef));
+        guarding_exit(|| function(object.into_ptr()));
+    }
 }
 
 /// # Safety

@@ -12,7 +12,7 @@ use crate::extras::Ending;
 use crate::fastcall::{self, Answer, Arguments, Method};
 use crate::openings::Openings;
 use crate::probe::{Probe, threshold};
-use crate::{detail, host};
+use crate::{callouts, detail, host};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
@@ -114,6 +114,16 @@ impl Region {
             });
         }
         result.and_then(|()| false.into_bound_py_any(py))
+    }
+}
+
+impl Drop for Region {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(tags) = self.tags.take() {
+            // SAFETY: a region is made only to become a Python object at once, so it is dropped under the GIL.
+            unsafe { callouts::release(tags) };
+        }
     }
 }
 

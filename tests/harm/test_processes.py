@@ -252,8 +252,9 @@ def test_finalizers_and_daemon_threads_may_call_monitored_code_to_the_very_end(j
         "with funcmon.region('r', 0, tags={'tag': Slow()}): pass",
         "with funcmon.region('r', 0, tags=Slow()): pass",
         "sys.modules['torch.distributed'] = Slow(); funcmon.flush()",
+        "with funcmon.region('r', tags={'tag': type('Mortal', (), {'__del__': nap})()}): pass",
     ],
-    ids=["a function", "a tag", "a mapping", "the rank"],
+    ids=["a function", "a tag", "a mapping", "the rank", "a finalizer"],
 )
 def test_a_daemon_thread_may_be_ended_wherever_funcmon_has_called_python(job, inside):
     source = f"""
