@@ -135,6 +135,9 @@ def test_a_write_that_blocks_drops_records_and_then_resumes(job, faults):
 def test_a_write_that_never_returns_holds_up_neither_forks_nor_the_exit(job, faults):
     (job.folder / "blocked").touch()
     source = """
+        import warnings
+        # From Python 3.12. A thread that is inside a write cannot be stopped.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         record("r", 100)
         for _ in range(100):
             os.fork() or os._exit(0)
