@@ -9,6 +9,8 @@ SOURCES := $(shell find monitor-core pyfuncmon convert python -type f -not -name
 export PYO3_PYTHON := $(BIN)/python
 export PYO3_BUILD_EXTENSION_MODULE := 1
 export PATH := $(BIN):$(PATH)
+# Without cached bytecode, every test would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-arm64 test-valgrind test-install lint bench dist clean
 .NOTPARALLEL:
@@ -22,11 +24,11 @@ demo: $(VENV)/funcmon.stamp $(VENV)/demo.stamp
 test: $(VENV)/funcmon.stamp $(VENV)/test.stamp
 	tests/tools/install-programs
 	cargo test --locked --quiet --workspace --exclude pyfuncmon
-	pytest --quiet -rs
+	OMP_NUM_THREADS=1 pytest --quiet -rs
 
 # Real models, other trainers and torch.compile's default backend. It downloads distilgpt2.
 test-slow: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
-	pytest --quiet -rs -m slow
+	OMP_NUM_THREADS=1 pytest --quiet -rs -m slow
 
 test-arm64: $(VENV)/build.stamp
 	tests/arm64/run

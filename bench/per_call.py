@@ -263,7 +263,8 @@ def main():
             dropped += found["dropped"]
             print(
                 f"{row.label:40}{found['ns']:7.0f}{found['ratio']:7.2f}{row.target or '':>8}"
-                f"{found['ns'] / found['ratio']:5.0f}{found['background']:12.1f}{found['tail']:8}{found['tail_of_h']:12}",
+                f"{found['ns'] / found['ratio']:5.0f}{found['background']:12.1f}"
+                f"{found['tail']:8}{found['tail_of_h']:12}",
                 flush=True,
             )
     print(f"records dropped: {dropped}")

@@ -16,11 +16,10 @@ import threading
 import time
 from pathlib import Path
 
+import funcmon
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
-
-import funcmon
 
 CONTEXT, WIDTH, BATCH = 32, 64, 16
 

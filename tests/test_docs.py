@@ -4,7 +4,6 @@ import re
 import shutil
 
 import pytest
-
 from support.jobs import REPOSITORY, Job
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -35,7 +34,9 @@ def commands(page):
 
 
 def pages_with(found):
-    return pytest.mark.parametrize("page", [page for page in PAGES if found(page)], ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if found(page)], ids=lambda page: page.name
+    )
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,11 @@ def test_its_commands_run(job, four_ranks, page):
 
 
 def programs(page):
-    return [block for block in blocks(page, "python") if re.search(r"^(import funcmon|from function_m)", block, re.M)]
+    return [
+        block
+        for block in blocks(page, "python")
+        if re.search(r"^(import funcmon|from function_m)", block, re.M)
+    ]
 
 
 @pages_with(programs)
@@ -82,7 +87,9 @@ def anchors(page):
 
 def test_links_lead_to_pages_and_headings_and_the_readme_lists_every_page():
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        for path, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
     readme = PAGES[0].read_text(encoding="utf-8")

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from support.jobs import REPOSITORY
 from support.traces import calls, convert
 

@@ -4,7 +4,6 @@ import json
 import os
 
 import pytest
-
 from support.jobs import wait_until
 
 # Each line of input makes one call, and is answered with the status.
