@@ -162,6 +162,19 @@ def test_the_launcher_ends_by_the_jobs_signal(job, name):
     run(job, "--", "sh", "-c", f"ulimit -c 0; kill -{name} $$", status=-signal.Signals[f"SIG{name}"])
 
 
+def test_the_job_gets_the_signal_actions_and_mask_that_it_would_have_had(job):
+    def signals_of(*launcher):
+        def inherit():
+            for ignored in (signal.SIGHUP, signal.SIGINT, signal.SIGCHLD):
+                signal.signal(ignored, signal.SIG_IGN)
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+
+        command = [*launcher, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+        return subprocess.check_output(command, env=job.environment(), preexec_fn=inherit)
+
+    assert signals_of("funcmon", "run", "--") == signals_of()
+
+
 def test_an_interrupted_main_program_ends_as_it_would(job):
     script = job.write("import atexit\natexit.register(print, 'end')\ndef f(): raise KeyboardInterrupt\nf()")
     assert run(job, "-f", "__main__:f", sys.executable, script, status=-signal.SIGINT).stdout == "end\n"

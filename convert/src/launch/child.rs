@@ -21,8 +21,10 @@ pub fn run_to_end(mut command: Command) -> Result<ExitStatus> {
     let awaited: SigSet = PASSED_ON.into_iter().chain([SIGCHLD]).collect();
     let usual_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // Where it is ignored, children leave no status.
-    set_action(SIGCHLD, SigHandler::SigDfl);
+    let usual_on_child = set_action(SIGCHLD, SigHandler::SigDfl);
     let as_without_launcher = move || {
+        set_action(SIGCHLD, usual_on_child);
+        // Python ignores this one and SIGPIPE before any command runs, so what they were is not known.
         set_action(SIGXFSZ, SigHandler::SigDfl);
         // The one signal that cannot be passed on.
         set_pdeathsig(SIGKILL)?;
