@@ -213,6 +213,8 @@ def test_filters_choose_calls_but_leave_the_baseline_whole(job, report):
     found = report(job.log_dir, "--steps", "20-21")
     assert (found.function("work")["calls"], len(found["slow_calls"])) == (2, 2)
     assert len(report(job.log_dir, "--min-ms", "30")["slow_calls"]) == 3
+    assert "of these steps" in found.opening
+    assert report(job.log_dir, "--min-ms", "30").opening == report().opening
     for filters in (["--name", "wor"], ["--ranks", "3"], ["--steps", "500"]):
         assert report(job.log_dir, *filters).opening == "No call matches the filters.\n"
 
@@ -242,3 +244,14 @@ def test_the_page_never_replaces_a_log(job):
     before = log.read_bytes()
     assert "one of the inputs" in job.funcmon("report", log, "--html", log, status=1).stderr
     assert log.read_bytes() == before
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_inner_call_that_rounding_takes_past_the_outer_ones_end_is_still_inside(job, report, order):
+    lines = []
+    for step in range(20):
+        ms = 90 if step == 9 else 10
+        inner = record("inner", step * 200 + 1, {"cpu": ms + 1e-6}, step=step)
+        lines += [inner, record("outer", step * 200, {"cpu": 1 + ms}, step=step)][::order]
+    write(job, lines)
+    assert [call["name"] for call in report()["slow_calls"]] == ["inner"]

@@ -4,7 +4,8 @@ import json
 import shlex
 
 import pytest
-from support.simulated import BACKWARD, FORWARD, LOAD, MEET, UPDATE, write_job
+from support.generated import write_log
+from support.simulated import BACKWARD, FORWARD, LOAD, MEET, UPDATE, record, write_job
 
 MOVING = {step: step * 37 % 256 for step in range(0, 60, 3)}
 SOMETIMES = [7, 8, 31, 52]
@@ -206,3 +207,18 @@ def test_a_worker_in_a_bare_log_is_no_rank_of_its_own(job, report):
     found = report()
     assert (found.blamed, found["warnings"]) == (set(), [])
     assert "None of the 4 ranks" in found.opening
+
+
+def test_many_ranks_that_share_no_step_are_refused_quickly(job, report):
+    lines = [record("f", n, {"cpu": 1}, step=n, rank=n // 2, pid=n // 2 + 1) for n in range(6000)]
+    write_log(job.log_dir / "all.log", lines)
+    assert "records in too few of the same ones" in report()["warnings"][-1]
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_min_ms_does_not_hide_the_calls_that_a_straggler_is_held_against(job, report, numbered):
+    def delay(rank, step, function):
+        return {"cpu": 12} if (rank, function) == (2, FORWARD) else {}
+
+    write_job(job.log_dir, ranks=4, delay=delay, numbered=numbered)
+    assert report(job.log_dir, "--min-ms", "36").blamed == {(2, FORWARD, "cpu")}

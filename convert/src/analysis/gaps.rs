@@ -21,6 +21,13 @@ pub fn warnings(run: &Run, survey: &Survey) -> Vec<String> {
             counted(run.dropped(), "record"),
         ));
     }
+    let rotated = run.processes.iter().filter(|process| process.clipped && !process.worker);
+    if let Some(step) = rotated.filter_map(|process| process.clipped_step).max() {
+        warnings.push(format!(
+            "the logs' oldest parts are gone, and some records begin only in step {step}; stalls, stragglers \
+             and shares of time cover what is left; raise max_log_mb to keep more"
+        ));
+    }
     if let Some(most) =
         survey.unrecorded_slow.iter().max_by_key(|slow| (slow.excess_ns, run.name(slow.function)))
     {

@@ -21,7 +21,7 @@ const BURDEN_PERCENT: u64 = 20;
 
 #[derive(Debug)]
 pub struct Losses {
-    /// How many main processes there are, and the sum of the times that their logs cover.
+    /// How many main processes there are, and the sum of the times that their records cover.
     pub processes: usize,
     pub span_ns: u64,
     /// Their own stalls, by falling cost.
@@ -70,8 +70,9 @@ impl Losses {
     pub fn of(run: &Run, survey: &Survey) -> Self {
         let with_calls = || run.processes.iter().filter(|process| !process.functions.is_empty());
         let only_workers = with_calls().all(|process| process.worker);
-        let spans =
-            with_calls().filter(|process| only_workers || !process.worker).map(|process| process.span_ns());
+        let spans = with_calls()
+            .filter(|process| only_workers || !process.worker)
+            .map(|process| process.recorded_span_ns());
         let (processes, span_ns) = spans.fold((0, 0), |(count, sum), ns| (count + 1, ns.saturating_add(sum)));
         let (device_waits, device_ns) = device_waits(run, survey);
         let mut losses = Self {

@@ -1,11 +1,32 @@
 //! Hands each call the sum of something over the calls directly inside it.
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 
 use super::call::Call;
 
 /// Past this many finished calls of a thread that no call has yet enclosed, the older ones are merged in pairs.
 const MOST_PENDING: usize = 4096;
+
+/// A start and a duration that were each rounded may put an inner call's end this far past the outer one's.
+const ROUNDING_NS: u64 = 1000;
+
+/// Puts calls in the order that [`Nesting`] needs.
+pub fn inner_first(calls: &mut [Call]) {
+    calls.sort_by_key(|call| (call.end_ns(), Reverse(call.start_ns)));
+    for later in 1..calls.len() {
+        let (outer, inner) = (&calls[later - 1], &calls[later]);
+        let begins_inside =
+            outer.tid == inner.tid && (outer.start_ns..outer.end_ns()).contains(&inner.start_ns);
+        if begins_inside
+            && inner.duration_ns < outer.duration_ns
+            && inner.end_ns().abs_diff(outer.end_ns()) <= ROUNDING_NS
+        {
+            calls.swap(later - 1, later);
+        }
+    }
+}
 
 pub trait Summable: Default {
     fn add(&mut self, other: &Self);

@@ -1,6 +1,5 @@
 //! A run, read once: its processes, their baselines, and their calls to go through again and again.
 
-use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use monitor_core::log::meta::{Header, OpenRegion, Status};
 use super::baseline::{AllCalls, Baseline};
 use super::call::Call;
 use super::cause::{Signals, Usage};
+use super::nesting::inner_first;
 use super::store::{Store, Stored};
 use super::total;
 use crate::read::EpochClock;
@@ -32,6 +32,8 @@ pub struct Run {
     pub filtered: bool,
     pub ranks_filtered: bool,
     pub calls_filtered: bool,
+    /// Shorter calls are kept only to compare ranks, whose time they are a part of.
+    pub(super) min_ns: u64,
     pub(super) store: Store,
 }
 
@@ -71,11 +73,20 @@ pub struct Process {
     /// The stretch of the raw clock that its log covers.
     pub start_ns: u64,
     pub end_ns: u64,
+    /// Its earlier records are gone, or were not read. The rest begin at `records_from_ns`, within `clipped_step`.
+    pub clipped: bool,
+    pub records_from_ns: u64,
+    pub clipped_step: Option<i64>,
+    /// The step that it is in, or was killed in.
+    pub unfinished_step: Option<i64>,
+    /// In how many steps it has records, and in how many `--steps` kept some.
+    pub recorded_steps: u64,
+    pub kept_steps: u64,
     /// Begun and never ended. Each was still open at `last_seen_ns`.
     pub open: Vec<OpenRegion>,
     pub last_seen_ns: u64,
     pub(super) blocks: Vec<Block>,
-    /// Someone sorted its records, so that they no longer come in order of their end.
+    /// Someone sorted or rounded its records, so that they no longer come inner first and in order of their end.
     pub(super) out_of_order: bool,
 }
 
@@ -87,7 +98,7 @@ pub struct ProcessFunction {
     /// The duration that a tenth of its calls do not exceed.
     pub quick_ns: u64,
     pub records: u64,
-    /// Calls that the totals have and the records lack. `None` without totals.
+    /// Calls that got no record, in the stretch that the records cover. `None` without totals.
     pub unrecorded: Option<Unrecorded>,
 }
 
@@ -109,6 +120,7 @@ pub(super) struct Block {
 }
 
 impl ProcessFunction {
+    /// In the stretch that the records cover.
     pub fn calls(&self) -> u64 {
         self.records.saturating_add(self.unrecorded.map_or(0, |unrecorded| unrecorded.calls))
     }
@@ -121,6 +133,25 @@ impl Process {
 
     pub fn span_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    /// What stalls and parts are a share of, since only records show them.
+    pub fn recorded_span_ns(&self) -> u64 {
+        self.end_ns.saturating_sub(self.records_from_ns)
+    }
+
+    pub fn lacks_records(&self) -> bool {
+        self.clipped || self.dropped > 0
+    }
+
+    pub fn has_steps_filtered(&self) -> bool {
+        self.kept_steps < self.recorded_steps
+    }
+
+    /// Whether the step is neither before its records begin nor cut short by their end.
+    pub fn covers(&self, step: i64) -> bool {
+        self.clipped_step.is_none_or(|clipped| step > clipped)
+            && self.unfinished_step.is_none_or(|unfinished| step < unfinished)
     }
 
     /// The first and the last step among its records.
@@ -162,11 +193,19 @@ impl Run {
     }
 
     /// Goes through a process's calls in order of their end, so inner before outer.
-    pub fn for_each_call(&self, process: &Process, each: impl FnMut(&Call)) -> Result<()> {
+    pub fn for_each_call(&self, process: &Process, mut each: impl FnMut(&Call)) -> Result<()> {
+        self.for_each_call_of_any_length(process, |call| {
+            if call.duration_ns >= self.min_ns {
+                each(call)
+            }
+        })
+    }
+
+    pub fn for_each_call_of_any_length(&self, process: &Process, each: impl FnMut(&Call)) -> Result<()> {
         self.for_each_call_near(process, &(i64::MIN..=i64::MAX), each)
     }
 
-    /// The same, but it may leave out calls of other steps.
+    /// Calls of any length, but it may leave out those of other steps.
     pub fn for_each_call_near(
         &self,
         process: &Process,
@@ -182,7 +221,7 @@ impl Run {
                 let call = Call::unpack(&mut packed);
                 if process.out_of_order { unsorted.push(call) } else { each(&call) }
             }
-            unsorted.sort_by_key(|call| (call.end_ns(), Reverse(call.start_ns)));
+            inner_first(&mut unsorted);
             unsorted.iter().for_each(&mut each);
         }
         Ok(())

@@ -126,6 +126,7 @@ fn join(parts: Vec<Part>, store: &Store) -> Candidate {
     let folders = parts.iter().filter_map(|part| part.folder).collect();
     let mut problems = Problems::default();
     let parts = parts::in_order(parts, &mut problems);
+    let clipped = parts.first().and_then(Part::header).is_some_and(|header| header.part > 0);
     let (mut facts, mut chunks) = (Facts::default(), Vec::new());
     let (mut path, mut last_caller, mut open_regions_in) = (PathBuf::new(), None, 0);
     for Part { section, path: own_path, .. } in parts {
@@ -156,7 +157,12 @@ fn join(parts: Vec<Part>, store: &Store) -> Candidate {
     let pid = facts.header.as_ref().map_or(last_pid, |header| header.pid);
     let rank = facts.status.as_ref().map(|status| status.rank).filter(|rank| *rank >= 0).unwrap_or(last_rank);
     let clock = EpochClock::from_anchors(&facts.anchors);
-    Candidate { log: Log { index: 0, path, pid, rank, facts, clock, chunks }, folders, named, problems }
+    Candidate {
+        log: Log { index: 0, path, pid, rank, facts, clock, clipped, chunks },
+        folders,
+        named,
+        problems,
+    }
 }
 
 /// A process that ended before its host's clock was stepped must still line up with those that saw the step.

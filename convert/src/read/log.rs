@@ -20,6 +20,8 @@ pub struct Log {
     pub facts: Facts,
     /// From raw to epoch time: by the anchors, or by an offset that was given.
     pub clock: Option<EpochClock>,
+    /// Passes miss its earlier records: its first parts are gone, or [`Self::keep_last`] left them out.
+    pub clipped: bool,
     pub(super) chunks: Vec<Chunk>,
 }
 

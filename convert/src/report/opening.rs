@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Sentence, patterns, phrases, ranks};
 use crate::analysis::cause::Cause;
 use crate::analysis::losses::Loss;
+use crate::analysis::run::Process;
 use crate::analysis::stalls::Wait;
 use crate::analysis::survey::Role;
 use crate::analysis::{Analysis, OpenCall, total};
@@ -81,6 +82,12 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
     let (lost_ns, slow_calls) = (losses.lost_ns(), counted(losses.slow_calls(), "slow call"));
     let share = match losses.processes {
         _ if lost_ns > losses.span_ns => "over several threads".into(),
+        1 if run.processes.iter().any(Process::has_steps_filtered) => {
+            format!("{} of the {} of these steps", percent(lost_ns, losses.span_ns), duration(losses.span_ns))
+        }
+        1 if run.processes.iter().any(|process| process.clipped && !process.worker) => {
+            format!("{} of the run's last {}", percent(lost_ns, losses.span_ns), duration(losses.span_ns))
+        }
         1 => format!("{} of the {} run", percent(lost_ns, losses.span_ns), duration(losses.span_ns)),
         many => {
             format!("{} of the time of {}", percent(lost_ns, losses.span_ns), counted(many as u64, "process"))
@@ -120,7 +127,9 @@ fn beside_stragglers(analysis: &Analysis<'_>) -> Option<Sentence> {
         let mut stragglers = analysis.ranks.stragglers.iter();
         let worst = &loss.functions[0].worst;
         stragglers.any(|row| {
-            row.function == worst.function && (row.cause == loss.cause || row.process == worst.process)
+            let is_inside = row.process == worst.process && worst.inside == Some(row.function);
+            is_inside
+                || row.function == worst.function && (row.cause == loss.cause || row.process == worst.process)
         })
     };
     let losses = &analysis.losses;

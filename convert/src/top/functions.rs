@@ -79,7 +79,7 @@ fn add_process(
         |id| log.facts.totals.get(run.name(id)).filter(|it| it.calls > 0 && process.pid == log.pid);
     let totals: Vec<_> = process.functions.iter().map(|function| totals_of(function.id)).collect();
     let now_ns = process.end_ns.saturating_add(pulse.quiet_ns);
-    let recent_from_ns = now_ns.saturating_sub(RECENT_NS).max(pulse.records_from_ns);
+    let recent_from_ns = now_ns.saturating_sub(RECENT_NS).max(process.records_from_ns);
     let mut records = vec![Records::default(); totals.len()];
     run.for_each_call(process, |call| {
         let own = &mut records[call.function as usize];
@@ -96,11 +96,11 @@ fn add_process(
         let function = &mut functions[own.id];
         let mut all = totals.map(AllCalls::of_totals).unwrap_or_default();
         let all_recorded = totals.is_none_or(|totals| totals.recorded == totals.calls);
-        let has_gap = pulse.clipped && totals.is_some_and(|totals| totals.at_ns < pulse.records_from_ns);
+        let has_gap = process.clipped && totals.is_some_and(|totals| totals.at_ns < process.records_from_ns);
         if !pulse.is_live() || all_recorded && !has_gap {
             // The first call is always long, and says nothing of whether the others are recorded.
             function.partial |=
-                all.calls <= 1 && records.after_totals.calls > 0 && (pulse.clipped || !records_all);
+                all.calls <= 1 && records.after_totals.calls > 0 && (process.lacks_records() || !records_all);
             all.merge(&records.after_totals);
         }
         function.all.merge(&all);

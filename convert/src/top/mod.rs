@@ -31,7 +31,7 @@ const MOST_BYTES: u64 = 2 << 20;
 
 /// One frame, from all of the logs.
 pub fn once(logs: &Logs, progress: impl Fn(u64) + Sync) -> Result<Document> {
-    let state = State::of(logs, &vec![false; logs.logs.len()], &mut History::default(), progress)?;
+    let state = State::of(logs, &mut History::default(), progress)?;
     Ok(view::document(&state, view::Order::default()))
 }
 
@@ -44,8 +44,8 @@ impl Source {
     fn look(&mut self) -> Result<Option<State>> {
         let Some(mut logs) = self.watch.look()? else { return Ok(None) };
         let bytes = (ALL_BYTES / logs.logs.len().max(1) as u64).clamp(LEAST_BYTES, MOST_BYTES);
-        let clipped: Vec<_> = logs.logs.iter_mut().map(|log| log.keep_last(bytes)).collect();
-        State::of(&logs, &clipped, &mut self.history, |_| {}).map(Some)
+        logs.logs.iter_mut().for_each(|log| log.keep_last(bytes));
+        State::of(&logs, &mut self.history, |_| {}).map(Some)
     }
 }
 

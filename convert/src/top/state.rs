@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::functions::{self, Function, History};
 use crate::analysis::ranks::Straggler;
-use crate::analysis::run::{Process, ProcessId, Run, Unrecorded};
+use crate::analysis::run::{Process, ProcessId, Run};
 use crate::analysis::stalls::Stall;
 use crate::analysis::{self, Analysis};
 use crate::read::{Filter, Log, Logs};
@@ -20,9 +20,6 @@ pub struct Pulse {
     pub ended: bool,
     /// Since its file was last written.
     pub quiet_ns: u64,
-    /// Its earlier records were not read, or are gone.
-    pub clipped: bool,
-    pub records_from_ns: u64,
     /// From when its totals count, even if the first parts of its log are gone.
     pub began_ns: u64,
 }
@@ -71,18 +68,10 @@ pub fn span_ns(run: &Run, pulses: &[Pulse]) -> u64 {
 }
 
 impl State {
-    /// `clipped` says of each log whether passes see only its end.
-    pub fn of(
-        logs: &Logs,
-        clipped: &[bool],
-        history: &mut History,
-        progress: impl Fn(u64) + Sync,
-    ) -> Result<Self> {
+    pub fn of(logs: &Logs, history: &mut History, progress: impl Fn(u64) + Sync) -> Result<Self> {
         let mut run = analysis::load(logs, &Filter::default(), progress)?;
-        let pulse = |process: &Process| pulse(&run, process, &logs.logs[process.log], clipped[process.log]);
-        let pulses = run.processes.iter().map(pulse).collect::<Result<Vec<_>>>()?;
+        let pulses: Vec<_> = run.processes.iter().map(|it| pulse(it, &logs.logs[it.log])).collect();
         let functions = functions::of(&run, &logs.logs, &pulses, history)?;
-        fit_totals_to_records(&mut run, &logs.logs, &pulses);
         let whole_steps = whole_steps(&run, &pulses);
         // Live ranks are never at quite the same step, which does not make the run cut short.
         run.calls_filtered = whole_steps.is_some() && pulses.iter().any(Pulse::is_live);
@@ -118,42 +107,14 @@ impl State {
     }
 }
 
-fn pulse(run: &Run, process: &Process, log: &Log, clipped: bool) -> Result<Pulse> {
-    let clipped = clipped || process.dropped > 0;
-    let mut first_end_ns = process.end_ns;
-    if clipped {
-        run.for_each_call(process, |call| first_end_ns = first_end_ns.min(call.end_ns()))?;
-    }
+fn pulse(process: &Process, log: &Log) -> Pulse {
     let quiet = log.path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
     let rotated = process.header.as_ref().filter(|header| header.part > 0).zip(process.clock.as_ref());
     let born_ns = rotated.map(|(header, clock)| clock.raw_ns(header.started_epoch_ns.cast_signed()));
-    Ok(Pulse {
+    Pulse {
         began_ns: born_ns.filter(|_| process.dropped > 0).unwrap_or(process.start_ns),
         ended: process.ended_in_order,
         quiet_ns: quiet.map_or(0, |quiet| quiet.as_nanos().try_into().unwrap_or(u64::MAX)),
-        clipped,
-        records_from_ns: if clipped { first_end_ns } else { process.start_ns },
-    })
-}
-
-/// The analysis takes a call that the totals have and the records lack for a quick one. Here it may instead be
-/// an early one, so the quick ones are counted anew, for the stretch that the records cover.
-fn fit_totals_to_records(run: &mut Run, logs: &[Log], pulses: &[Pulse]) {
-    for (process, pulse) in run.processes.iter_mut().zip(pulses).filter(|(_, it)| it.clipped || it.is_live())
-    {
-        for function in &mut process.functions {
-            let totals = logs[process.log].facts.totals.get(&run.functions[function.id].name);
-            let (Some(totals), Some(unrecorded)) = (totals, &mut function.unrecorded) else { continue };
-            let quick_calls = totals.calls.saturating_sub(totals.recorded);
-            let (_, quick_ns) = totals.buckets.iter().fold((quick_calls, 0.0), |(left, sum), (ns, calls)| {
-                (left - calls.min(left), sum + ns as f64 * calls.min(left) as f64)
-            });
-            let covered_ns = process.end_ns.saturating_sub(pulse.records_from_ns);
-            let share = covered_ns as f64 / totals.at_ns.saturating_sub(pulse.began_ns).max(1) as f64;
-            let (calls, mean_ns) =
-                ((quick_calls as f64 * share) as u64, (quick_ns / quick_calls as f64) as u64);
-            *unrecorded = Unrecorded { calls, mean_ns, ..Unrecorded::default() };
-        }
     }
 }
 
@@ -161,11 +122,12 @@ fn fit_totals_to_records(run: &mut Run, logs: &[Log], pulses: &[Pulse]) {
 fn whole_steps(run: &Run, pulses: &[Pulse]) -> Option<(i64, i64)> {
     let mains = run.processes.iter().zip(pulses).filter(|(process, _)| !process.worker && process.rank >= 0);
     let stepping =
-        mains.filter_map(|(process, pulse)| Some((process.steps().filter(|(a, b)| a < b)?, pulse)));
+        mains.filter_map(|(process, pulse)| Some((process.steps().filter(|(a, b)| a < b)?, process, pulse)));
     let (first, last) =
-        stepping.clone().map(|(steps, _)| steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
-    let begun = stepping.clone().filter(|(_, pulse)| pulse.clipped).map(|((first, _), _)| first + 1).max();
-    let finished = stepping.filter(|(_, pulse)| pulse.is_live()).map(|((_, last), _)| last - 1).min();
+        stepping.clone().map(|(steps, ..)| steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    let begun =
+        stepping.clone().filter_map(|(_, process, _)| Some(process.clipped_step?.saturating_add(1))).max();
+    let finished = stepping.filter(|(.., pulse)| pulse.is_live()).map(|((_, last), ..)| last - 1).min();
     Some((begun.unwrap_or(first), finished.unwrap_or(last)))
 }
 

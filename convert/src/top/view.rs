@@ -63,6 +63,9 @@ fn mains(state: &State) -> impl Iterator<Item = (ProcessId, &Process, &Pulse)> +
 }
 
 fn headline(state: &State) -> String {
+    if state.run.processes.is_empty() {
+        return "No process has logged anything.".into();
+    }
     let quiet_ns = state.pulses.iter().map(|pulse| pulse.quiet_ns).min().unwrap_or(0);
     // Workers are often ended without notice.
     let ended = mains(state).next().is_some() && mains(state).all(|(.., pulse)| pulse.ended);
@@ -201,8 +204,11 @@ fn functions(state: &State, order: Order) -> Section {
         false => Block::Table(Table::new(titles, 20, rows)),
     }];
     if sorted.iter().any(|function| function.partial) {
-        let which =
-            if state.pulses.iter().any(|pulse| pulse.clipped) { "The latest recorded" } else { "Recorded" };
+        let which = if state.run.processes.iter().any(|process| process.clipped) {
+            "The latest recorded"
+        } else {
+            "Recorded"
+        };
         blocks.push(Block::Paragraph { text: format!("* {which} calls only: no totals count the others.") });
     }
     Section { title: FUNCTIONS, blocks }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod process;
+mod unrecorded;
 
 use std::cmp::Reverse;
 
@@ -23,7 +24,7 @@ pub const MOST_NAMES: usize = 20_000;
 pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Run> {
     let mut loader = Loader {
         filter,
-        run: Run { ranks_filtered: !filter.ranks.is_all(), ..Run::default() },
+        run: Run { ranks_filtered: !filter.ranks.is_all(), min_ns: filter.min_ns, ..Run::default() },
         names: Names::default(),
         loading: HashMap::default(),
     };
@@ -81,7 +82,7 @@ impl Loader<'_> {
         }
         let mut processes: Vec<_> = self.loading.drain().collect();
         processes.sort_unstable_by_key(|(id, _)| *id);
-        processes.into_iter().try_for_each(|(_, loading)| loading.finish(&mut self.run))
+        processes.into_iter().try_for_each(|(_, loading)| loading.finish(log, &mut self.run))
     }
 }
 

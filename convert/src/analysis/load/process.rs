@@ -4,13 +4,14 @@ use anyhow::Result;
 use foldhash::HashMap;
 use monitor_core::counters::{Counts, MAX_EVENTS};
 use monitor_core::log::meta::OTHER_NAMES;
-use monitor_core::totals::distribution::{bucket_middle, bucket_of};
 
 use super::Names;
 use super::batch::Piece;
-use crate::analysis::baseline::{AllCalls, Baseline, Learner};
+use super::unrecorded::Coverage;
+use crate::analysis::baseline::{AllCalls, Learner};
 use crate::analysis::call::Call;
-use crate::analysis::run::{Block, FunctionId, Process, ProcessFunction, Run, Unrecorded};
+use crate::analysis::run::{Block, FunctionId, Process, ProcessFunction, Run};
+use crate::analysis::total;
 use crate::read::{Filter, Log, ProcessId};
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -23,8 +24,14 @@ pub struct Loading {
     positions: HashMap<FunctionId, u32>,
     packed: Vec<u8>,
     packed_steps: Option<(i64, i64)>,
-    /// The thread and the end of the last record.
-    last: (u32, u64),
+    /// The thread, the start and the end of the last record.
+    last: (u32, u64, u64),
+    /// These take no notice of filters: the earliest and the latest end of a record, the first step in which
+    /// a call began after the earliest, and the greatest step.
+    ends_ns: Option<(u64, u64)>,
+    first_step: Option<i64>,
+    last_step: Option<i64>,
+    last_kept_step: Option<i64>,
 }
 
 #[derive(Default)]
@@ -44,6 +51,7 @@ impl Loading {
             pid: id.pid,
             clock: log.clock.clone(),
             start_ns: u64::MAX,
+            clipped: log.clipped,
             ..Process::default()
         };
         let mut loading = Self {
@@ -52,7 +60,11 @@ impl Loading {
             positions: HashMap::default(),
             packed: Vec::new(),
             packed_steps: None,
-            last: (0, 0),
+            last: (0, 0, 0),
+            ends_ns: None,
+            first_step: None,
+            last_step: None,
+            last_kept_step: None,
         };
         if id == log.process() {
             loading.take_facts(log, filter, names, run);
@@ -109,13 +121,14 @@ impl Loading {
             if !events_agree {
                 call.counts = rearranged(&call.counts, &events);
             }
+            self.note_reach(&call);
             let function = &mut self.functions[call.function as usize];
             call.warm_up |= !marks_warm_up && function.learner.records() == 0;
             let usage = || run.usage(&self.process, &call);
             function.learner.add_record(call.end_ns(), call.duration_ns, call.warm_up, usage);
             function.recorded_ns = function.recorded_ns.saturating_add(call.duration_ns);
-            if call.duration_ns >= filter.min_ns && filter.keeps_step(call.step) {
-                if run.calls_filtered {
+            if filter.keeps_step(call.step) {
+                if run.calls_filtered && call.duration_ns >= filter.min_ns {
                     function.kept.add(call.duration_ns);
                 }
                 self.keep(&call, run)?;
@@ -128,6 +141,19 @@ impl Loading {
         Ok(())
     }
 
+    #[inline]
+    fn note_reach(&mut self, call: &Call) {
+        let (first_ns, last_ns) = self.ends_ns.unwrap_or((call.end_ns(), 0));
+        self.ends_ns = Some((first_ns.min(call.end_ns()), last_ns.max(call.end_ns())));
+        if self.first_step.is_none() && call.start_ns >= first_ns {
+            self.first_step = call.step;
+        }
+        if call.step > self.last_step {
+            self.last_step = call.step;
+            self.process.recorded_steps += 1;
+        }
+    }
+
     fn event_position(&mut self, name: &str, run: &mut Run) -> Option<usize> {
         let event = position_or_push(&mut run.events, name.into(), MOST_EVENTS)?;
         position_or_push(&mut self.process.events, event, MAX_EVENTS)
@@ -138,10 +164,16 @@ impl Loading {
         let process = &mut self.process;
         process.start_ns = process.start_ns.min(call.start_ns);
         process.end_ns = process.end_ns.max(call.end_ns());
-        process.out_of_order |= call.tid == self.last.0 && call.end_ns() < self.last.1;
-        self.last = (call.tid, call.end_ns());
+        let (tid, start_ns, end_ns) = self.last;
+        let begins_inside = start_ns < call.start_ns && call.start_ns < end_ns && !call.asynchronous;
+        process.out_of_order |= call.tid == tid && (call.end_ns() < end_ns || begins_inside);
+        self.last = (call.tid, call.start_ns, call.end_ns());
         if call.evidence.quota_millicores > 0 {
             process.quota = call.evidence;
+        }
+        if call.step > self.last_kept_step {
+            self.last_kept_step = call.step;
+            process.kept_steps += 1;
         }
         if let Some(step) = call.step {
             let (first, last) = self.packed_steps.unwrap_or((step, step));
@@ -160,18 +192,44 @@ impl Loading {
         Ok(())
     }
 
-    pub fn finish(mut self, run: &mut Run) -> Result<()> {
+    pub fn finish(mut self, log: &Log, run: &mut Run) -> Result<()> {
         self.end_block(run)?;
-        self.process.functions = self.functions.iter().map(|function| function.finish(run)).collect();
-        self.process.start_ns = self.process.start_ns.min(self.process.end_ns);
+        let process = &mut self.process;
+        process.start_ns = process.start_ns.min(process.end_ns);
+        process.records_from_ns = process.start_ns;
+        if process.clipped {
+            let first_end_ns = self.ends_ns.map_or(0, |(first_ns, _)| first_ns);
+            process.records_from_ns = process.start_ns.max(first_end_ns);
+            process.clipped_step = self.first_step.or(self.last_step);
+        }
+        // Bare records never say that their process ended.
+        process.unfinished_step =
+            self.last_step.filter(|_| process.status.is_some() && !process.ended_in_order);
+
+        let coverage = self.coverage(log, run);
+        self.process.functions =
+            self.functions.iter().map(|function| function.finish(log, &coverage, run)).collect();
         run.processes.push(self.process);
         Ok(())
+    }
+
+    fn coverage(&self, log: &Log, run: &Run) -> Coverage {
+        let (first_ns, last_record_ns) = self.ends_ns.unwrap_or_default();
+        if !self.process.lacks_records() {
+            let from_ns = log.facts.anchors.first().map_or(first_ns, |anchor| anchor.raw_ns);
+            return Coverage::Whole { from_ns, last_record_ns };
+        }
+        let totals = self.functions.iter().filter_map(|function| log.facts.totals.get(run.name(function.id)));
+        let made = total(totals.map(|totals| totals.recorded));
+        let kept = total(self.functions.iter().map(|function| function.learner.records()));
+        let share = if made == 0 { 1.0 } else { kept as f64 / made as f64 };
+        Coverage::Partial { share, from_ns: first_ns, last_record_ns }
     }
 }
 
 impl Learning {
     /// Also adds this process's calls to the run's.
-    fn finish(&self, run: &mut Run) -> ProcessFunction {
+    fn finish(&self, log: &Log, coverage: &Coverage, run: &mut Run) -> ProcessFunction {
         let (learner, function) = (&self.learner, &mut run.functions[self.id]);
         let (all, records, mut baseline) = (learner.all_calls(), learner.records(), learner.baseline());
         let mut quick_ns = all.quantile_ns(0.1);
@@ -185,27 +243,11 @@ impl Learning {
             (function.first_ns, function.warm_up_ns) =
                 (first_ns, first_ns.saturating_sub(baseline.median_ns));
         }
-        let calls = all.calls.saturating_sub(records);
-        let mean_ns = all.total_ns.saturating_sub(self.recorded_ns).checked_div(calls).unwrap_or(0);
-        let (slow_calls, slow_excess_ns) = surely_slow(learner, &baseline);
+        let totals = log.facts.totals.get(&function.name);
         let unrecorded =
-            learner.has_totals().then_some(Unrecorded { calls, mean_ns, slow_calls, slow_excess_ns });
+            learner.has_totals().then(|| coverage.unrecorded(totals, learner, &baseline, self.recorded_ns));
         ProcessFunction { id: self.id, baseline, quick_ns, records, unrecorded }
     }
-}
-
-/// A bucket near the limit has calls on both sides of it, and `auto` judged by the limit of its day.
-fn surely_slow(learner: &Learner, baseline: &Baseline) -> (u64, u64) {
-    let limit_ns = baseline.slow_limit_ns.saturating_add(baseline.slow_limit_ns / 2);
-    let warm_up = learner.first_ns().map(|ns| bucket_middle(bucket_of(ns)));
-    let slow = learner.all_calls().distribution.iter().filter(|(ns, _)| *ns > limit_ns);
-    slow.fold((0, 0), |(all_calls, excess_ns): (u64, u64), (ns, calls)| {
-        let calls = calls - u64::from(Some(ns) == warm_up);
-        (
-            all_calls.saturating_add(calls),
-            excess_ns.saturating_add(calls.saturating_mul(ns - baseline.median_ns)),
-        )
-    })
 }
 
 fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T, most: usize) -> Option<usize> {

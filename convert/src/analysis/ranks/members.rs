@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::analysis::call::Call;
 use crate::analysis::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
+use crate::analysis::total;
 use crate::words::numbered;
 
 /// Only this many functions are compared, those with the most time. The rest count towards their callers.
@@ -39,7 +40,7 @@ impl Members {
             (steps_of(run, &mains)?, None)
         } else if let Some((function, calls)) = pacing_function(run, &mains)? {
             ((0..calls as i64).collect(), Some(function))
-        } else if run.calls_filtered && mains[0].steps().is_some() {
+        } else if mains[0].has_steps_filtered() && mains[0].steps().is_some() {
             (steps_of(run, &mains)?, None)
         } else {
             warnings.push(
@@ -50,15 +51,43 @@ impl Members {
             );
             return Ok(None);
         };
+        if is_too_sparse(&mains, steps.len()) && matched_by.is_none() {
+            warnings.push(
+                "ranks are not compared: they have many steps, and records in too few of the same ones; \
+                 number the steps alike on all ranks, or choose some with --steps"
+                    .into(),
+            );
+            return Ok(None);
+        }
         let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0);
         let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
         functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
         functions.truncate(MOST_FUNCTIONS);
-        let is_frequent = |function: &&ProcessFunction| function.calls() > steps.len() as u64 / 2;
-        let all = mains.iter().flat_map(|process| &process.functions);
-        let frequent: HashSet<_> = all.filter(is_frequent).map(|function| function.id).collect();
-        let rare = functions.iter().rfold(0, |bits, id| bits << 1 | u64::from(!frequent.contains(id)));
-        Ok(Some(Self { processes, steps, functions, rare, matched_by }))
+        let mut members = Self { processes, steps, functions, rare: 0, matched_by };
+        let mut frequent = HashSet::default();
+        for process in mains {
+            let steps = members.steps_of_calls(process);
+            let is_frequent = |function: &&ProcessFunction| function.calls() as f32 > steps / 2.0;
+            frequent.extend(process.functions.iter().filter(is_frequent).map(|function| function.id));
+        }
+        members.rare =
+            members.functions.iter().rfold(0, |bits, id| bits << 1 | u64::from(!frequent.contains(id)));
+        Ok(Some(members))
+    }
+
+    /// What a function's calls, recorded or not, are divided by to give its calls in a step.
+    pub fn steps_of_calls(&self, process: &Process) -> f32 {
+        let before = |step: i64| self.steps.partition_point(|known| *known < step);
+        let has_witness = || process.functions.iter().any(|function| is_in_every_step(process, function));
+        let steps = match process.steps() {
+            _ if self.matched_by.is_some() => self.steps.len(),
+            _ if process.dropped > 0 && has_witness() => process.kept_steps as usize,
+            _ if process.ended_in_order && !process.clipped => self.steps.len(),
+            Some((first, last)) => before(last) - before(process.clipped_step.unwrap_or(first).min(last)) + 1,
+            None => 1,
+        };
+        // A filter leaves out steps, but a function's calls are counted in all.
+        steps.max(1) as f32 * process.recorded_steps.max(1) as f32 / process.kept_steps.max(1) as f32
     }
 
     /// Where steps are made from the order of calls: when each ended, for each main process.
@@ -66,7 +95,7 @@ impl Members {
         let Some(pacing) = self.matched_by else { return Ok(HashMap::default()) };
         let ends = |id: &ProcessId| {
             let (process, mut ends) = (&run.processes[*id], Vec::new());
-            run.for_each_call(process, |call| {
+            run.for_each_call_of_any_length(process, |call| {
                 ends.extend((process.function(call).id == pacing).then(|| call.end_ns()))
             })?;
             Ok((*id, ends))
@@ -89,7 +118,7 @@ impl Members {
             });
         };
         let mut step = 0;
-        run.for_each_call(process, |call| {
+        run.for_each_call_of_any_length(process, |call| {
             each(call, step);
             step += i64::from(process.function(call).id == pacing);
         })
@@ -100,6 +129,21 @@ impl Members {
 pub fn gaps(run: &Run) -> Vec<String> {
     let mains: Vec<_> = main_processes(run, &mut Vec::new()).iter().map(|id| &run.processes[*id]).collect();
     missing_ranks(run, &mains).into_iter().chain(cut_short(&mains).filter(|_| !run.calls_filtered)).collect()
+}
+
+/// Whether each step must have a record of the function, so that a step without one has lost its records.
+pub fn is_in_every_step(process: &Process, function: &ProcessFunction) -> bool {
+    function.records == function.calls()
+        && function.records >= (process.recorded_steps * 9 / 10).max(LEAST_CALLS_TO_MATCH)
+}
+
+/// The comparison takes time for each rank in each step, whether it has a record there or not.
+fn is_too_sparse(mains: &[&Process], steps: usize) -> bool {
+    const ALWAYS_COMPARED: u64 = 10_000_000;
+    const MOST_PER_RECORD: u64 = 100;
+
+    let records = total(mains.iter().flat_map(|process| &process.functions).map(|function| function.records));
+    (mains.len() * steps) as u64 > ALWAYS_COMPARED.max(records.saturating_mul(MOST_PER_RECORD))
 }
 
 fn takes_steps(process: &Process) -> bool {
@@ -165,7 +209,7 @@ fn cut_short(mains: &[&Process]) -> Option<String> {
 fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
     let add = |mut steps: HashSet<i64>, process: &&Process| {
         let mut last = None;
-        run.for_each_call(process, |call| {
+        run.for_each_call_of_any_length(process, |call| {
             if call.step != last {
                 last = call.step;
                 steps.extend(last);
@@ -187,7 +231,9 @@ fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
 /// threshold. Of those with the commonest number it is the one that comes last, so that it ends each step.
 fn pacing_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, u64)>> {
     let mut ranks_with: HashMap<(FunctionId, u64), usize> = HashMap::default();
-    for function in mains.iter().flat_map(|process| &process.functions) {
+    for function in
+        mains.iter().filter(|process| !process.lacks_records()).flat_map(|process| &process.functions)
+    {
         if function.records == function.calls() && function.records >= LEAST_CALLS_TO_MATCH {
             *ranks_with.entry((function.id, function.records)).or_default() += 1;
         }
@@ -197,9 +243,9 @@ fn pacing_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, 
     let mut functions_with: HashMap<u64, usize> = HashMap::default();
     even.values().for_each(|calls| *functions_with.entry(*calls).or_default() += 1);
     let commonest = functions_with.into_iter().max_by_key(|(calls, functions)| (*functions, *calls));
-    let Some((calls, _)) = commonest.filter(|_| !run.calls_filtered) else { return Ok(None) };
+    let Some((calls, _)) = commonest.filter(|_| !mains[0].has_steps_filtered()) else { return Ok(None) };
     let mut last = None;
-    run.for_each_call(mains[0], |call| {
+    run.for_each_call_of_any_length(mains[0], |call| {
         let id = mains[0].function(call).id;
         if even.get(&id) == Some(&calls) {
             last = Some((id, calls));

@@ -6,9 +6,9 @@ use anyhow::Result;
 use monitor_core::causes::Part;
 use rayon::prelude::*;
 
-use super::members::Members;
+use super::members::{Members, is_in_every_step};
 use crate::analysis::nesting::{Nesting, Summable};
-use crate::analysis::run::{ProcessFunction, Run};
+use crate::analysis::run::{Process, ProcessFunction, Run};
 
 /// A window has as many steps as keep it to this many cells, but no fewer than the other.
 const MOST_CELLS: usize = 2 << 20;
@@ -155,18 +155,14 @@ impl Row {
             Some(_) => (0, members.steps.len() as i64),
             None => process.steps().unwrap_or((0, -1)),
         };
-        let before = |step: i64| members.steps.partition_point(|known| *known < step);
-        let all_steps = if process.ended_in_order {
-            members.steps.len()
-        } else {
-            before(last) - before(first.min(last)) + 1
-        };
+        let all_steps = members.steps_of_calls(process);
+        let whole = row.whole_steps(process, &columns, steps);
         // A rank that did not end in good order may have stopped within its last step.
         let lived = |step: &i64| process.ended_in_order || (first..last).contains(step);
         for (function, column) in process.functions.iter().zip(columns) {
             let Some((at, hidden)) = column else { continue };
             let cells = &mut row.cells[at * steps.len()..][..steps.len()];
-            let calls_a_step = function.calls() as f32 / all_steps as f32;
+            let calls_a_step = function.calls() as f32 / all_steps;
             add_unrecorded(cells.iter_mut().zip(steps.iter().map(lived)), function, hidden, calls_a_step);
             row.regular |= u64::from(calls_a_step > 0.5) << at;
         }
@@ -177,7 +173,34 @@ impl Row {
                 cells.filter(|(_, step)| lived(step)).for_each(|(cell, _)| cell.own = 0.0);
             }
         }
+        for cells in row.cells.chunks_mut(steps.len()) {
+            cells.iter_mut().zip(&whole).filter(|(_, whole)| !**whole).for_each(|(cell, _)| *cell = MISSING);
+        }
         Ok(row)
+    }
+
+    /// In a step of which a rank has lost some records, the others would seem to take longer.
+    fn whole_steps(
+        &self,
+        process: &Process,
+        columns: &[Option<(usize, Hidden)>],
+        steps: &[i64],
+    ) -> Vec<bool> {
+        // Without steps, all records say step 0, and `steps` are counts of calls.
+        let mut whole: Vec<_> =
+            steps.iter().map(|step| process.recorded_steps < 2 || process.covers(*step)).collect();
+        let witnesses = process
+            .functions
+            .iter()
+            .zip(columns)
+            .filter(|(it, _)| process.dropped > 0 && is_in_every_step(process, it));
+        for (at, _) in witnesses.filter_map(|(_, column)| *column) {
+            let cells = self.cells[at * steps.len()..][..steps.len()].iter().enumerate();
+            for (lost, _) in cells.filter(|(_, cell)| cell.own.is_nan()) {
+                whole[lost.saturating_sub(1)..steps.len().min(lost + 2)].fill(false);
+            }
+        }
+        whole
     }
 }
 

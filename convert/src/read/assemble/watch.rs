@@ -178,8 +178,8 @@ impl Chunk {
 }
 
 impl Log {
-    /// Leaves passes only the last `bytes`, and tells whether that is less than all. The facts stay whole.
-    pub fn keep_last(&mut self, bytes: u64) -> bool {
+    /// Leaves passes only the last `bytes`. The facts stay whole.
+    pub fn keep_last(&mut self, bytes: u64) {
         let excess = self.bytes().saturating_sub(bytes.max(1)) as usize;
         let mut left = excess;
         self.chunks.retain_mut(|chunk| {
@@ -187,7 +187,7 @@ impl Log {
             (chunk.offset, chunk.length, left) = (chunk.offset + cut as u64, chunk.length - cut, left - cut);
             chunk.length > 0
         });
-        excess > 0
+        self.clipped |= excess > 0;
     }
 }
 

@@ -1,0 +1,94 @@
+"""Records that were rotated out or dropped are not taken for calls under the threshold."""
+
+import re
+
+import pytest
+from support import generated
+from support.generated import MS, meta, record, write_log
+
+STEPS = 160
+RANK = f"""
+    import os, time, funcmon
+    rank = int(os.environ["RANK"])
+    for step in range({STEPS}):
+        with funcmon.region("load"):
+            time.sleep(0.4 if (rank, step) in ((1, 3), (2, {STEPS - 10}), (2, {STEPS - 5})) else 0.002)
+        for _ in range(3):
+            # Longer records make each rank's log begin at another step.
+            with funcmon.region("layer", tags={{"pad": "x" * 150 * rank}}): time.sleep(0.006)
+        funcmon.step()
+"""
+
+
+def test_rotated_logs_blame_the_straggler_alone(job, report):
+    children = [job.start(RANK, RANK=rank, FUNCMON_MAX_LOG_MB=0.1, FUNCMON_RUN_ID="a") for rank in range(4)]
+    assert [child.wait() for child in children] == [0] * 4
+    first_steps = [min(int(call.extra["step"]) for call in log.records) for log in job.logs()]
+    assert min(first_steps) > 3 and len(set(first_steps)) > 2
+
+    found = report()
+    assert found.function("layer")["calls"] == 4 * 3 * STEPS
+    worst, *others = found["stragglers"]
+    assert (worst["rank"], worst["function"], worst["cause"]) == (2, "load", "blocked")
+    assert {STEPS - 10, STEPS - 5} <= set(worst["steps"])
+    assert all(len(row["steps"]) < 10 for row in others)
+    warnings = " ".join(found["warnings"])
+    assert "oldest parts are gone" in warnings and "lower threshold_ms" not in warnings
+
+
+def bucket(ns):
+    shift = max(0, ns.bit_length() - 7)
+    return 64 * shift + (ns >> shift)
+
+
+def write_rank(job, rank, kept, *, part=0, quick_ns=MS // 2, steps=1000, ended=True, stall_at=None):
+    """Steps of 50 ms: four recorded layers, and ten calls under the threshold. `kept` picks among the layers."""
+    layers = [n for n in range(4 * steps) if kept(n)]
+    first_ns, end_ns = layers[0] * 12_500_000, steps * 50 * MS
+
+    def totals(name, calls, recorded, ns):
+        sums = {"calls": calls, "recorded": recorded, "total_ns": calls * ns, "max_ns": ns}
+        return meta("totals", function=name, at_ns=end_ns, buckets=[[bucket(ns), calls]], **sums)
+
+    def layer(n):
+        ns = (12 if n == stall_at else 10) * MS
+        return record("layer", n * 12_500_000, ns, {"step": n // 4}, rank=rank, pid=rank + 1)
+
+    write_log(
+        job.log_dir / f"{rank}.log",
+        generated.preamble(rank, rank + 1, raw_ns=first_ns, part=part, started_epoch_ns=generated.EPOCH_NS),
+        meta("dropped", count=4 * steps - len(layers) if ended else 0),
+        map(layer, layers),
+        record("quick", end_ns - 2 * MS, MS, {"step": layers[-1] // 4}, rank=rank, pid=rank + 1),
+        totals("layer", 4 * steps, 4 * steps, 10 * MS) + meta("end", at_ns=end_ns) if ended else "",
+        totals("quick", 10 * steps, 1, quick_ns),
+    )
+
+
+@pytest.mark.parametrize(
+    ("kept", "options"),
+    [
+        (lambda n: n > 3001, {"part": 7}),
+        (lambda n: not 1001 < n < 2003, {}),
+        (lambda n: n < 3997, {"ended": False}),
+    ],
+    ids=["rotated", "dropped", "killed"],
+)
+def test_a_rank_that_lacks_records_makes_no_straggler_of_the_other(job, report, kept, options):
+    write_rank(job, 0, kept, **options)
+    write_rank(job, 1, lambda n: True)
+    assert report()["stragglers"] == []
+    assert "None of the 2 ranks" in report().opening
+
+
+def test_a_filter_on_steps_does_not_crowd_unrecorded_calls_into_them(job, report):
+    for rank in range(4):
+        write_rank(job, rank, lambda n: True, quick_ns=500_000 + 20_000 * (rank == 3))
+    assert report(job.log_dir, "--steps", "10-19")["stragglers"] == []
+
+
+def test_shares_are_of_the_time_that_records_cover(job, report):
+    write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700)
+    with (job.log_dir / "0.log").open("a") as log:
+        log.write(record("whole", 0, 50_000 * MS, pid=1))
+    assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))
