@@ -42,7 +42,7 @@ def bucket(ns):
 
 
 def write_rank(job, rank, kept, *, part=0, quick_ns=MS // 2, steps=1000, ended=True, stall_at=None):
-    """Steps of 50 ms: four recorded layers, and ten calls under the threshold. `kept` picks among the layers."""
+    """Steps of 50 ms: ten calls under the threshold, and four layers, among whose records `kept` picks."""
     layers = [n for n in range(4 * steps) if kept(n)]
     first_ns, end_ns = layers[0] * 12_500_000, steps * 50 * MS
 
@@ -92,3 +92,21 @@ def test_shares_are_of_the_time_that_records_cover(job, report):
     with (job.log_dir / "0.log").open("a") as log:
         log.write(record("whole", 0, 50_000 * MS, pid=1))
     assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))
+
+
+def test_steps_in_which_no_rank_has_a_record_still_count_as_steps(job, report):
+    for rank in range(4):
+        stalls = [step for step in range(50, 1000, 100) if rank == 2]
+        buckets = [[bucket(10 * MS), 1000 - len(stalls)], [bucket(70 * MS), len(stalls)]]
+        sums = {"calls": 1000, "recorded": len(stalls) + 1, "total_ns": (10_000 + 60 * len(stalls)) * MS}
+        write_log(
+            job.log_dir / f"{rank}.log",
+            generated.preamble(rank, host=f"node{rank}"),
+            record("f", MS, 10 * MS, {"first": 1, "step": 0}, rank=rank),
+            [record("f", step * 80 * MS, 70 * MS, {"step": step}, rank=rank) for step in stalls],
+            meta("totals", function="f", at_ns=80_000 * MS, max_ns=70 * MS, buckets=buckets, **sums),
+            meta("end", at_ns=80_000 * MS),
+        )
+    [straggler] = report()["stragglers"]
+    assert (straggler["rank"], straggler["steps"]) == (2, list(range(50, 1000, 100)))
+    assert "now and then, in 10 of 11 steps with records" in report().opening

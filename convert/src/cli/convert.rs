@@ -174,7 +174,7 @@ fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String
             () => "no call matches the filters; --name must match a whole name, as in '*forward*'".to_owned(),
         });
     }
-    let dropped = logs.logs.iter().fold(0, |sum: u64, log| sum.saturating_add(log.facts.dropped));
+    let dropped = logs.dropped();
     if dropped > 0 {
         warnings.push(format!(
             "the trace lacks {} that the job dropped: its log was over max_log_mb, or could not be written in time",

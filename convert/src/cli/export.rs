@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     })?;
 
     logs.warnings().iter().for_each(|warning| console::warn(warning));
-    let dropped = logs.logs.iter().fold(0, |sum: u64, log| sum.saturating_add(log.facts.dropped));
+    let dropped = logs.dropped();
     if dropped > 0 {
         let records = counted(dropped, "record");
         console::warn(&format!("calls/ lacks {records} that the job dropped; totals/ counts those calls"));

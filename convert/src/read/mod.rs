@@ -63,6 +63,11 @@ impl Logs {
         self.logs.iter().map(Log::bytes).sum()
     }
 
+    /// How many records the job could not keep.
+    pub fn dropped(&self) -> u64 {
+        self.logs.iter().fold(0, |sum, log| sum.saturating_add(log.facts.dropped))
+    }
+
     /// Gives `offset_ns`, which is epoch minus raw time, to each log that has no anchor.
     pub fn assume_offset(&mut self, offset_ns: i64) {
         for log in &mut self.logs {

@@ -36,7 +36,8 @@ fn finding(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
         }
         _ => format!("{ranks} holds"),
     };
-    let of_steps = format!("{} of {}", finding.steps, counted(analysis.ranks.steps as u64, "step"));
+    let which = if analysis.ranks.skips_steps { " with records" } else { "" };
+    let of_steps = format!("{} of {}{which}", finding.steps, counted(analysis.ranks.steps as u64, "step"));
     let lead = match finding.habit {
         Habit::Always => format!("{who} the job up all the time, in {of_steps}"),
         Habit::NowAndThen if finding.steps == 1 => format!("{who} the job up in step {}", worst.steps[0].0),

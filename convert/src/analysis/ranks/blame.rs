@@ -87,19 +87,26 @@ fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Stra
     let inquiry = |lates: &[Late]| {
         let (function, healthy) = (members.functions[lates[0].function], members.processes[lates[0].healthy]);
         let steps: Vec<_> = lates.iter().map(|late| (members.steps[late.step], late.excess_ns())).collect();
+        let process = members.processes[lates[0].rank];
+        let baseline = |process: ProcessId| {
+            let found = run.processes[process].functions.iter().find(|it| it.id == function);
+            found.map(|it| it.baseline).unwrap_or_default()
+        };
+        let (own, theirs) = (baseline(process), baseline(healthy));
+        // Where only stalls are recorded, a rank is late in most of the steps that can be seen.
+        let only_seems_always =
+            own.median_ns < theirs.median_ns.saturating_add(theirs.median_ns / 20) && members.skip_steps(run);
         let row = Straggler {
-            process: members.processes[lates[0].rank],
+            process,
             function,
             cause: Cause::Unknown,
             excess_ns: total(steps.iter().map(|(_, ns)| *ns)),
             steps,
-            always: lates.iter().filter(|late| late.always).count() * 2 > lates.len(),
+            always: lates.iter().filter(|late| late.always).count() * 2 > lates.len() && !only_seems_always,
             evidence: Evidence::default(),
             healthy,
         };
-        let theirs = run.processes[healthy].functions.iter().find(|theirs| theirs.id == function);
-        let typical = theirs.map(|theirs| theirs.baseline.typical).unwrap_or_default();
-        Inquiry { row, typical, votes: BTreeMap::new(), longest_ns: 0 }
+        Inquiry { row, typical: theirs.typical, votes: BTreeMap::new(), longest_ns: 0 }
     };
     let mut inquiries: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(inquiry).collect();
     let process = &run.processes[members.processes[lates[0].rank]];

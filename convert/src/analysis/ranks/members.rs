@@ -79,15 +79,29 @@ impl Members {
     pub fn steps_of_calls(&self, process: &Process) -> f32 {
         let before = |step: i64| self.steps.partition_point(|known| *known < step);
         let has_witness = || process.functions.iter().any(|function| is_in_every_step(process, function));
-        let steps = match process.steps() {
-            _ if self.matched_by.is_some() => self.steps.len(),
-            _ if process.dropped > 0 && has_witness() => process.kept_steps as usize,
-            _ if process.ended_in_order && !process.clipped => self.steps.len(),
-            Some((first, last)) => before(last) - before(process.clipped_step.unwrap_or(first).min(last)) + 1,
-            None => 1,
+        let known = match process.steps() {
+            _ if self.matched_by.is_some() => return self.steps.len() as f32,
+            _ if process.dropped > 0 && has_witness() => return process.recorded_steps.max(1) as f32,
+            _ if process.ended_in_order && !process.clipped => &self.steps[..],
+            Some((first, last)) => {
+                &self.steps[before(process.clipped_step.unwrap_or(first).min(last))
+                    ..self.steps.len().min(before(last) + 1)]
+            }
+            None => &[],
         };
+        let (Some(first), Some(last)) = (known.first(), known.last()) else { return 1.0 };
         // A filter leaves out steps, but a function's calls are counted in all.
-        steps.max(1) as f32 * process.recorded_steps.max(1) as f32 / process.kept_steps.max(1) as f32
+        let scale = process.recorded_steps.max(1) as f32 / process.kept_steps.max(1) as f32;
+        let (least, most) = (known.len() as f32 * scale, (first.abs_diff(*last) as f32 + 1.0) * scale);
+        // The numbers in between are steps in which nothing was recorded, as far as there were calls to fill them.
+        let calls = process.functions.iter().map(|function| function.calls() as f32);
+        calls.filter(|calls| *calls > least / 2.0).reduce(f32::min).unwrap_or(least).min(most).max(least)
+    }
+
+    /// Whether many steps are not among [`Self::steps`], because no rank has a record in them.
+    pub fn skip_steps(&self, run: &Run) -> bool {
+        let first = &run.processes[self.processes[0]];
+        !first.has_steps_filtered() && self.steps_of_calls(first) > 1.5 * self.steps.len() as f32
     }
 
     /// Where steps are made from the order of calls: when each ended, for each main process.

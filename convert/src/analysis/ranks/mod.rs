@@ -33,6 +33,8 @@ pub struct Ranks {
     /// How many ranks were compared, and over how many steps. 0 where there was no comparison.
     pub compared: usize,
     pub steps: usize,
+    /// The run had many more steps, in which no rank has a record.
+    pub skips_steps: bool,
     /// The logs have no steps, so the calls of this function stand for them.
     pub matched_by: Option<FunctionId>,
     /// Worst first.
@@ -73,6 +75,7 @@ pub fn compare(run: &Run) -> Result<Ranks> {
         return Ok(ranks);
     }
     (ranks.steps, ranks.matched_by) = (members.steps.len(), members.matched_by);
+    ranks.skips_steps = members.skip_steps(run);
     ranks.note_late_steps(&members, &lates);
     ranks.step_ends = members.step_ends(run)?;
     let duties: Vec<_> = lates.extract_if(.., |late| late.duty).collect();
