@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import io
 import os
 import tempfile
 import threading
@@ -59,9 +60,11 @@ def housekeeping(step: int, checkpoint: Path, model: nn.Module) -> None:
     if step % 40 == 39:
         gc.collect()  # Walks every object of the sample index.
     if step % 100 == 90:
-        with checkpoint.open("wb") as file:
-            for _ in range(60):  # As a larger model would be, shard by shard.
-                torch.save(model.state_dict(), file)
+        shard = io.BytesIO()
+        torch.save(model.state_dict(), shard)
+        with checkpoint.open("wb", buffering=0) as file:
+            for _ in range(100):  # As a larger model would be saved, shard by shard.
+                file.write(shard.getbuffer())
                 os.fsync(file.fileno())
 
 
@@ -109,6 +112,7 @@ def main() -> None:
                 print(f"step {step}: loss {loss.item():.3f}")
             funcmon.step()
     del sample_index
+    gc.unfreeze()  # Or some extensions report the frozen objects as leaks at exit.
 
 
 if __name__ == "__main__":
