@@ -19,7 +19,7 @@ const DRIFT_DEVIATIONS: f64 = 2.0;
 const HOST_SPREADS: f64 = 1.6;
 const MOST_HOST_SPREAD: f64 = 0.07;
 /// Code takes up to this many times as long beside a busy neighbour, which shares its core or its caches.
-const BESIDE_A_NEIGHBOUR: f64 = 1.8;
+const BESIDE_A_NEIGHBOUR: f64 = 2.0;
 /// A busy wait takes just as long on a slower core, and shows it by calls that are spread less than this.
 const STEADY_SPREAD: f64 = 0.015;
 
