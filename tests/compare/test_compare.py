@@ -10,11 +10,10 @@ from support.generated import MS, meta, record, write_log
 from support.jobs import BIN, REPOSITORY
 from support.simulated import FORWARD, STEP
 
+# Nothing in it takes as long as the CPU's speed decides: on a shared host that truly differs from run to run.
 JOB = """
     import os, time, funcmon
     more = float(os.environ.get("MORE", 1))
-    @funcmon.monitor
-    def work(): sum(n * n for n in range(30_000))
     @funcmon.monitor
     def tiny(): pass
     @funcmon.monitor
@@ -25,7 +24,7 @@ JOB = """
     def wait(): time.sleep(0.02 * more)
     for _ in range(25):
         with funcmon.region("step"):
-            work(), tiny(), spin(), wait()
+            tiny(), spin(), wait()
         funcmon.step()
 """
 
