@@ -85,7 +85,7 @@ def python_loop_elsewhere(seconds):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             # Like any call that lets go of the GIL, this has to wait to get it back.
-            time.sleep(0)
+            time.sleep(0.0001)
         done.append(True)
 
     with on_another_thread(loop) as start:
