@@ -36,10 +36,10 @@ _BODIES = {
         try:
             $token = $enter()
             $result = $target({arguments})
+            $leave($token)  # Inside, as 3.9 may be interrupted before it. Ending a call twice does nothing.
         except $BaseException as $error:
             $enter.__self__.fail($token, $error)
             raise
-        $leave($token)
         return $result
     """,
     _GENERATOR: """
