@@ -33,7 +33,7 @@ fn may_cause_a_warning() -> bool {
 
 #[pyfunction]
 fn before(py: Python<'_>) -> PyResult<()> {
-    // The child has a rank of its own only if the parent did not have it already.
+    // A worker that first sees its parent's rank later on would take it for its own.
     let result = host::look_for_rank(py);
     if may_cause_a_warning() {
         guarded(recorder::fork_is_coming);

@@ -91,13 +91,11 @@ pub fn needs_identity() -> Option<bool> {
     (state.identity.is_none() && state.settings.enabled == Enabled::On).then(|| forks() > 0)
 }
 
-pub fn identify(mut identity: Identity, rank: Option<i64>) {
+pub fn identify(identity: Identity, rank: Option<i64>) {
     let mut state = state::lock();
-    // What stands in the state is still the parent's rank.
-    identity.worker &= forks() == 0 || rank.is_none() || rank == state.rank;
     state.rank = rank.or(state.rank);
     if state.identity.is_none() {
-        // So are the totals.
+        // After a fork, the totals are still the parent's.
         state.names.reset_totals();
         state.identity = Some(identity);
     }
