@@ -14,24 +14,33 @@ from support.jobs import wait_until
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 
+# It trains only on an order, so that no record scrolls away or is rotated out while the test looks for it.
 TRAINING = """
-    import select, sys, time, torch, funcmon
+    import select, sys, time, torch
+    torch.manual_seed(0)
     torch.set_num_threads(1)
     model = torch.nn.Linear(64, 64)
-    while True:
-        order = sys.stdin.readline().strip() if select.select([sys.stdin], [], [], 0)[0] else ""
+    sys.stdin.readline()
+    import funcmon
+
+    def train(wait=lambda: time.sleep(0.005)):
         with funcmon.region("step"):
-            with funcmon.region("data"):
-                time.sleep(1.5 if order == "stall" else 0.02)
-                if order == "hang": sys.stdin.readline()
+            with funcmon.region("data"): wait()
             with funcmon.region("forward"): loss = model(torch.ones(8, 64)).sum()
             with funcmon.region("backward"): loss.backward()
-            model.zero_grad()
+        funcmon.step()
+
+    for _ in range(20): train()
+    while True:
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            with funcmon.region("idle"): pass
+        order = sys.stdin.readline().strip()
+        if order == "stall": train(lambda: time.sleep(1.1))
+        if order == "hang": train(sys.stdin.readline)
         if order == "flood":
             for _ in range(300):
                 with funcmon.region("flood", tags={"filler": "x" * 1000}): pass
         if order == "end": break
-        funcmon.step()
 """
 
 
@@ -98,20 +107,22 @@ def order(child, word):
 
 def test_beside_a_live_pytorch_job(job, terminal):
     pytest.importorskip("torch")
+    settings = {"FUNCMON_THRESHOLD_MS": 0, "FUNCMON_HANG_S": 0.5, "FUNCMON_MAX_LOG_MB": 1}
+    first, second = (job.start(TRAINING, RANK=rank, **settings) for rank in range(2))
     terminal.start_top()
     terminal.sees("Waiting for a log in logs")
-    settings = {"FUNCMON_THRESHOLD_MS": 0, "FUNCMON_HANG_S": 2, "FUNCMON_MAX_LOG_MB": 1}
-    first = job.start(TRAINING, RANK=0, **settings)
-    terminal.sees(r"Running: 1 rank, step [1-9]\d[\s\S]*^backward +\d+ +[\d.]+ ")
+    order(first, "begin")
+    terminal.sees(r"Running: 1 rank, step 20[\s\S]*^backward +20 +[\d.]+ ")
     order(first, "stall")
-    terminal.sees(r"data +1\.\d\d s +[\d.]+ ms +blocked +rank 0")
+    stall = r"data +[\d.]+ s +[\d.]+ ms +blocked +rank 0 +20\b"
+    terminal.sees(stall)
 
     terminal.tmux("resize-window", "-x", 50, "-y", 14)
     terminal.sees(r"\ARunning.*\n(.*\n){12} q quit")
     terminal.tmux("resize-window", "-x", 3, "-y", 2)
     terminal.sees(r"\ARun\n q\n")
     terminal.tmux("resize-window", "-x", 130, "-y", 45)
-    terminal.sees(r"─{100}[\s\S]*evidence")
+    terminal.sees(rf"─{{115}}[\s\S]*{stall}")
 
     for calls in ("300", "600", "900", "1,200", "1,500"):
         order(first, "flood")
@@ -119,10 +130,10 @@ def test_beside_a_live_pytorch_job(job, terminal):
     assert list(job.log_dir.glob("*.log.2")) and job.logs()[0].dropped > 0
     terminal.sees("dropped or rotated out")
 
-    second = job.start(TRAINING, RANK=1, **settings)
+    order(second, "begin")
     terminal.sees("Running: 2 ranks")
     order(second, "hang")
-    terminal.sees(r"Open regions.*\n.*\ndata +rank 1 +[\d.]+ s +\d+ +step")
+    terminal.sees(r"Open regions.*\n.*\ndata +rank 1 +[\d.]+ m?s +20 +step")
     order(second, "go on")
     terminal.sees(r"\A(?![\s\S]*Open regions)Running")
     for child in (first, second):
