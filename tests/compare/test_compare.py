@@ -15,8 +15,6 @@ JOB = """
     import os, time, funcmon
     more = float(os.environ.get("MORE", 1))
     @funcmon.monitor
-    def tiny(): pass
-    @funcmon.monitor
     def spin():
         end = time.thread_time() + 0.002
         while time.thread_time() < end: pass
@@ -24,7 +22,7 @@ JOB = """
     def wait(): time.sleep(0.02 * more)
     for _ in range(25):
         with funcmon.region("step"):
-            tiny(), spin(), wait()
+            spin(), wait()
         funcmon.step()
 """
 
@@ -62,7 +60,7 @@ def test_real_runs_of_one_job_agree_and_a_slower_function_is_the_one_regression(
     for base, new in itertools.permutations(runs, 2):
         result = compare(job, base, new, "--fail-over", 10)
         assert (result["regressions"], result["improvements"], result["differences"]) == ([], [], [])
-    job.run(JOB, MORE=5, FUNCMON_THRESHOLD_MS=threshold, MALLOC_ARENA_MAX=2)
+    job.run(JOB, MORE=3, FUNCMON_THRESHOLD_MS=threshold, MALLOC_ARENA_MAX=2)
     result = compare(job, runs[0], job.log_dir, "--fail-over", 10, status=1)
     # Without records, nothing shows that `step` is around `wait`.
     found = {row["name"]: row["cause"] for row in result["regressions"]}
@@ -115,6 +113,10 @@ def test_a_buckets_width_is_no_change_and_does_not_blur_the_ratio(job):
         assert pair(job, [ms] * 99, [ms * 1.2] * 99)["regressions"][0]["ratio"] == pytest.approx(
             1.2, abs=1e-4
         )
+
+
+def test_less_than_a_microsecond_is_no_change(job):
+    assert verdicts(pair(job, [0.0003] * 99, [0.0011] * 99)) == {"f": "same"}
 
 
 def test_repeats_of_a_run_show_the_drift_between_runs(job):

@@ -1,9 +1,11 @@
 import gzip
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import generated, simulated
@@ -17,10 +19,9 @@ QUERIES = dict(re.findall(r"```sql\n-- (\w+)\n(.*?)```", PAGE, re.DOTALL))
 ODD = "a b:c;%41 '\"\x1b[2J\n前向"
 
 JOB = f"""
-    import gc, time, funcmon
+    import time, funcmon
     @funcmon.monitor
     def quick(): pass
-    junk = [[] for _ in range(400_000)]
     for step in range(30):
         with funcmon.region("work", tags={{"tokens": 512 << step % 2, {ODD!r}: {ODD!r}}}):
             time.sleep(0.002)
@@ -48,6 +49,11 @@ def export(job, logs, *options):
 
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def deliver(number, child):
+    child.send_signal(number)
+    wait_until(lambda: re.search(r"ShdPnd:\s0+\n", Path(f"/proc/{child.pid}/status").read_text()))
 
 
 def assert_counts_are_the_reports(job, logs, out):
@@ -78,7 +84,7 @@ def test_duckdb_gets_the_reports_counts_and_every_field_of_a_real_job(job):
     assert (rows[-1]["name"], rows[-1]["error"], rows[-1]["warm_up"]) == (ODD, "KeyError", True)
     assert rows[-2]["tags"] == {"tokens": "1024", ODD: ODD}
     assert abs(rows[-1]["epoch_ns"] / 1e9 - job.logs()[0].path.stat().st_mtime) < 10
-    assert {"name": "work", "cause": "blocked"}.items() <= ask(out, "causes")[0].items()
+    assert {(row["name"], row["cause"]): row["excess_ms"] for row in ask(out, "causes")}["work", "blocked"] > 400
     assert [row["tokens"] for row in ask(out, "tags")] == [512, 1024]
     assert ask(out, "SELECT calls, complete FROM totals WHERE name = 'quick'") == [
         {"calls": 1500, "complete": True}
@@ -137,14 +143,21 @@ def test_a_failure_or_an_interrupt_leaves_the_folder_as_it_was(job):
     small = write_log(job.log_dir / "a.log", generated.training_records(10))
     before = files(out := export(job, small))
     write_log(small, generated.training_records(20))
-    write_log(job.log_dir / "b.log", generated.training_records(40_000, pid=5))
-    full = job.execute("sh", "-c", "ulimit -f 200; funcmon export logs -o out", status=1)
+    large = write_log(job.log_dir / "b.log", generated.training_records(4000, pid=5))
+    full = job.execute("sh", "-c", "ulimit -f 40; funcmon export logs -o out", status=1)
     assert "cannot write out" in full.stderr and "make room" in full.stderr
     assert files(out) == before
+
+    # The export looks into a file before it replaces it. A pipe in its place holds it there for the signal.
+    job.funcmon("export", large, "-o", "alone")
+    [name] = os.listdir(job.folder / "alone/calls")
+    os.mkfifo(pipe := out / "calls" / name)
     for number in (signal.SIGINT, signal.SIGTERM):
         child = subprocess.Popen([BIN / "funcmon", "export", job.log_dir, "-o", out], stderr=subprocess.PIPE)
-        wait_until(lambda: list(out.glob(".funcmon-*")))
-        child.send_signal(number)
+        with pipe.open("wb") as held:
+            assert list(out.glob(".funcmon-*"))
+            deliver(number, child)
+            held.write(b"PAR1")
         assert (child.communicate()[1], child.returncode) == (b"", -number)
         assert files(out) == before and sorted(path.name for path in out.iterdir()) == ["calls", "totals"]
 

@@ -25,6 +25,9 @@ class Report:
     def blamed(self):
         return {(row["rank"], row["function"], row["cause"]) for row in self["stragglers"]}
 
+    def slow_call(self, name, step):
+        return next(row for row in self["slow_calls"] if (row["name"], row["step"]) == (name, step))
+
     def function(self, name):
         return next(row for row in self["functions"] if row["name"] == name)
 

@@ -74,6 +74,7 @@ def train(trouble, spin):
     del heap
 
 
+torch.manual_seed(0)
 dist.init_process_group("gloo")
 train(sys.argv[1], sys.argv[2] == "spin")
 dist.destroy_process_group()

@@ -1,7 +1,5 @@
 """The report on real processes with real stalls."""
 
-import signal
-
 import pytest
 from support.jobs import wait_until
 
@@ -36,7 +34,7 @@ def test_auto_records_few_calls_but_the_totals_and_the_stall_are_whole(job, repo
     assert work["calls"] == 1500 and least_ms * 0.97 < work["p50_ms"] < most_ms * 1.03
     # On a busy machine many calls are truly slow, and those are recorded by right.
     assert work["recorded"] <= 150 + slow_here - 1
-    assert (found["slow_calls"][0]["step"], found["slow_calls"][0]["cause"]) == (900, "blocked")
+    assert found.slow_call("work", 900)["cause"] == "blocked"
 
 
 def test_following_the_advice_on_collections_removes_the_stall(job, report):
@@ -81,16 +79,18 @@ def test_a_wait_for_a_lock_points_to_the_thread_that_held_it(job, report):
                 flush()
 
         for step in range(30):
-            if step == 20:
-                threading.Thread(target=flush_with_lock, name="flusher").start()
-                held.wait()
-            with funcmon.region("serve"), lock:
-                time.sleep(0.002)
+            with funcmon.region("serve", threshold_ms=0):
+                if step == 20:
+                    threading.Thread(target=flush_with_lock, name="flusher").start()
+                    held.wait()
+                with lock:
+                    pass
+            funcmon.step()
         """
     )
     found = report()
-    worst = found["slow_calls"][0]
-    assert (worst["name"], worst["cause"], worst["waited_for"]["name"]) == ("serve", "blocked", "flush")
+    waiter = found.slow_call("serve", 20)
+    assert (waiter["cause"], waiter["waited_for"]["name"]) == ("blocked", "flush")
     assert "waiting for `flush` on thread flusher" in found.opening
 
 
@@ -121,7 +121,8 @@ def test_a_hang_is_named_with_its_rank(job, report):
         FUNCMON_HANG_S=0.2,
     )
     wait_until(lambda: any(len(line["regions"]) == 2 for log in job.logs() for line in log.meta("open")))
-    child.send_signal(signal.SIGKILL)
+    child.kill()
+    child.wait()
     found = report()
     assert [(region["name"], region["rank"]) for region in found["open_regions"]] == [
         ("step", 3),

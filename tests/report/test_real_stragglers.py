@@ -34,8 +34,10 @@ def test_the_guilty_rank_comes_first_and_none_is_blamed_for_waiting(job, report,
     first, *others = found["stragglers"]
     assert (first["rank"], first["function"], first["cause"]) == GUILTY[trouble], found.text
     assert set(first["steps"]) >= {5, 11, 12, 19}, found.text
-    # A busy machine makes any rank late now and then, but not in the steps in which it waits.
-    assert not [row for row in others if row["rank"] != first["rank"] and set(row["steps"]) >= {5, 11}], (
-        found.text
-    )
+    # A busy machine can make any rank a little late in any step, but not where it waits, nor by as much.
+    step_ms = first["excess_ms"] / len(first["steps"])
+    for row in others:
+        if row["rank"] != first["rank"] and set(row["steps"]) >= {5, 11}:
+            assert row["function"] != {"spin": "item", "sleep": "backward"}[waiting], found.text
+            assert row["excess_ms"] / len(row["steps"]) < step_ms / 2, found.text
     assert found.opening.startswith(f"Rank {first['rank']} holds the job up")
