@@ -75,6 +75,17 @@ pub fn listed(items: &[String]) -> String {
     }
 }
 
+/// The same with only the first few where there are many: `a, b, c and 4 more`.
+pub fn few(items: impl Iterator<Item = String>) -> String {
+    const MOST_NAMED: usize = 3;
+    let mut items: Vec<_> = items.collect();
+    if items.len() > MOST_NAMED + 1 {
+        let more = items.split_off(MOST_NAMED).len();
+        items.push(format!("{more} more"));
+    }
+    listed(&items)
+}
+
 /// A user's name for something, cut in the middle to fit a sentence or a table.
 pub fn shortened(name: &str) -> Cow<'_, str> {
     const HALF: usize = 30;

@@ -32,6 +32,8 @@ pub struct Run {
     pub filtered: bool,
     pub ranks_filtered: bool,
     pub calls_filtered: bool,
+    /// It is still running, so its ranks are never at quite the same step.
+    pub under_way: bool,
     /// Shorter calls are kept only to compare ranks, whose time they are a part of.
     pub(super) min_ns: u64,
     pub(super) store: Store,
@@ -43,9 +45,8 @@ pub struct Function {
     pub name: String,
     pub all: AllCalls,
     pub recorded: u64,
-    /// The longest of the processes' first calls, and by how much that exceeded its process's median.
+    /// The longest of the processes' first calls.
     pub first_ns: u64,
-    pub warm_up_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -157,6 +158,10 @@ impl Process {
     /// The first and the last step among its records.
     pub fn steps(&self) -> Option<(i64, i64)> {
         self.blocks.iter().filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    pub fn takes_steps(&self) -> bool {
+        self.steps().is_some_and(|(first, last)| first < last)
     }
 
     pub fn environment(&self, key: &str) -> Option<&str> {

@@ -35,6 +35,13 @@ pub struct Survey {
     pub unrecorded_slow: Vec<UnrecordedSlow>,
 }
 
+impl Survey {
+    /// Without the ranks that waited for a straggler, which would fill any list.
+    pub fn worst_calls(&self) -> impl Iterator<Item = &Stall> {
+        self.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))))
+    }
+}
+
 /// Slow calls of one function in one process that only the totals show.
 #[derive(Clone, Copy, Debug)]
 pub struct UnrecordedSlow {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Change, Comparison, Figures, Verdict};
+use crate::report::json::ms;
 
 pub fn of(comparison: &Comparison) -> Value {
     let brief =
@@ -21,7 +22,7 @@ pub fn of(comparison: &Comparison) -> Value {
 }
 
 fn function(change: &Change) -> Value {
-    let figures = |Figures { calls, p50_ns, p99_ns }| json!({"calls": calls, "p50_ms": p50_ns as f64 / 1e6, "p99_ms": p99_ns as f64 / 1e6});
+    let figures = |it: Figures| json!({"calls": it.calls, "p50_ms": ms(it.p50_ns), "p99_ms": ms(it.p99_ns)});
     json!({
         "name": change.name,
         "verdict": change.verdict,

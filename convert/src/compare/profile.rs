@@ -12,7 +12,7 @@ use crate::analysis::baseline::AllCalls;
 use crate::analysis::call::Call;
 use crate::analysis::cause::{Signals, Usage, add_parts};
 use crate::analysis::nesting::{Nesting, Summable};
-use crate::analysis::run::{FunctionId, Process, Run};
+use crate::analysis::run::{Function, FunctionId, Process, Run};
 use crate::read::Log;
 
 /// A function's calls are cut into this many stretches of the run, for each of as many repeats of the run.
@@ -153,7 +153,7 @@ impl Summable for Inner {
 
 /// One for each of the run's functions.
 pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
-    let start = |function: &crate::analysis::run::Function| Profile {
+    let start = |function: &Function| Profile {
         all: function.all.clone(),
         needs_totals: function.recorded < function.all.calls - function.all.calls / 20,
         quartiles_ns: [0.25, 0.5, 0.75].map(|fraction| function.all.quantile_ns(fraction)),

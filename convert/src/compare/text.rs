@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use indicatif::HumanCount;
 
 use super::{Change, Comparison, Figures, Verdict};
-use crate::report::{Block, Document, Section, Sentence, Table, phrases};
-use crate::words::{counted, duration, listed, quoted, shortened};
+use crate::report::{Document, Section, Sentence, Table, phrases};
+use crate::words::{counted, duration, few, quoted, shortened};
 
 const MOST_NAMED: usize = 3;
 /// Noise above this could hide a change that matters.
@@ -29,15 +29,6 @@ pub fn how_much(ratio: f64) -> String {
         1.0.. => format!("{:.0}% longer", (ratio - 1.0) * 100.0),
         _ => format!("{:.0}% less time", ((1.0 - ratio) * 100.0).min(99.0)),
     }
-}
-
-fn few(items: impl Iterator<Item = String>) -> String {
-    let mut items: Vec<_> = items.collect();
-    if items.len() > MOST_NAMED + 1 {
-        let more = items.split_off(MOST_NAMED).len();
-        items.push(format!("{more} more"));
-    }
-    listed(&items)
 }
 
 fn names<'a>(changes: impl Iterator<Item = &'a Change>) -> Option<String> {
@@ -150,10 +141,6 @@ fn changed_most(change: &Change) -> String {
     part.into_iter().chain(count).collect::<Vec<_>>().join(", ")
 }
 
-fn section(title: &'static str, table: Table) -> Option<Section> {
-    (!table.rows.is_empty()).then(|| Section { title, blocks: vec![Block::Table(table)] })
-}
-
 fn functions(comparison: &Comparison) -> Option<Section> {
     let rows = comparison.changes.iter().map(|change| {
         [
@@ -180,14 +167,14 @@ fn functions(comparison: &Comparison) -> Option<Section> {
         "changed most",
     ];
     let moved = comparison.changes.iter().filter(|change| change.verdict < Verdict::HostLoad).count();
-    section("Functions", Table::new(titles, moved.max(30), rows))
+    Section::of_table("Functions", Table::new(titles, moved.max(30), rows))
 }
 
 fn only_in(title: &'static str, functions: &[(String, Figures)]) -> Option<Section> {
     let row = |(name, it): &(String, Figures)| {
         [shortened(name).into(), HumanCount(it.calls).to_string(), duration(it.p50_ns)]
     };
-    section(title, Table::new(["function", ">calls", ">median"], 15, functions.iter().map(row)))
+    Section::of_table(title, Table::new(["function", ">calls", ">median"], 15, functions.iter().map(row)))
 }
 
 fn differences(comparison: &Comparison) -> Option<Section> {
@@ -206,5 +193,8 @@ fn differences(comparison: &Comparison) -> Option<Section> {
         .differences
         .iter()
         .map(|it| [shortened(&it.key).into(), own(&it.base, &it.new), own(&it.new, &it.base)]);
-    section("Hosts, versions and settings", Table::new(["what", "BASE", "NEW"], Table::MOST_ROWS, rows))
+    Section::of_table(
+        "Hosts, versions and settings",
+        Table::new(["what", "BASE", "NEW"], Table::MOST_ROWS, rows),
+    )
 }

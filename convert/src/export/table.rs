@@ -121,7 +121,7 @@ impl Row<'_> {
 pub struct Table {
     writer: SerializedFileWriter<File>,
     group: Group,
-    pub rows: u64,
+    rows: u64,
 }
 
 impl Table {

@@ -16,7 +16,7 @@ use crate::analysis::cause::Cause;
 use crate::analysis::plot::{Plot, Point};
 use crate::analysis::ranks::HeatMap;
 use crate::analysis::run::Run;
-use crate::analysis::stalls::{Stall, Wait};
+use crate::analysis::stalls::Stall;
 use crate::words::{duration, shortened};
 
 const STYLES: [&str; 2] =
@@ -130,7 +130,6 @@ fn histogram(all: &AllCalls) -> Value {
 
 fn worst_calls(analysis: &Analysis<'_>) -> Value {
     let run = analysis.run;
-    let own = analysis.survey.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))));
     let call = |stall: &Stall| {
         let unsplit = [(Cause::Unknown.name(), ms(stall.duration_ns))].into();
         json!({
@@ -142,7 +141,7 @@ fn worst_calls(analysis: &Analysis<'_>) -> Value {
             "parts_ms": stall.parts.as_ref().map_or(unsplit, parts_ms),
         })
     };
-    own.take(WORST_CALLS).map(call).collect()
+    analysis.survey.worst_calls().take(WORST_CALLS).map(call).collect()
 }
 
 fn heat_map(map: &HeatMap) -> Value {

@@ -96,6 +96,13 @@ impl Table {
     }
 }
 
+impl Section {
+    /// `None` if the table has no rows.
+    pub fn of_table(title: &'static str, table: Table) -> Option<Self> {
+        (!table.rows.is_empty()).then(|| Self { title, blocks: vec![Block::Table(table)] })
+    }
+}
+
 impl From<String> for Sentence {
     fn from(text: String) -> Self {
         Self { text, details: Vec::new() }

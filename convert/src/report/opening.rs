@@ -150,8 +150,7 @@ fn causes(analysis: &Analysis<'_>, losses: &[Loss]) -> Vec<String> {
             (cause, None) => format!("to {cause}"),
         };
         let (worst, process) = (&loss.worst, &run.processes[loss.worst.process]);
-        let step =
-            phrases::step(process, worst.step).map(|step| format!(" in step {step}")).unwrap_or_default();
+        let step = phrases::in_step(process, worst.step);
         let inside =
             worst.inside.map(|id| format!(", mostly in {}", quoted(run.name(id)))).unwrap_or_default();
         let awaited =

@@ -5,7 +5,7 @@ use monitor_core::causes::{Part, Parts};
 use crate::analysis::cause::Cause;
 use crate::analysis::run::{FunctionId, Process, Run};
 use crate::analysis::stalls::{Stall, Wait};
-use crate::words::{duration, listed, quoted, shortened};
+use crate::words::{duration, few, quoted, shortened};
 
 /// What time went to, with the cause's own name.
 pub fn cause(cause: Cause) -> String {
@@ -34,14 +34,8 @@ pub fn because(of: Cause) -> String {
 
 /// The first few of `functions`: `` `a`, `b` and 3 more ``.
 pub fn functions(run: &Run, functions: impl Iterator<Item = FunctionId>) -> String {
-    const MOST_NAMED: usize = 3;
     let mut seen = foldhash::HashSet::default();
-    let distinct: Vec<_> = functions.filter(|id| seen.insert(*id)).collect();
-    let mut names: Vec<_> = distinct.iter().take(MOST_NAMED).map(|id| quoted(run.name(*id))).collect();
-    if distinct.len() > MOST_NAMED {
-        names.push(format!("{} more", distinct.len() - MOST_NAMED));
-    }
-    listed(&names)
+    few(functions.filter(|id| seen.insert(*id)).map(|id| quoted(run.name(id))))
 }
 
 /// `rank 3`, `worker 812 of rank 3`, `process 77`.
@@ -73,11 +67,15 @@ pub fn step(process: &Process, step: Option<i64>) -> Option<i64> {
     step.filter(|step| *step != 0 || process.steps().is_some_and(|(_, last)| last != 0))
 }
 
+/// ` in step 2`, or nothing.
+pub fn in_step(process: &Process, number: Option<i64>) -> String {
+    step(process, number).map(|step| format!(" in step {step}")).unwrap_or_default()
+}
+
 /// `` `forward` in step 2 on rank 3 ``
 pub fn call(run: &Run, stall: &Stall) -> String {
     let own = &run.processes[stall.process];
-    let step = step(own, stall.step).map(|step| format!(" in step {step}")).unwrap_or_default();
-    format!("{}{step}{}", quoted(run.name(stall.function)), on_process(run, own))
+    format!("{}{}{}", quoted(run.name(stall.function)), in_step(own, stall.step), on_process(run, own))
 }
 
 /// The parts that have a twentieth of the time, largest first. Page faults' time is an estimate.

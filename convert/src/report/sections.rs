@@ -8,7 +8,6 @@ use crate::analysis::Analysis;
 use crate::analysis::cause::Signal;
 use crate::analysis::functions::{CountSummary, FunctionSummary};
 use crate::analysis::run::FunctionId;
-use crate::analysis::stalls::Wait;
 use crate::analysis::survey::Role;
 use crate::words::{duration, percent, shortened};
 
@@ -16,9 +15,7 @@ use crate::words::{duration, percent, shortened};
 const LEAST_CORRELATION: f64 = 0.5;
 
 pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
-    let table = |title, table: Table| {
-        (!table.rows.is_empty()).then(|| Section { title, blocks: vec![Block::Table(table)] })
-    };
+    let table = Section::of_table;
     let blocks = |title, blocks: Vec<Block>| (!blocks.is_empty()).then_some(Section { title, blocks });
     let advice = analysis.advice.iter().map(|advice| Block::Remedy {
         cause: Some(advice.cause),
@@ -83,16 +80,9 @@ fn functions(analysis: &Analysis<'_>) -> Table {
     Table::new(titles, 15, rows)
 }
 
-/// Ranks that waited for a straggler would fill it.
 fn worst_calls(analysis: &Analysis<'_>) -> Table {
     let run = analysis.run;
-
-    let own: Vec<_> = analysis
-        .survey
-        .stalls
-        .iter()
-        .filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))))
-        .collect();
+    let own: Vec<_> = analysis.survey.worst_calls().collect();
     let rows = own.iter().map(|stall| {
         let process = &run.processes[stall.process];
         [

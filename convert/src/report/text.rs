@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, presets};
+use textwrap::{Options, WordSplitter};
 
 use super::{Block, Document, Sentence, Table};
 use crate::words::inert;
@@ -21,21 +22,11 @@ impl Style {
 
     /// `lead` starts the first line, and the others are indented as far.
     fn wrap(self, lead: &str, text: &str) -> String {
-        let (indent, mut lines) = (lead.len(), lead.to_owned());
-        let mut column = indent;
-        for (index, word) in inert(text).split(' ').enumerate() {
-            let length = word.chars().count();
-            if index > 0 && self.width.is_some_and(|width| column + 1 + length > width) {
-                lines.push_str(&format!("\n{:indent$}", ""));
-                column = indent;
-            } else if index > 0 {
-                lines.push(' ');
-                column += 1;
-            }
-            lines.push_str(word);
-            column += length;
-        }
-        lines
+        let Some(width) = self.width else { return format!("{lead}{}", inert(text)) };
+        let indent = " ".repeat(lead.len());
+        // Names, paths and flags stay whole, to be copied.
+        let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+        textwrap::fill(&inert(text), options.initial_indent(lead).subsequent_indent(&indent))
     }
 }
 

@@ -8,7 +8,7 @@ use ratatui::widgets::{self, Borders, Paragraph, Row};
 
 use super::state::State;
 use super::view::{self, Order};
-use crate::report::{Block, Document, Section, Table};
+use crate::report::{Block, Column, Document, Section, Table};
 use crate::words::inert;
 
 const GAP: usize = 2;
@@ -201,7 +201,7 @@ fn share(wanted: &[u16], mut lines: u16) -> Vec<u16> {
 
 /// The widths of the columns that fit. Text gives way first, then the last columns; a number is never cut.
 fn widths(table: &Table, available: usize) -> Vec<usize> {
-    let widest = |(index, column): (usize, &crate::report::Column)| {
+    let widest = |(index, column): (usize, &Column)| {
         table
             .rows
             .iter()
@@ -210,7 +210,7 @@ fn widths(table: &Table, available: usize) -> Vec<usize> {
     };
     let wanted: Vec<_> = table.columns.iter().enumerate().map(widest).collect();
     let needs = |widths: &[usize]| widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1);
-    let least = |(width, column): (&usize, &crate::report::Column)| {
+    let least = |(width, column): (&usize, &Column)| {
         if column.numeric { *width } else { NARROWEST_NAME.min(*width) }
     };
     let mut widths: Vec<_> = wanted.iter().zip(&table.columns).map(least).collect();

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::functions::{self, Function, History};
-use crate::analysis::ranks::Straggler;
+use crate::analysis::ranks::{Ranks, Straggler};
 use crate::analysis::run::{Process, ProcessId, Run};
 use crate::analysis::stalls::Stall;
 use crate::analysis::{self, Analysis};
@@ -46,15 +46,14 @@ pub struct State {
     /// One for each of the run's processes.
     pub pulses: Vec<Pulse>,
     pub functions: Vec<Function>,
-    /// The latest first, without those that only waited for another. The flag: ranks meet in its function.
-    pub slow_calls: Vec<(bool, Stall)>,
+    /// The latest first, without those that only waited for another.
+    pub slow_calls: Vec<Stall>,
     /// Those of the fewest processes first: the many wait for the few.
     pub open: Vec<Open>,
-    pub ranks_compared: usize,
     /// The steps that every rank's records cover in full.
     pub whole_steps: Option<(i64, i64)>,
-    pub stragglers: Vec<Straggler>,
-    pub warnings: Vec<String>,
+    /// Its stragglers are those of `whole_steps`.
+    pub ranks: Ranks,
 }
 
 /// The life of the process that lived longest.
@@ -73,38 +72,28 @@ impl State {
         let pulses: Vec<_> = run.processes.iter().map(|it| pulse(it, &logs.logs[it.log])).collect();
         let functions = functions::of(&run, &logs.logs, &pulses, history)?;
         let whole_steps = whole_steps(&run, &pulses);
-        // Live ranks are never at quite the same step, which does not make the run cut short.
-        run.calls_filtered = whole_steps.is_some() && pulses.iter().any(Pulse::is_live);
+        run.under_way = pulses.iter().any(Pulse::is_live);
 
         let analysis = Analysis::of(&run)?;
         let open = open_regions(&analysis);
-        let Analysis { survey, ranks, .. } = analysis;
-        let own_doing = survey.stalls.into_iter().filter(|stall| !stall.is_echo());
-        let mut slow_calls: Vec<_> =
-            own_doing.map(|stall| (ranks.meeting_points.contains(&stall.function), stall)).collect();
-        slow_calls.sort_by_cached_key(|(_, stall)| Reverse(ended_at(&run, stall)));
-        let mut stragglers = ranks.stragglers;
-        if let Some((first, last)) = whole_steps {
-            stragglers.retain_mut(|straggler| {
-                straggler.steps.retain(|(step, _)| (first..=last).contains(step));
-                straggler.excess_ns = straggler.steps.iter().map(|(_, ns)| ns).sum();
-                !straggler.steps.is_empty()
-            });
-            stragglers.sort_by_key(|straggler| Reverse(straggler.excess_ns));
+        let Analysis { survey, mut ranks, .. } = analysis;
+        let mut slow_calls = survey.stalls;
+        slow_calls.retain(|stall| !stall.is_echo());
+        slow_calls.sort_by_cached_key(|stall| Reverse(ended_at(&run, stall)));
+        if let Some(steps) = whole_steps {
+            keep_steps(&mut ranks.stragglers, steps);
         }
-        let (ranks_compared, warnings) = (ranks.compared, ranks.warnings);
-        Ok(Self {
-            run,
-            pulses,
-            functions,
-            slow_calls,
-            open,
-            ranks_compared,
-            whole_steps,
-            stragglers,
-            warnings,
-        })
+        Ok(Self { run, pulses, functions, slow_calls, open, whole_steps, ranks })
     }
+}
+
+fn keep_steps(stragglers: &mut Vec<Straggler>, (first, last): (i64, i64)) {
+    stragglers.retain_mut(|straggler| {
+        straggler.steps.retain(|(step, _)| (first..=last).contains(step));
+        straggler.excess_ns = analysis::total(straggler.steps.iter().map(|(_, ns)| *ns));
+        !straggler.steps.is_empty()
+    });
+    stragglers.sort_by_key(|straggler| Reverse(straggler.excess_ns));
 }
 
 fn pulse(process: &Process, log: &Log) -> Pulse {

@@ -9,7 +9,7 @@ use super::functions::Function;
 use super::state::{Pulse, State, span_ns};
 use crate::analysis::run::{Process, ProcessId};
 use crate::report::{Block, Document, Section, Table, phrases};
-use crate::words::{counted, duration, listed, numbered, shortened};
+use crate::words::{counted, duration, few, numbered, shortened};
 
 pub const OPEN: &str = "Open regions";
 pub const FUNCTIONS: &str = "Functions";
@@ -109,15 +109,12 @@ fn dropped(state: &State) -> Option<String> {
 
 /// `ranks 0-2`, `rank 1 and worker 77 of rank 0`.
 fn who(state: &State, processes: &[ProcessId]) -> String {
-    const MOST_NAMED: usize = 2;
     let all = processes.iter().map(|id| &state.run.processes[*id]);
     let (mains, others): (Vec<_>, Vec<_>) = all.partition(|process| process.rank >= 0 && !process.worker);
     let mut ranks: Vec<_> = mains.iter().map(|process| process.rank).collect();
     ranks.dedup();
-    let mut names = Vec::from_iter((!ranks.is_empty()).then(|| numbered("rank", &ranks)));
-    names.extend(others.iter().take(MOST_NAMED).map(|process| phrases::process(process)));
-    names.extend((others.len() > MOST_NAMED).then(|| format!("{} more", others.len() - MOST_NAMED)));
-    listed(&names)
+    let ranks = (!ranks.is_empty()).then(|| numbered("rank", &ranks));
+    few(ranks.into_iter().chain(others.into_iter().map(phrases::process)))
 }
 
 fn open(state: &State) -> Option<Section> {
@@ -152,7 +149,7 @@ fn ranks(state: &State) -> Option<Section> {
     let run = &state.run;
     let many_hosts = run.processes.iter().any(|process| process.host != run.processes[0].host);
     let steps = state.whole_steps.filter(|(first, last)| first <= last);
-    let rows = state.stragglers.iter().map(|straggler| {
+    let rows = state.ranks.stragglers.iter().map(|straggler| {
         let process = &run.processes[straggler.process];
         [
             process.rank.to_string(),
@@ -166,15 +163,15 @@ fn ranks(state: &State) -> Option<Section> {
         ]
     });
     let mut blocks = Vec::new();
-    if !state.stragglers.is_empty() {
+    if !state.ranks.stragglers.is_empty() {
         let titles = [">rank", "host", "function", "cause", ">late by", ">steps", ">last in", ">in all"];
         blocks.push(Block::Table(Table::new(titles, 5, rows)));
-    } else if state.ranks_compared > 0 && steps == state.whole_steps {
+    } else if state.ranks.compared > 0 && steps == state.whole_steps {
         let stretch = steps.map(|(first, last)| format!(" in steps {first}-{last}")).unwrap_or_default();
-        let text = format!("None of the {} ranks holds the others up{stretch}.", state.ranks_compared);
+        let text = format!("None of the {} ranks holds the others up{stretch}.", state.ranks.compared);
         blocks.push(Block::Paragraph { text });
     }
-    blocks.extend(state.warnings.iter().map(|warning| Block::Paragraph { text: warning.clone() }));
+    blocks.extend(state.ranks.warnings.iter().map(|warning| Block::Paragraph { text: warning.clone() }));
     (!blocks.is_empty()).then_some(Section { title: "Slowest ranks", blocks })
 }
 
@@ -216,13 +213,13 @@ fn functions(state: &State, order: Order) -> Section {
 
 fn slow_calls(state: &State) -> Section {
     let run = &state.run;
-    let rows = state.slow_calls.iter().map(|(ranks_meet, stall)| {
+    let rows = state.slow_calls.iter().map(|stall| {
         let process = &run.processes[stall.process];
         let ended = process
             .clock
             .as_ref()
             .map(|clock| DateTime::from_timestamp_nanos(clock.epoch_ns(stall.end_ns())));
-        let waits = *ranks_meet && stall.cause.may_be_a_wait();
+        let waits = state.ranks.meeting_points.contains(&stall.function) && stall.cause.may_be_a_wait();
         [
             ended.map(|at| at.with_timezone(&Local).format("%H:%M:%S").to_string()).unwrap_or_default(),
             shortened(run.name(stall.function)).into(),

@@ -110,9 +110,8 @@ impl Names {
 /// other functions than it does are its workers.
 fn tell_workers(run: &mut Run) {
     let standing = |process: &Process| {
-        let takes_steps = process.steps().is_some_and(|(first, last)| first < last);
         let busy_ns = process.functions.iter().map(|f| f.baseline.median_ns.saturating_mul(f.calls())).max();
-        (process.rank, process.worker, Reverse((takes_steps, process.functions.len(), busy_ns)))
+        (process.rank, process.worker, Reverse((process.takes_steps(), process.functions.len(), busy_ns)))
     };
     run.processes.sort_by_cached_key(standing);
     for rank in run.processes.chunk_by_mut(|a, b| a.rank == b.rank && a.rank >= 0) {

@@ -238,10 +238,8 @@ impl Learning {
         }
         function.all.merge(if run.calls_filtered { &self.kept } else { all });
         function.recorded += if run.calls_filtered { self.kept.calls } else { records };
-        if let Some(first_ns) = learner.first_ns().filter(|ns| *ns > function.first_ns && !run.calls_filtered)
-        {
-            (function.first_ns, function.warm_up_ns) =
-                (first_ns, first_ns.saturating_sub(baseline.median_ns));
+        if !run.calls_filtered {
+            function.first_ns = function.first_ns.max(learner.first_ns().unwrap_or(0));
         }
         let totals = log.facts.totals.get(&function.name);
         let unrecorded =

@@ -35,8 +35,8 @@ impl Members {
         if mains.len() < 2 {
             return Ok(None);
         }
-        let (steps, matched_by) = if mains.iter().any(|process| takes_steps(process)) {
-            warnings.extend(cut_short(&mains).filter(|_| !run.calls_filtered));
+        let (steps, matched_by) = if mains.iter().any(|process| process.takes_steps()) {
+            warnings.extend(cut_short(run, &mains));
             (steps_of(run, &mains)?, None)
         } else if let Some((function, calls)) = pacing_function(run, &mains)? {
             ((0..calls as i64).collect(), Some(function))
@@ -142,7 +142,7 @@ impl Members {
 /// Warnings of ranks that are missing or cut short, for a command that does not compare ranks.
 pub fn gaps(run: &Run) -> Vec<String> {
     let mains: Vec<_> = main_processes(run, &mut Vec::new()).iter().map(|id| &run.processes[*id]).collect();
-    missing_ranks(run, &mains).into_iter().chain(cut_short(&mains).filter(|_| !run.calls_filtered)).collect()
+    missing_ranks(run, &mains).into_iter().chain(cut_short(run, &mains)).collect()
 }
 
 /// Whether each step must have a record of the function, so that a step without one has lost its records.
@@ -160,10 +160,6 @@ fn is_too_sparse(mains: &[&Process], steps: usize) -> bool {
     (mains.len() * steps) as u64 > ALWAYS_COMPARED.max(records.saturating_mul(MOST_PER_RECORD))
 }
 
-fn takes_steps(process: &Process) -> bool {
-    process.steps().is_some_and(|(first, last)| first < last)
-}
-
 fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
     let (mut mains, mut repeated) = (Vec::<ProcessId>::new(), Vec::new());
     for (id, process) in run.processes.iter().enumerate() {
@@ -172,7 +168,7 @@ fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
         }
         if mains.last().is_none_or(|main| run.processes[*main].rank != process.rank) {
             mains.push(id);
-        } else if takes_steps(process) && repeated.last() != Some(&process.rank) {
+        } else if process.takes_steps() && repeated.last() != Some(&process.rank) {
             repeated.push(process.rank);
         }
     }
@@ -203,7 +199,10 @@ fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
     })
 }
 
-fn cut_short(mains: &[&Process]) -> Option<String> {
+fn cut_short(run: &Run, mains: &[&Process]) -> Option<String> {
+    if run.calls_filtered || run.under_way {
+        return None;
+    }
     let last_step = |process: &Process| process.steps().map(|(_, last)| last);
     let end = mains.iter().filter_map(|process| last_step(process)).max()?;
     // A rank that ended in good order may only have had nothing to record.

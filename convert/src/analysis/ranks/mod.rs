@@ -19,7 +19,6 @@ use foldhash::{HashMap, HashSet};
 pub use blame::{Finding, Habit, Straggler};
 pub use groups::Unlike;
 pub use heat::HeatMap;
-
 pub use members::gaps;
 
 use self::lateness::Late;
