@@ -84,7 +84,9 @@ def test_duckdb_gets_the_reports_counts_and_every_field_of_a_real_job(job):
     assert (rows[-1]["name"], rows[-1]["error"], rows[-1]["warm_up"]) == (ODD, "KeyError", True)
     assert rows[-2]["tags"] == {"tokens": "1024", ODD: ODD}
     assert abs(rows[-1]["epoch_ns"] / 1e9 - job.logs()[0].path.stat().st_mtime) < 10
-    assert {(row["name"], row["cause"]): row["excess_ms"] for row in ask(out, "causes")}["work", "blocked"] > 400
+    assert {(row["name"], row["cause"]): row["excess_ms"] for row in ask(out, "causes")}[
+        "work", "blocked"
+    ] > 400
     assert [row["tokens"] for row in ask(out, "tags")] == [512, 1024]
     assert ask(out, "SELECT calls, complete FROM totals WHERE name = 'quick'") == [
         {"calls": 1500, "complete": True}
@@ -137,6 +139,12 @@ def test_rows_stay_whole_across_row_groups_and_repeated_keys(job):
     assert ask(out, f"SELECT count(*) AS n FROM calls WHERE {whole}") == [{"n": 2000}]
     assert ask(out, "SELECT tags FROM calls WHERE events['a'] IS NULL") == [{"tags": {"k": "2"}}]
     assert ask(out, f"SELECT max(row_group_id) AS n FROM parquet_metadata('{out}/calls/*')")[0]["n"] > 0
+
+
+def test_parts_that_exceed_their_call_are_null(job):
+    lines = [record("f", n * MS, MS, {"cpu_ns": n * MS}) for n in (1, 5)]
+    out = export(job, write_log(job.log_dir / "a.log", lines))
+    assert ask(out, "SELECT cpu_ns FROM calls") == [{"cpu_ns": MS}, {"cpu_ns": None}]
 
 
 def test_a_failure_or_an_interrupt_leaves_the_folder_as_it_was(job):

@@ -168,6 +168,21 @@ def test_counts_give_a_cause_and_a_correlation_without_parts(job, report):
     assert found.text.split("Duration against counts")[1].split("\n")[2].split()[3:] == ["1.00", "2.00", "ms"]
 
 
+def test_damaged_parts_are_not_shown_and_give_no_cause(job, report):
+    lines = list(loop(lambda step: {"cpu": 11, "gc": 90} if step in (20, 30) else {}))
+    lines[20] = lines[20].replace("gc_ns:", "gc_ns:777")
+    lines[30] = lines[30].replace("gc_ns:", "gc_ns:x")
+    write(job, lines)
+    found = report()
+    calls = [found.slow_call("work", step) for step in (20, 30)]
+    assert [(call["cause"], call["parts_ms"]) for call in calls] == [
+        ("unknown", {}),
+        ("unknown", {"cpu": 11}),
+    ]
+    assert set(found.function("work")["parts_ms"]) == {"cpu"}
+    assert any("parts of 1 damaged record" in warning for warning in found["warnings"])
+
+
 def test_advice_on_a_quota_follows_from_its_size(job, report):
     evidence = {"quota-millicores": 4000, "threads": 64}
     write(job, (record("work", n * 500, {"cpu": 10, "throttled": 40}, extra=evidence) for n in range(200)))

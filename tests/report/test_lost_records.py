@@ -33,7 +33,9 @@ def test_rotated_logs_blame_the_straggler_alone(job, report):
     assert rows[2, "load"]["cause"] == "blocked" and {STEPS - 10, STEPS - 5} <= set(rows[2, "load"]["steps"])
     # A busy machine makes any rank late, but by no more than it overslept.
     for (rank, name), row in rows.items():
-        calls = [call for call in job.records(name) if call.rank == rank and call.extra["step"] in row["steps"]]
+        calls = [
+            call for call in job.records(name) if call.rank == rank and call.extra["step"] in row["steps"]
+        ]
         assert row["excess_ms"] <= sum(call.ms - SLEEP_MS[name] for call in calls) + 1
     warnings = " ".join(found["warnings"])
     assert "oldest parts are gone" in warnings and "lower threshold_ms" not in warnings

@@ -6,7 +6,7 @@ use monitor_core::causes::{Part, Parts};
 use monitor_core::log::meta::{Totals, Typical};
 use monitor_core::totals::distribution::Distribution;
 
-use super::cause::{Cause, Signals, Usage, add_parts};
+use super::cause::{Cause, Signals, Usage, add_parts, believable};
 
 /// The typical call is worked out from between half this many records and this many.
 const SAMPLE_SIZE: usize = 64;
@@ -152,9 +152,10 @@ impl Learner {
 
 fn usage_of(typical: &Typical) -> Usage {
     let part_ns = |part: Part| typical.parts_ns.get(part.name()).copied().unwrap_or(0);
+    let parts = (!typical.parts_ns.is_empty()).then(|| Parts(Part::ALL.map(part_ns)));
     Usage {
         duration_ns: typical.duration_ns,
-        parts: (!typical.parts_ns.is_empty()).then(|| Parts(Part::ALL.map(part_ns))),
+        parts: believable(parts, typical.duration_ns),
         signals: Signals::of_events(typical.counts.iter().map(|(event, count)| (event, *count))),
     }
 }

@@ -2,6 +2,8 @@
 
 use monitor_core::causes::{Part, Parts};
 
+use crate::read::Record;
+
 /// What a small page's fault costs, for calls that have counts but no parts.
 const FAULT_NS: f64 = 1_600.0;
 
@@ -91,6 +93,14 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn of_record(record: &Record<'_>) -> Self {
+        Self {
+            duration_ns: record.duration_ns,
+            parts: believable(record.parts(), record.duration_ns),
+            signals: Signals::of_events(record.counts()),
+        }
+    }
+
     /// By how much each part exceeds the typical call's. Where that call was not split, any part may have
     /// filled it, so only what exceeds its whole duration counts.
     pub fn growth(&self, typical: &Self) -> Option<Parts> {
@@ -100,14 +110,20 @@ impl Usage {
 
     /// The part that grew most against the typical call.
     pub fn cause(&self, typical: &Self) -> Cause {
+        let unexplained_ns = self.in_no_part_ns().saturating_sub(typical.in_no_part_ns());
         let cause = match self.growth(typical) {
             Some(growth) => match Part::ALL.into_iter().rev().max_by_key(|part| growth[*part]) {
-                Some(part) if growth[part] > 0 => Cause::Part(part),
+                Some(part) if growth[part] > unexplained_ns => Cause::Part(part),
                 _ => Cause::Unknown,
             },
             None => self.cause_by_counts(typical),
         };
         if cause == Cause::Part(Part::Cpu) && self.missed_the_cache(typical) { Cause::Cache } else { cause }
+    }
+
+    /// A damaged record may have lost a part.
+    fn in_no_part_ns(&self) -> u64 {
+        self.parts.map_or(0, |parts| self.duration_ns.saturating_sub(parts.total()))
     }
 
     /// Counts can show that a thread ran for longer, but not what it waited for.
@@ -144,6 +160,13 @@ impl Usage {
     fn pair(&self, typical: &Self, signal: Signal) -> Option<(f64, f64)> {
         Some((self.signals.get(signal)? as f64, typical.signals.get(signal)? as f64))
     }
+}
+
+/// Parts that come to more than their call, rounding aside, are damaged, and nothing shows which of them is.
+#[inline]
+pub fn believable(parts: Option<Parts>, duration_ns: u64) -> Option<Parts> {
+    const ROUNDING_NS: u64 = 1000;
+    parts.filter(|parts| parts.total().saturating_sub(duration_ns) <= ROUNDING_NS.max(duration_ns / 50))
 }
 
 pub fn saturating_difference(parts: &Parts, less: &Parts) -> Parts {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use monitor_core::log::meta::OTHER_NAMES;
 
 use crate::analysis::baseline::{Baseline, Learner};
-use crate::analysis::cause::{Signals, Usage};
+use crate::analysis::cause::Usage;
 use crate::analysis::{LOADER_WORKER, MOST_NAMES};
 use crate::read::{Log, ProcessId, Record};
 
@@ -44,7 +44,9 @@ impl Functions {
             function.worker = record.process_name() == LOADER_WORKER;
         }
         let warm_up = function.is_warm_up(record);
-        function.learner.add_record(record.end_ns(), record.duration_ns, warm_up, || usage_of(record));
+        function
+            .learner
+            .add_record(record.end_ns(), record.duration_ns, warm_up, || Usage::of_record(record));
     }
 
     /// Ends the first pass.
@@ -76,13 +78,5 @@ impl Functions {
         functions
             .entry(name.into())
             .or_insert_with(|| Learned { worker: log.is_worker(), ..Learned::default() })
-    }
-}
-
-pub fn usage_of(record: &Record<'_>) -> Usage {
-    Usage {
-        duration_ns: record.duration_ns,
-        parts: record.parts(),
-        signals: Signals::of_events(record.counts()),
     }
 }

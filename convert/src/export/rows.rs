@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use monitor_core::causes::Part;
 
-use super::learned::{Learned, usage_of};
+use super::learned::Learned;
 use super::table::{Row, map_column};
+use crate::analysis::cause::{Usage, believable};
 use crate::read::{Field, Kind, Log, ProcessId, Record};
 
 /// The columns with which both tables start.
@@ -56,8 +57,8 @@ pub fn call(row: &mut Row<'_>, source: &Source<'_>, record: &Record<'_>, functio
     let slow = !warm_up && baseline.is_slow(record.duration_ns);
     row.required(warm_up).required(record.asynchronous).optional(record.error());
     row.required(baseline.median_ns).required(slow);
-    row.optional(slow.then(|| baseline.cause(&usage_of(record)).name()));
-    let parts = record.parts();
+    row.optional(slow.then(|| baseline.cause(&Usage::of_record(record)).name()));
+    let parts = believable(record.parts(), record.duration_ns);
     Part::ALL.into_iter().for_each(|part| _ = row.optional(parts.map(|parts| parts[part])));
 
     let counts = entries(record, Kind::Count, |field| field.integer);

@@ -5,6 +5,7 @@ use monitor_core::causes::Parts;
 use monitor_core::counters::MAX_EVENTS;
 
 use crate::analysis::call::Call;
+use crate::analysis::cause::believable;
 use crate::read::{Batch, Filter, Kind, ProcessId, Record};
 
 /// The name that PyTorch gives a `DataLoader`'s workers.
@@ -27,6 +28,8 @@ pub struct Piece {
     pub threads: HashMap<u32, String>,
     pub original: bool,
     pub loader_worker: bool,
+    /// How many of the calls had parts that cannot be true, and now have none.
+    pub with_false_parts: u64,
 }
 
 /// Where the last record's texts were found, which is where most of the next one's are.
@@ -71,6 +74,7 @@ impl Piece {
             threads: HashMap::default(),
             original: !record.encoded,
             loader_worker: record.process_name() == LOADER_WORKER,
+            with_false_parts: 0,
         }
     }
 
@@ -117,6 +121,10 @@ impl Piece {
                 Kind::Evidence => has_evidence = true,
                 _ => {}
             }
+        }
+        if call.parts.is_some() && believable(call.parts, duration_ns).is_none() {
+            call.parts = None;
+            self.with_false_parts += 1;
         }
         if has_evidence {
             call.evidence = record.evidence();

@@ -27,6 +27,7 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
         run: Run { ranks_filtered: !filter.ranks.is_all(), min_ns: filter.min_ns, ..Run::default() },
         names: Names::default(),
         loading: HashMap::default(),
+        with_false_parts: 0,
     };
     loader.run.filtered = !filter.is_all();
     loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
@@ -42,7 +43,7 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
         },
     )?;
 
-    let Loader { mut run, names, .. } = loader;
+    let Loader { mut run, names, with_false_parts, .. } = loader;
     run.warnings = logs.warnings();
     if names.overflowed {
         let limit = counted(MOST_NAMES as u64, "name");
@@ -50,6 +51,10 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
             "there are more than {limit}, and the rest share the row {OTHER_NAMES}; \
              put what varies in a tag, or choose some with --name"
         ));
+    }
+    if with_false_parts > 0 {
+        let records = counted(with_false_parts, "damaged record");
+        run.warnings.push(format!("the parts of {records} come to more than the duration, and are left out"));
     }
     tell_workers(&mut run);
     Ok(run)
@@ -61,11 +66,13 @@ struct Loader<'a> {
     names: Names,
     /// The processes of the log that is being read.
     loading: HashMap<read::ProcessId, Loading>,
+    with_false_parts: u64,
 }
 
 impl Loader<'_> {
     fn take(&mut self, parsed: &Parsed, log: &Log) -> Result<()> {
         for piece in parsed.pieces() {
+            self.with_false_parts += piece.with_false_parts;
             let loading = self.loading.entry(piece.process).or_insert_with(|| {
                 Loading::new(log, piece.process, self.filter, &mut self.names, &mut self.run)
             });
