@@ -99,6 +99,28 @@ def test_shares_are_of_the_time_that_records_cover(job, report):
     assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))
 
 
+def test_a_stall_that_was_rotated_out_is_not_denied(job, report):
+    buckets = [[bucket(10 * MS), 999], [bucket(500 * MS), 1]]
+    sums = {"calls": 1000, "recorded": 1000, "total_ns": 10_490 * MS, "max_ns": 500 * MS}
+    write_log(
+        job.log_dir / "a.log",
+        generated.preamble(raw_ns=18_000 * MS, part=7, started_epoch_ns=generated.EPOCH_NS),
+        meta("dropped", count=900),
+        [record("f", (20 * step + 10) * MS, 10 * MS, {"step": step}) for step in range(900, 1000)],
+        meta("totals", function="f", at_ns=20_000 * MS, buckets=buckets, **sums),
+        meta("end", at_ns=20_000 * MS),
+    )
+    assert report().opening.splitlines() == [
+        "What is left of the records is steady: no stall in 100 calls.",
+        "The logs lack 900 records that had to be dropped. "
+        "The totals show at least 1 slow call besides, most of all in `f`.",
+    ]
+    assert job.funcmon("top", "--once").stdout.splitlines()[-2:] == [
+        "  None in the records of the last 1.98 s.",
+        "  The totals show at least 1 slow call with no record here, most of all in `f`.",
+    ]
+
+
 def test_steps_in_which_no_rank_has_a_record_still_count_as_steps(job, report):
     for rank in range(4):
         stalls = [step for step in range(50, 1000, 100) if rank == 2]

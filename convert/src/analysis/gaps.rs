@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::run::{Process, Run};
-use super::survey::Survey;
-use super::total;
+use super::survey::{Survey, UnrecordedSlow};
 use crate::words::{counted, listed, numbered, quoted};
 
 pub fn warnings(run: &Run, survey: &Survey) -> Vec<String> {
@@ -28,15 +27,12 @@ pub fn warnings(run: &Run, survey: &Survey) -> Vec<String> {
              and shares of time cover what is left; raise max_log_mb to keep more"
         ));
     }
-    if let Some(most) =
-        survey.unrecorded_slow.iter().max_by_key(|slow| (slow.excess_ns, run.name(slow.function)))
-    {
-        let calls = total(survey.unrecorded_slow.iter().map(|slow| slow.calls));
+    if let Some((calls, function)) = UnrecordedSlow::summed(run, &survey.unrecorded_slow) {
         warnings.push(format!(
             "the totals show {} with no record, and so no cause, most of all in {}; \
              lower threshold_ms or set it to auto",
             counted(calls, "slow call"),
-            quoted(run.name(most.function)),
+            quoted(run.name(function)),
         ));
     }
     warnings

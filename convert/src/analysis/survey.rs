@@ -14,6 +14,7 @@ use super::nesting::Nesting;
 use super::patterns::{self, Pattern, StretchFinder};
 use super::run::{FunctionId, ProcessFunction, ProcessId, Run};
 use super::stalls::{Inner, Stall, Suspect, Wait, link_threads};
+use super::total;
 use super::worst::Worst;
 
 pub const MOST_LISTED: usize = 1000;
@@ -32,7 +33,10 @@ pub struct Survey {
     pub costs: Vec<Cost>,
     /// By falling cost.
     pub patterns: Vec<Pattern>,
+    /// In processes that have all their records, so these stayed under their threshold.
     pub unrecorded_slow: Vec<UnrecordedSlow>,
+    /// In processes that lack records, so these may have had one.
+    pub lost_slow: Vec<UnrecordedSlow>,
 }
 
 impl Survey {
@@ -48,6 +52,14 @@ pub struct UnrecordedSlow {
     pub function: FunctionId,
     pub calls: u64,
     pub excess_ns: u64,
+}
+
+impl UnrecordedSlow {
+    /// How many calls they are in all, and the function that lost most.
+    pub fn summed(run: &Run, all: &[Self]) -> Option<(u64, FunctionId)> {
+        let most = all.iter().max_by_key(|slow| (slow.excess_ns, run.name(slow.function)))?;
+        Some((total(all.iter().map(|slow| slow.calls)), most.function))
+    }
 }
 
 /// The stalls that agree in function, cause and role.
@@ -97,6 +109,7 @@ pub fn survey(run: &Run, late_rank: impl Fn(&Stall) -> Option<ProcessId> + Sync)
         costs,
         patterns: sums.patterns.into_sorted(),
         unrecorded_slow: sums.unrecorded_slow,
+        lost_slow: sums.lost_slow,
     })
 }
 
@@ -129,6 +142,7 @@ struct Sums {
     costs: HashMap<(FunctionId, Cause, Role), Cost>,
     patterns: Worst<(u64, Reverse<ProcessId>), Pattern>,
     unrecorded_slow: Vec<UnrecordedSlow>,
+    lost_slow: Vec<UnrecordedSlow>,
 }
 
 impl Sums {
@@ -139,6 +153,7 @@ impl Sums {
             costs: HashMap::default(),
             patterns: Worst::new(MOST_LISTED),
             unrecorded_slow: Vec::new(),
+            lost_slow: Vec::new(),
         }
     }
 
@@ -194,7 +209,9 @@ impl Sums {
         for (function, tally) in process.functions.iter().zip(&functions) {
             self.functions.entry(function.id).or_default().merge(&tally.sums);
             stretches.extend(tally.stretch.finish(id, function));
-            self.unrecorded_slow.extend(tally.unrecorded_slow(function).filter(|_| !run.calls_filtered));
+            let unlisted =
+                if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
+            unlisted.extend(tally.unrecorded_slow(function).filter(|_| !run.calls_filtered));
         }
         for pattern in patterns::of_stalls(&stalls).into_iter().chain(patterns::main_stretch(stretches)) {
             self.patterns.push((pattern.excess_ns, Reverse(id)), pattern);
@@ -243,6 +260,7 @@ impl Sums {
         self.stalls.merge(other.stalls);
         self.patterns.merge(other.patterns);
         self.unrecorded_slow.extend(other.unrecorded_slow);
+        self.lost_slow.extend(other.lost_slow);
         self
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use indicatif::HumanCount;
+
 use super::{Sentence, patterns, phrases, ranks};
 use crate::analysis::cause::Cause;
 use crate::analysis::losses::Loss;
 use crate::analysis::run::Process;
 use crate::analysis::stalls::Wait;
-use crate::analysis::survey::Role;
+use crate::analysis::survey::{Role, UnrecordedSlow};
 use crate::analysis::{Analysis, OpenCall, total};
 use crate::words::{counted, duration, listed, numbered, percent, quoted};
 
@@ -32,12 +34,23 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     // A profile tells of the device better than the host's waits do.
     sentences.extend(device(analysis).filter(|_| analysis.device_idle.devices.is_empty()));
     sentences.extend(super::device_idle::sentences(analysis));
-    if analysis.run.dropped() > 0 {
-        let dropped = counted(analysis.run.dropped(), "record");
-        sentences
-            .push(format!("The logs lack {dropped} that had to be dropped, so there may be more.").into());
-    }
+    sentences.extend(lost_records(analysis));
     sentences
+}
+
+fn lost_records(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let run = analysis.run;
+    let dropped = format!("The logs lack {} that had to be dropped", counted(run.dropped(), "record"));
+    let text = match UnrecordedSlow::summed(run, &analysis.survey.lost_slow) {
+        _ if run.dropped() == 0 => return None,
+        Some((calls, function)) => format!(
+            "{dropped}. The totals show at least {} besides, most of all in {}.",
+            counted(calls, "slow call"),
+            quoted(run.name(function))
+        ),
+        None => format!("{dropped}, so there may be more."),
+    };
+    Some(text.into())
 }
 
 /// What a straggler costs, it costs every rank.
@@ -99,6 +112,14 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
         }
         _ => String::new(),
     };
+    // The totals also count calls whose records are gone, and those were not judged.
+    let (judged, steady) = match run.processes.iter().any(Process::lacks_records) && !run.calls_filtered {
+        true => {
+            let covered = run.processes.iter().flat_map(|process| &process.functions).map(|f| f.calls());
+            (total(covered), "What is left of the records is steady")
+        }
+        false => (calls, "The run is steady"),
+    };
     let text = match (lost_ns, analysis.is_steady()) {
         _ if calls == 0 && !analysis.open.is_empty() => return None,
         _ if calls == 0 && run.filtered => "No call matches the filters.".into(),
@@ -106,9 +127,10 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
         (0, true) if !can_judge => {
             format!("There are too few calls to tell slow from usual: {}.", counted(calls, "call"))
         }
-        (0, true) => format!("The run is steady: no stall in {}.{among}", counted(calls, "call")),
+        (0, true) => format!("{steady}: no stall in {}.{among}", counted(judged, "call")),
         (_, true) => format!(
-            "The run is steady: {slow_calls} of {calls} cost only {}, {share}.{among}",
+            "{steady}: {slow_calls} of {} cost only {}, {share}.{among}",
+            HumanCount(judged),
             duration(lost_ns)
         ),
         (0, false) if analysis.survey.unrecorded_slow.is_empty() => return None,

@@ -9,6 +9,7 @@ use super::functions::{self, Function, History};
 use crate::analysis::ranks::{Ranks, Straggler};
 use crate::analysis::run::{Process, ProcessId, Run};
 use crate::analysis::stalls::Stall;
+use crate::analysis::survey::UnrecordedSlow;
 use crate::analysis::{self, Analysis};
 use crate::read::{Filter, Log, Logs};
 
@@ -48,6 +49,8 @@ pub struct State {
     pub functions: Vec<Function>,
     /// The latest first, without those that only waited for another.
     pub slow_calls: Vec<Stall>,
+    /// Those that only the totals show.
+    pub unlisted: Vec<UnrecordedSlow>,
     /// Those of the fewest processes first: the many wait for the few.
     pub open: Vec<Open>,
     /// The steps that every rank's records cover in full.
@@ -83,7 +86,8 @@ impl State {
         if let Some(steps) = whole_steps {
             keep_steps(&mut ranks.stragglers, steps);
         }
-        Ok(Self { run, pulses, functions, slow_calls, open, whole_steps, ranks })
+        let unlisted = [survey.unrecorded_slow, survey.lost_slow].concat();
+        Ok(Self { run, pulses, functions, slow_calls, unlisted, open, whole_steps, ranks })
     }
 }
 

@@ -8,8 +8,9 @@ use indicatif::HumanCount;
 use super::functions::Function;
 use super::state::{Pulse, State, span_ns};
 use crate::analysis::run::{Process, ProcessId};
+use crate::analysis::survey::UnrecordedSlow;
 use crate::report::{Block, Document, Section, Table, phrases};
-use crate::words::{counted, duration, few, numbered, shortened};
+use crate::words::{counted, duration, few, numbered, quoted, shortened};
 
 pub const OPEN: &str = "Open regions";
 pub const FUNCTIONS: &str = "Functions";
@@ -236,9 +237,26 @@ fn slow_calls(state: &State) -> Section {
         ]
     });
     let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
-    let block = match state.slow_calls.is_empty() {
-        true => Block::Paragraph { text: "None.".into() },
+    let mut blocks = vec![match state.slow_calls.is_empty() {
+        true => Block::Paragraph { text: no_slow_call(state) },
         false => Block::Table(Table::new(titles, 10, rows)),
-    };
-    Section { title: "Latest slow calls", blocks: vec![block] }
+    }];
+    blocks.extend(UnrecordedSlow::summed(run, &state.unlisted).map(|(calls, function)| Block::Paragraph {
+        text: format!(
+            "The totals show at least {} with no record here, most of all in {}.",
+            counted(calls, "slow call"),
+            quoted(run.name(function))
+        ),
+    }));
+    Section { title: "Latest slow calls", blocks }
+}
+
+/// It speaks only for the records that were read.
+fn no_slow_call(state: &State) -> String {
+    let clipped = state.run.processes.iter().filter(|process| process.clipped);
+    match clipped.map(Process::recorded_span_ns).min() {
+        Some(span_ns) => format!("None in the records of the last {}.", duration(span_ns)),
+        None if state.run.dropped() > 0 || !state.unlisted.is_empty() => "None in the records.".into(),
+        None => "None.".into(),
+    }
 }

@@ -28,7 +28,12 @@ impl Coverage {
         match (self, totals) {
             (&Self::Partial { share, from_ns, last_record_ns }, Some(totals)) => {
                 let is_over = totals.at_ns < from_ns.min(last_record_ns.saturating_sub(STALE_NS));
-                quickest(totals, if is_over { 0.0 } else { share })
+                let (slow_calls, slow_excess_ns) = surely_slow(learner, baseline);
+                Unrecorded {
+                    slow_calls,
+                    slow_excess_ns,
+                    ..quickest(totals, if is_over { 0.0 } else { share })
+                }
             }
             (&Self::Whole { from_ns, last_record_ns }, Some(totals))
                 if (1..STALE_NS).contains(&last_record_ns.saturating_sub(totals.at_ns)) =>
@@ -51,7 +56,7 @@ fn beside_records(learner: &Learner, baseline: &Baseline, recorded_ns: u64) -> U
     Unrecorded { calls, mean_ns, slow_calls, slow_excess_ns }
 }
 
-/// The totals say how many calls got no record, and those were the quickest. Any slow one may have had a record.
+/// The totals say how many calls got no record, and those were the quickest.
 fn quickest(totals: &Totals, share: f64) -> Unrecorded {
     let calls = totals.calls.saturating_sub(totals.recorded);
     let (_, sum_ns) = totals.buckets.iter().fold((calls, 0.0), |(left, sum), (ns, in_bucket)| {
