@@ -66,7 +66,7 @@ function pointsOf(plotted, values) {
   return values.map(point).filter(({ x }) => x != null);
 }
 
-const overTime = { height: 260, label: "time into the run", format: (value) => `${Number(value.toPrecision(8))} s`, zoom: true };
+const overTime = { height: 260, label: "time since the first record", format: (value) => `${Number(value.toPrecision(8))} s`, zoom: true };
 
 function showSlowCalls(functions) {
   const all = functions.flatMap((plotted) => pointsOf(plotted, plotted.seconds));

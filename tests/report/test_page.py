@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.generated import write_log
+from support.generated import preamble, write_log
 from support.simulated import FORWARD, record, write_job
 
 NASTY = "</script><img src=x><!--"
@@ -102,6 +102,12 @@ def test_the_heat_map_shows_one_straggler_among_many_ranks(job, show):
     page = show()
     page.mouse.move(*place_of_colour(page.locator(".chart").first, "heat"))
     assert page.locator(".tip").inner_text().startswith("rank 411 is")
+
+
+def test_time_starts_at_the_first_record_and_not_with_the_jobs_set_up(job, show):
+    lines = [record("work", 60_000 + step * 500, {"cpu": 10}, step=step, rank=0) for step in range(3)]
+    write_log(job.log_dir / "function_monitor_7.log", preamble(pid=7), lines)
+    assert show().evaluate("data.functions[0].seconds") == [0, 0.5, 1]
 
 
 def test_a_log_without_calls_gives_a_page_that_says_so(job, show):

@@ -26,7 +26,7 @@ pub struct Plot {
 
 pub struct Point {
     pub process: ProcessId,
-    /// Since the run began. Where clocks cannot be compared, since its process did.
+    /// Since the run's first recorded call. Where clocks cannot be compared, since its process's.
     pub time_ns: u64,
     pub call: Call,
     /// `None` unless it is slow. An outer call has the cause of the stall inside it.
@@ -81,20 +81,21 @@ fn sample(run: &Run, id: ProcessId, delay_ns: u64, samples: &mut Samples) -> Res
         };
         if kept.wants(key) {
             let cause = is_slow.then(|| function.baseline.cause(&run.usage(process, call)));
-            let time_ns = delay_ns.saturating_add(call.start_ns - process.start_ns);
+            let time_ns = delay_ns.saturating_add(call.start_ns - process.first_call_ns);
             kept.push(key, Point { process: id, time_ns, call: *call, cause });
         }
     })
 }
 
-/// How long after the first process each began: by the wall clock, by a raw clock that they seem to share, or not at all.
+/// How long after the run's first call each process's came: by the wall clock, by a raw clock that they seem to
+/// share, or not at all.
 fn start_delays(run: &Run) -> Vec<u64> {
     let with_calls = || run.processes.iter().filter(|process| !process.blocks.is_empty());
     let longest_ns = with_calls().map(Process::span_ns).max().unwrap_or(0);
     let has_clocks = with_calls().all(|process| process.clock.is_some());
     let start = |process: &Process| match &process.clock {
-        Some(clock) if has_clocks => clock.epoch_ns(process.start_ns),
-        _ => process.start_ns as i64,
+        Some(clock) if has_clocks => clock.epoch_ns(process.first_call_ns),
+        _ => process.first_call_ns as i64,
     };
     let first = with_calls().map(start).min().unwrap_or(0);
     let comparable = has_clocks || with_calls().all(|process| start(process).abs_diff(first) <= longest_ns);

@@ -57,10 +57,10 @@ fn sentence(run: &Run, pattern: &Pattern) -> String {
             format!("{stalls} grow as the run goes on, from {} to {}.", duration(first_ns), duration(last_ns))
         }
         Shape::Stretch { steps, start_ns, end_ns, mean_ns, otherwise_ns } => {
-            let since = |ns: u64| duration(ns.saturating_sub(process.start_ns));
+            let since = |ns: u64| duration(ns.saturating_sub(process.first_call_ns));
             let when = match steps {
                 Some((first, last)) => format!("from step {first} to step {last}"),
-                None => format!("from {} to {} into the run", since(start_ns), since(end_ns)),
+                None => format!("from {} to {} after the first record", since(start_ns), since(end_ns)),
             };
             format!(
                 "A whole stretch is slow: {when}, {}{place} took {} instead of {}, {}.",

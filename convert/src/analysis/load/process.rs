@@ -51,6 +51,7 @@ impl Loading {
             pid: id.pid,
             clock: log.clock.clone(),
             start_ns: u64::MAX,
+            first_call_ns: u64::MAX,
             clipped: log.clipped,
             ..Process::default()
         };
@@ -162,7 +163,7 @@ impl Loading {
     #[inline]
     fn keep(&mut self, call: &Call, run: &Run) -> Result<()> {
         let process = &mut self.process;
-        process.start_ns = process.start_ns.min(call.start_ns);
+        process.first_call_ns = process.first_call_ns.min(call.start_ns);
         process.end_ns = process.end_ns.max(call.end_ns());
         let (tid, start_ns, end_ns) = self.last;
         let begins_inside = start_ns < call.start_ns && call.start_ns < end_ns && !call.asynchronous;
@@ -195,7 +196,8 @@ impl Loading {
     pub fn finish(mut self, log: &Log, run: &mut Run) -> Result<()> {
         self.end_block(run)?;
         let process = &mut self.process;
-        process.start_ns = process.start_ns.min(process.end_ns);
+        process.first_call_ns = process.first_call_ns.min(process.end_ns);
+        process.start_ns = process.start_ns.min(process.first_call_ns);
         process.records_from_ns = process.start_ns;
         if process.clipped {
             let first_end_ns = self.ends_ns.map_or(0, |(first_ns, _)| first_ns);
