@@ -150,6 +150,19 @@ def test_a_whole_host_is_named(job, report):
     assert found.opening.startswith("Host node1 (ranks 8-15) holds the job up")
 
 
+@pytest.mark.parametrize("ranks", [24, 40])
+def test_without_headers_a_slow_host_is_told_from_a_stage_by_its_clock(job, report, ranks):
+    found = report(write_job(job.log_dir, ranks=ranks, delay=slow(range(8, 16), FORWARD, {"cpu": 12})))
+    assert found.blamed == {(rank, FORWARD, "cpu") for rank in range(8, 16)}
+
+
+def test_the_slower_of_two_hosts_may_be_a_stage_and_the_answer_says_so(job, report):
+    found = report(write_job(job.log_dir, ranks=16, delay=slow(range(8, 16), FORWARD, {"cpu": 12})))
+    assert found.blamed == set()
+    for text in (found.opening, job.funcmon("top", "--once").stdout):
+        assert "its like" in text and "Ranks 8-15 take 4" in text and "they set the pace" in text
+
+
 @pytest.mark.parametrize("guilty", [[], [2], [20]])
 def test_pipeline_stages_are_compared_with_their_like(job, report, guilty):
     def delay(rank, step, function):

@@ -25,6 +25,8 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     } else {
         sentences.extend(stalls(analysis).into_iter().chain(ranks::sentences(analysis)));
     }
+    sentences
+        .extend(analysis.ranks.unlike.first().map(|unlike| phrases::unlike(analysis.run, unlike).into()));
     sentences.extend(ranks::duty(analysis));
     sentences.extend(in_workers(analysis));
     sentences.extend(waits_for_threads(analysis));
@@ -108,7 +110,8 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
     };
     let among = match analysis.ranks.compared {
         ranks @ 1.. if analysis.ranks.findings.is_empty() => {
-            format!(" None of the {ranks} ranks is a straggler.")
+            let among = if analysis.ranks.unlike.is_empty() { "" } else { " among its like" };
+            format!(" None of the {ranks} ranks is a straggler{among}.")
         }
         _ => String::new(),
     };

@@ -3,9 +3,10 @@
 use monitor_core::causes::{Part, Parts};
 
 use crate::analysis::cause::Cause;
+use crate::analysis::ranks::Unlike;
 use crate::analysis::run::{FunctionId, Process, Run};
 use crate::analysis::stalls::{Stall, Wait};
-use crate::words::{duration, few, quoted, shortened};
+use crate::words::{duration, few, numbered, quoted, shortened};
 
 /// What time went to, with the cause's own name.
 pub fn cause(cause: Cause) -> String {
@@ -76,6 +77,16 @@ pub fn in_step(process: &Process, number: Option<i64>) -> String {
 pub fn call(run: &Run, stall: &Stall) -> String {
     let own = &run.processes[stall.process];
     format!("{}{}{}", quoted(run.name(stall.function)), in_step(own, stall.step), on_process(run, own))
+}
+
+pub fn unlike(run: &Run, unlike: &Unlike) -> String {
+    format!(
+        "{} take {} in {}, and others {}. Unless that is by design, they set the pace.",
+        numbered("Rank", &unlike.ranks),
+        duration(unlike.own_ns),
+        quoted(run.name(unlike.function)),
+        duration(unlike.others_ns),
+    )
 }
 
 /// The parts that have a twentieth of the time, largest first. Page faults' time is an estimate.

@@ -124,16 +124,12 @@ pub fn section(analysis: &Analysis<'_>, logs: &str) -> Option<Section> {
             ),
         });
     }
-    for unlike in ranks.unlike.iter().take(MOST_UNLIKE) {
-        let text = format!(
-            "{} take {} in {}, and others {}. So many are taken to do different work by design, as a \
-             pipeline's stages do, and are compared among themselves. If they should match, they set the pace.",
-            numbered("Rank", &unlike.ranks),
-            duration(unlike.own_ns),
-            quoted(run.name(unlike.function)),
-            duration(unlike.others_ns),
-        );
-        blocks.push(Block::Paragraph { text });
+    let unlike = ranks.unlike.iter().take(MOST_UNLIKE);
+    blocks.extend(unlike.map(|unlike| Block::Paragraph { text: phrases::unlike(run, unlike) }));
+    if !ranks.unlike.is_empty() {
+        let text = "So many ranks are taken to do different work by design, as a pipeline's stages do, and are \
+                    compared among themselves.";
+        blocks.push(Block::Paragraph { text: text.into() });
     }
     if let Some(function) = ranks.matched_by {
         let text = format!(

@@ -169,10 +169,13 @@ fn ranks(state: &State) -> Option<Section> {
         blocks.push(Block::Table(Table::new(titles, 5, rows)));
     } else if state.ranks.compared > 0 && steps == state.whole_steps {
         let stretch = steps.map(|(first, last)| format!(" in steps {first}-{last}")).unwrap_or_default();
-        let text = format!("None of the {} ranks holds the others up{stretch}.", state.ranks.compared);
+        let whom = if state.ranks.unlike.is_empty() { "the others" } else { "its like" };
+        let text = format!("None of the {} ranks holds {whom} up{stretch}.", state.ranks.compared);
         blocks.push(Block::Paragraph { text });
     }
-    blocks.extend(state.ranks.warnings.iter().map(|warning| Block::Paragraph { text: warning.clone() }));
+    let unlike = state.ranks.unlike.first().map(|unlike| phrases::unlike(run, unlike));
+    blocks
+        .extend(unlike.into_iter().chain(state.ranks.warnings.clone()).map(|text| Block::Paragraph { text }));
     (!blocks.is_empty()).then_some(Section { title: "Slowest ranks", blocks })
 }
 

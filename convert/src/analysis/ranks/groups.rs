@@ -10,7 +10,7 @@ use super::members::Members;
 use super::statistics::Sample;
 use super::table::{Cell, Table};
 use crate::analysis::cause::Cause;
-use crate::analysis::run::{FunctionId, Run};
+use crate::analysis::run::{FunctionId, Process, Run};
 
 /// Ranks whose usual times in a function are further apart than both of these are at different levels.
 const LEVEL_GAP_MS: f32 = 1.0;
@@ -126,23 +126,24 @@ fn levels(
     times.retain(|(ms, _)| !ms.is_nan());
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     let sets: Vec<_> = times.chunk_by(|a, b| b.0 - a.0 <= LEVEL_GAP_MS.max(a.0 * LEVEL_GAP_SHARE)).collect();
+    if sets.len() < 2 {
+        return None;
+    }
 
     let process = |index: usize| &run.processes[members.processes[ranks[index]]];
-    let hosts = |set: &[(f32, usize)]| {
-        set.iter()
-            .filter_map(|(_, index)| process(*index).host.as_ref())
-            .collect::<foldhash::HashSet<_>>()
-            .len()
-    };
-    let (all_hosts, largest) = (hosts(&times), *sets.iter().max_by_key(|set| set.len())?);
+    let processes = |set: &[(f32, usize)]| set.iter().map(|(_, index)| process(*index)).collect::<Vec<_>>();
+    let (all, largest) = (processes(&times), sets.iter().map(|set| set.len()).max()?);
+    let (all_hosts, all_clocks) = (hosts(&all), clocks(&all));
     let is_large = |set: &&[(f32, usize)]| {
-        let many = match hosts(set) {
-            _ if largest.len() * 2 < times.len() => true,
+        let own = processes(set);
+        let many = match hosts(&own) {
+            _ if largest * 2 < all.len() => true,
             1 if all_hosts >= 3 => false,
-            0 | 1 => set.len() * 5 >= times.len(),
-            _ => set.len() * 16 >= times.len() && set.len() > 8 || set.len() * 5 >= times.len(),
+            0 if all_clocks >= 3 && clocks(&own) == 1 && own.len() * 3 <= all.len() => false,
+            0 | 1 => own.len() * 5 >= all.len(),
+            _ => own.len() * 16 >= all.len() && own.len() > 8 || own.len() * 5 >= all.len(),
         };
-        set.len() >= 2 && many
+        own.len() >= 2 && many
     };
     let large: Vec<_> = sets.iter().copied().filter(is_large).collect();
     let [quickest, .., slowest] = large[..] else { return None };
@@ -163,6 +164,20 @@ fn levels(
     slow_ranks.sort_unstable();
     let ns = |set| (middle(set).0 * 1e6) as u64;
     Some((levels, Unlike { ranks: slow_ranks, function: id, own_ns: ns(slowest), others_ns: ns(quickest) }))
+}
+
+/// Only a log with a header names its host.
+fn hosts(processes: &[&Process]) -> usize {
+    processes.iter().filter_map(|process| process.host.as_ref()).collect::<foldhash::HashSet<_>>().len()
+}
+
+/// The fewest hosts that they can be on. The raw clock starts at boot, so ranks that ran together and yet have no
+/// moment of it in common are on different ones.
+fn clocks(processes: &[&Process]) -> usize {
+    let mut spans: Vec<_> = processes.iter().map(|process| (process.end_ns, process.start_ns)).collect();
+    spans.sort_unstable();
+    spans.dedup_by(|(_, start_ns), (end_ns, _)| start_ns <= end_ns);
+    spans.len()
 }
 
 /// Ranks with the same levels. One that is like few others may be a straggler: it joins the kind that it differs

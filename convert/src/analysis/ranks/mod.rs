@@ -13,6 +13,8 @@ mod members;
 mod statistics;
 mod table;
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
@@ -41,6 +43,7 @@ pub struct Ranks {
     pub findings: Vec<Finding>,
     /// Ranks that are late with what they do for all, such as saving. They are no stragglers.
     pub duties: Vec<Straggler>,
+    /// The widest gap first.
     pub unlike: Vec<Unlike>,
     /// The functions in which ranks wait for each other.
     pub meeting_points: HashSet<FunctionId>,
@@ -74,6 +77,7 @@ pub fn compare(run: &Run) -> Result<Ranks> {
         return Ok(ranks);
     }
     (ranks.steps, ranks.matched_by) = (members.steps.len(), members.matched_by);
+    ranks.unlike.sort_by_key(|unlike| Reverse(unlike.own_ns.saturating_sub(unlike.others_ns)));
     ranks.skips_steps = members.skip_steps(run);
     ranks.note_late_steps(&members, &lates);
     ranks.step_ends = members.step_ends(run)?;
