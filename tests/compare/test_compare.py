@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support import generated, simulated
-from support.generated import MS, meta, record, write_log
+from support.generated import MS, bucket, meta, record, write_log
 from support.jobs import BIN, REPOSITORY
 from support.simulated import FORWARD, STEP
 
@@ -84,6 +84,7 @@ def test_a_fifth_slower_is_found_with_its_ratio_and_fails_the_gate(job, split):
             {"name": FORWARD, "ratio": pytest.approx(1.2, abs=0.03), "cause": cause}
         ]
         assert result["improvements"] == [] and verdicts(result)[STEP] in ("inherited", "same")
+        assert not any(row["may_be_the_host"] for row in result["functions"])
     job.funcmon("compare", base, new, "--fail-over", "25%")
     assert job.funcmon("compare", base, new).stdout.startswith(f"`{FORWARD}` takes 2")
     back = compare(job, new, base, "--fail-over", 0)
@@ -125,6 +126,42 @@ def test_repeats_of_a_run_show_the_drift_between_runs(job):
             write_calls(job.folder / side / f"{pid}.log", [{"blocked": ms}] * 200, pid=pid)
     assert verdicts(compare(job, "base/0.log", "new/0.log")) == {"f": "regression"}
     assert verdicts(compare(job, "base", "new")) == {"f": "same"}
+
+
+def test_repeats_show_the_drift_of_calls_that_only_totals_count(job):
+    for side, levels in (("base", [10, 11.2, 9.1, 10.1]), ("new", [11, 12, 9.8, 10.9])):
+        for pid, ms in enumerate(levels, 1):
+            ns = round(ms * MS / 50)
+            typical = {"duration_ns": ns, "parts_ns": {"blocked": ns}}
+            sums = {"calls": 20_000, "total_ns": 20_000 * ns, "max_ns": ns, "typical": typical}
+            totals = meta("totals", function="f", at_ns=10**10, buckets=[[bucket(ns), 20_000]], **sums)
+            write_log(job.folder / side / f"{pid}.log", generated.preamble(pid=pid), totals)
+    assert verdicts(compare(job, "base/1.log", "new/1.log")) == {"f": "regression"}
+    assert verdicts(compare(job, "base", "new", "--run", "all")) == {"f": "same"}
+
+
+def test_a_change_that_the_hosts_speed_could_make_is_marked(job):
+    def marked(base, new):
+        [row] = pair(job, [base] * 20, [new] * 20)["functions"]
+        assert row["verdict"] == "regression"
+        return row["may_be_the_host"]
+
+    assert not marked(10, 30) and not marked({"blocked": 10}, {"blocked": 15})
+    usual = {"cpu": 10, "event-instructions": 1000}
+    assert not marked(usual, {"cpu": 15, "event-instructions": 1500})
+    assert marked(usual, {**usual, "cpu": 15}) and marked(10, 15)
+    assert "A host that ran at another speed" in job.funcmon("compare", "base.log", "new.log").stdout
+
+
+def test_a_large_inner_change_is_inherited_wherever_the_buckets_fall(job):
+    def log(name, ms):
+        inner = [record("inner", (1000 * n + 1) * MS, ms * MS) for n in range(20)]
+        outer = [record("outer", 1000 * n * MS, (ms + 2) * MS) for n in range(20)]
+        return write_log(job.folder / name, itertools.chain(*zip(inner, outer)))
+
+    for ms in range(300, 305):
+        result = compare(job, log("base.log", 20), log("new.log", ms))
+        assert verdicts(result) == {"inner": "regression", "outer": "inherited"}, ms
 
 
 def test_waits_for_a_core_count_only_where_the_runs_share_cores_differently(job):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support import generated
-from support.generated import MS, meta, record, write_log
+from support.generated import MS, bucket, meta, record, write_log
 
 STEPS = 160
 SLEEP_MS = {"load": 2, "layer": 6}
@@ -39,11 +39,6 @@ def test_rotated_logs_blame_the_straggler_alone(job, report):
         assert row["excess_ms"] <= sum(call.ms - SLEEP_MS[name] for call in calls) + 1
     warnings = " ".join(found["warnings"])
     assert "oldest parts are gone" in warnings and "lower threshold_ms" not in warnings
-
-
-def bucket(ns):
-    shift = max(0, ns.bit_length() - 7)
-    return 64 * shift + (ns >> shift)
 
 
 def write_rank(job, rank, kept, *, part=0, quick_ns=MS // 2, steps=1000, ended=True, stall_at=None):

@@ -30,6 +30,12 @@ def meta(kind, **fields):
     return f"{DATE}[META][funcmon] {json.dumps({'kind': kind, **fields})}\n"
 
 
+def bucket(ns):
+    """Where totals count a call of this duration."""
+    shift = max(0, ns.bit_length() - 7)
+    return 64 * shift + (ns >> shift)
+
+
 def anchor(raw_ns, offset_ns=EPOCH_NS, step_ns=0):
     """`offset_ns` is epoch minus raw time, before the wall clock was stepped by `step_ns`."""
     epoch_ns = raw_ns + offset_ns

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from support import generated, simulated
-from support.generated import MS, meta, record, write_log
+from support.generated import MS, bucket, meta, record, write_log
 
 
 def section(frame, title):
@@ -71,10 +71,9 @@ def test_a_hang_names_the_odd_rank_first_and_those_that_are_silent(job):
 
 
 def test_a_live_functions_slow_records_do_not_raise_its_median(job):
-    two_ms_bucket = 1018
     totals = {"at_ns": 10_000 * MS, "calls": 20, "total_ns": 40 * MS, "max_ns": 2 * MS}
     later = [record("f", (10_001 + 60 * n) * MS, 50 * MS) for n in range(30)]
-    lines = meta("totals", function="f", buckets=[[two_ms_bucket, 20]], **totals)
+    lines = meta("totals", function="f", buckets=[[bucket(2 * MS), 20]], **totals)
     write_log(job.log_dir / "a.log", generated.preamble(), lines, later)
     [row] = section(job.funcmon("top", "--once").stdout, "Functions")
     assert row[:5] == ["f", "20", "2.0", "2.00 ms", "2.00 ms"]

@@ -153,7 +153,7 @@ impl Usage {
     }
 
     /// The growth of a count, as a fraction of the typical one.
-    fn rise(&self, typical: &Self, signal: Signal) -> Option<f64> {
+    pub fn rise(&self, typical: &Self, signal: Signal) -> Option<f64> {
         self.pair(typical, signal).map(|(count, usual)| (count - usual) / usual.max(1.0))
     }
 

@@ -3,14 +3,14 @@
 use monitor_core::causes::Part;
 use serde::Serialize;
 
-use super::noise::{Estimate, absorbs_waits};
+use super::noise::{BESIDE_A_NEIGHBOUR, Estimate, absorbs_waits, running_share};
 use super::profile::Profile;
-use crate::analysis::cause::{Cause, Usage};
+use crate::analysis::cause::{Cause, Signal, Usage};
 
 /// Warm-up aside.
 const LEAST_CALLS: u64 = 5;
 /// The most that the buckets' width adds to a ratio, with a little room.
-const BUCKETS_ERROR: f64 = 0.02;
+pub const BUCKETS_ERROR: f64 = 0.02;
 /// A tail has grown if this many calls, and one in a hundred, are past twice the other run's p99 by 1 ms.
 const LEAST_TAIL_CALLS: u64 = 10;
 const LEAST_TAIL_NS: u64 = 1_000_000;
@@ -56,6 +56,10 @@ pub struct Change {
     pub count: Option<(String, u64, u64)>,
     /// The inner function that an inherited change comes from.
     pub through: Option<String>,
+    /// A host that ran evenly slower or faster would look the same.
+    pub may_be_the_host: bool,
+    /// Most of a typical call runs on the CPU.
+    pub(super) computes: bool,
     /// By how much the median moved, without waits for a core.
     pub(super) moved_ns: f64,
 }
@@ -97,6 +101,8 @@ impl Change {
             part: None,
             count: None,
             through: None,
+            may_be_the_host: false,
+            computes: running_share(base).min(running_share(new)) > 0.5,
             moved_ns: 0.0,
         };
         let judged = |it: &Profile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
@@ -159,6 +165,19 @@ impl Change {
             moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
         });
         self.count = most_changed_count(base, new);
+        self.may_be_the_host = self.has_moved() && self.looks_like_speed(&was, &is);
+    }
+
+    pub fn has_moved(&self) -> bool {
+        matches!(self.verdict, Verdict::Regression | Verdict::Improvement)
+    }
+
+    /// Whether it only ran for longer or shorter, within what a host does, and no count shows other work.
+    fn looks_like_speed(&self, was: &Usage, is: &Usage) -> bool {
+        let change = self.ratio().ln();
+        let other_work = is.rise(was, Signal::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
+        let ran = matches!(self.cause, Some(Cause::Part(Part::Cpu) | Cause::Cache | Cause::Unknown));
+        self.computes && ran && !other_work && change.abs() <= BESIDE_A_NEIGHBOUR.ln()
     }
 }
 

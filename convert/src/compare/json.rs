@@ -33,6 +33,7 @@ fn function(change: &Change) -> Value {
         "p99_ratio": change.tail_ratio(),
         "noise": change.noise,
         "cause": change.cause,
+        "may_be_the_host": change.may_be_the_host,
         "through": change.through,
         "part": change.part.map(|(part, ns)| json!({"name": part.name(), "change_ms": ns as f64 / 1e6})),
         "count": change.count.as_ref().map(|(name, base, new)| json!({"name": name, "base": base, "new": new})),

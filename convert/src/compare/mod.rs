@@ -16,8 +16,9 @@ use monitor_core::causes::Part;
 use monitor_core::log::meta::OTHER_NAMES;
 use monitor_core::totals::distribution::Distribution;
 
+use self::change::{BUCKETS_ERROR, Figures, Setting};
 pub use self::change::{Change, Verdict};
-use self::change::{Figures, Setting};
+use self::noise::LEAST_CHANGE;
 use self::profile::Profile;
 use self::setup::Difference;
 use crate::analysis::run::Run;
@@ -73,6 +74,13 @@ impl Side {
         (waited_ns / all_ns.max(1.0) / CROWDED_SHARE).min(1.0)
     }
 
+    /// Main processes with one rank come from repeats of the run.
+    fn has_repeats(&self) -> bool {
+        let mains =
+            self.run.processes.iter().filter(|process| !process.worker && !process.functions.is_empty());
+        mains.clone().zip(mains.skip(1)).any(|(process, next)| process.rank == next.rank)
+    }
+
     fn warnings(&self, which: &str) -> Vec<String> {
         let mut warnings = self.run.warnings.clone();
         warnings.extend(ranks::gaps(&self.run));
@@ -106,12 +114,14 @@ impl Comparison {
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
         }
+        let rules_out_the_host =
+            base.has_repeats() && new.has_repeats() || changes.iter().any(kept_its_speed);
+        for change in &mut changes {
+            change.may_be_the_host &= change.has_moved() && !rules_out_the_host;
+        }
         let weight = |change: &Change| {
-            match change.verdict {
-                Verdict::Regression | Verdict::Improvement => change.new.p50_ns.abs_diff(change.base.p50_ns),
-                _ => change.new.p50_ns,
-            }
-            .saturating_mul(change.new.calls)
+            let from_ns = if change.has_moved() { change.base.p50_ns } else { 0 };
+            change.new.p50_ns.abs_diff(from_ns).saturating_mul(change.new.calls)
         };
         changes.sort_by_cached_key(|change| {
             (change.verdict, std::cmp::Reverse(weight(change)), change.name.clone())
@@ -137,11 +147,18 @@ impl Comparison {
     }
 }
 
+/// A function that computes, and surely took as long as before, shows that the host was as fast.
+fn kept_its_speed(change: &Change) -> bool {
+    change.computes && change.verdict == Verdict::Same && (change.ratio() - 1.0).abs() < LEAST_CHANGE
+}
+
 /// The changes that those of their inner functions account for: each one's position, and the main such function.
 fn inherited(changes: &[Change], sides: [(&Side, &HashMap<&str, &Profile>); 2]) -> Vec<(usize, String)> {
-    let moved = |change: &&Change| matches!(change.verdict, Verdict::Regression | Verdict::Improvement);
-    let by_name: HashMap<_, _> =
-        changes.iter().filter(moved).map(|change| (change.name.as_str(), change)).collect();
+    let by_name: HashMap<_, _> = changes
+        .iter()
+        .filter(|change| change.has_moved())
+        .map(|change| (change.name.as_str(), change))
+        .collect();
     let source = |outer: &Change| {
         // How often a typical call of the outer function calls each inner one.
         let [before, after] = sides.map(|(side, profiles)| {
@@ -163,8 +180,11 @@ fn inherited(changes: &[Change], sides: [(&Side, &HashMap<&str, &Profile>); 2]) 
         let explained = shares.iter().map(|(share, _)| share).sum::<f64>();
         let rest_ns = (1.0 - explained) * outer.moved_ns.abs();
         let (_, name) = shares.into_iter().max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))?;
-        (explained > 0.0 && rest_ns < outer.noise? * outer.base.p50_ns as f64).then(|| name.clone())
+        // The inner change is known only as well as the longer of the medians.
+        let room_ns = (outer.noise? * outer.base.p50_ns as f64)
+            .max(BUCKETS_ERROR * outer.base.p50_ns.max(outer.new.p50_ns) as f64);
+        (explained > 0.0 && rest_ns < room_ns).then(|| name.clone())
     };
-    let candidates = changes.iter().enumerate().filter(|(_, change)| moved(change));
+    let candidates = changes.iter().enumerate().filter(|(_, change)| change.has_moved());
     candidates.filter_map(|(position, change)| Some((position, source(change)?))).collect()
 }

@@ -9,7 +9,7 @@ use monitor_core::totals::distribution::Distribution;
 use super::profile::Profile;
 
 /// No change is less than these: a share, which is well over a bucket's width, and a time.
-const LEAST_CHANGE: f64 = 0.05;
+pub const LEAST_CHANGE: f64 = 0.05;
 const LEAST_CHANGE_NS: f64 = 1_000.0;
 /// Standard deviations allowed for sampling error, and for drift between the stretches of a run.
 const SAMPLING_DEVIATIONS: f64 = 3.5;
@@ -19,7 +19,7 @@ const DRIFT_DEVIATIONS: f64 = 2.0;
 const HOST_SPREADS: f64 = 1.6;
 const MOST_HOST_SPREAD: f64 = 0.07;
 /// Code takes up to this many times as long beside a busy neighbour, which shares its core or its caches.
-const BESIDE_A_NEIGHBOUR: f64 = 2.0;
+pub const BESIDE_A_NEIGHBOUR: f64 = 2.0;
 /// A busy wait takes just as long on a slower core, and shows it by calls that are spread less than this.
 const STEADY_SPREAD: f64 = 0.015;
 
@@ -64,7 +64,7 @@ impl Estimate {
         let is_steady = width(calls, 0.4) / 2.563 < STEADY_SPREAD * share;
         let neighbour = if is_steady { 0.0 } else { ((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p() };
         let host = (HOST_SPREADS * host_spread * share).max(crowding * neighbour);
-        let drift = if profile.needs_totals { host_spread / 2.0 } else { drift(&profile.stretches) };
+        let drift = drift(&profile.stretches).max(if profile.needs_totals { host_spread / 2.0 } else { 0.0 });
         let sampling_and_drift =
             (SAMPLING_DEVIATIONS * sampling_error(calls)).hypot(DRIFT_DEVIATIONS * drift);
         Self {
@@ -128,6 +128,9 @@ fn drift(stretches: &[Distribution]) -> f64 {
     let mut medians: Vec<_> = known.map(|calls| (quantile(calls, 0.5).ln(), sampling_error(calls))).collect();
     medians.sort_by(|a, b| a.0.total_cmp(&b.0));
     medians.pop();
+    if medians.len() < 2 {
+        return 0.0;
+    }
     let count = medians.len() as f64;
     let mean = medians.iter().map(|(median, _)| median).sum::<f64>() / count;
     let variance = medians.iter().map(|(median, _)| (median - mean).powi(2)).sum::<f64>() / (count - 1.0);
@@ -136,7 +139,7 @@ fn drift(stretches: &[Distribution]) -> f64 {
 }
 
 /// The share of a typical call that depends on the core's speed; all of it, where calls are not split.
-fn running_share(profile: &Profile) -> f64 {
+pub fn running_share(profile: &Profile) -> f64 {
     let Some(parts) = profile.middle.usage().parts else { return 1.0 };
     let waiting = [Part::Io, Part::Device, Part::Blocked].map(|part| parts[part] as f64).iter().sum::<f64>();
     1.0 - waiting / (parts.total() - parts[Part::Preempted]).max(1) as f64

@@ -30,7 +30,7 @@ pub struct Profile {
     /// The recorded calls without warm-up, and the same less their waits for a core.
     pub recorded: Distribution,
     pub undisturbed: Distribution,
-    /// `undisturbed`, by stretch.
+    /// `undisturbed`, by stretch. Totals have no order in time, so where it needs them a stretch is a whole repeat.
     pub stretches: Vec<Distribution>,
     /// How often each function was called directly inside it, in all of its recorded calls.
     pub inner: HashMap<FunctionId, u64>,
@@ -112,13 +112,19 @@ impl Profile {
             .map_or(self.quartiles_ns[1], |ns| ns as u64)
     }
 
+    fn stretch(&mut self, number: usize) -> &mut Distribution {
+        self.stretches.resize_with(self.stretches.len().max(number + 1), Distribution::default);
+        &mut self.stretches[number]
+    }
+
     fn add_record(&mut self, run: &Run, process: &Process, call: &Call, stretch: usize, true_counts: bool) {
         let undisturbed_ns =
             call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
         self.recorded.add(call.duration_ns);
         self.undisturbed.add(undisturbed_ns);
-        self.stretches.resize_with(self.stretches.len().max(stretch + 1), Distribution::default);
-        self.stretches[stretch].add(undisturbed_ns);
+        if !self.needs_totals {
+            self.stretch(stretch).add(undisturbed_ns);
+        }
         if process.function(call).baseline.is_slow(undisturbed_ns) {
             self.slow.add(call.duration_ns, call.parts, std::iter::empty(), 1);
         }
@@ -183,8 +189,12 @@ fn add_process(
     for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
         let profile = &mut profiles[function.id];
         profile.has_totals = true;
-        let logged = log.facts.totals.get(run.name(function.id)).and_then(|totals| totals.typical.as_ref());
-        if let Some(Typical { counts, .. }) = logged.filter(|_| profile.needs_totals) {
+        let Some(totals) = log.facts.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
+        else {
+            continue;
+        };
+        profile.stretch(repeat).merge(&totals.buckets);
+        if let Some(Typical { counts, .. }) = &totals.typical {
             let (typical, counts) =
                 (function.baseline.typical, counts.iter().map(|(event, count)| (&**event, *count)));
             profile.middle.add(typical.duration_ns, typical.parts, counts, function.calls());

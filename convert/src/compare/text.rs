@@ -56,6 +56,12 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
         let more = comparison.with(verdict).skip(MOST_NAMED).count() as u64;
         texts.extend((more > 0).then(|| format!("The table has {} besides.", counted(more, noun))));
     }
+    texts.extend(names(comparison.changes.iter().filter(|change| change.may_be_the_host)).map(|names| {
+        format!(
+            "A host that ran at another speed would look the same in {names}. To rule that out, run each \
+             version four times into one folder and give --run all."
+        )
+    }));
     let hidden = comparison
         .with(Verdict::HostLoad)
         .filter_map(|change| Some((quoted(&change.name), change.own_ratio?)));
@@ -77,6 +83,9 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
     if texts.is_empty() {
         texts.push(match judged.clone().count() as u64 {
             _ if comparison.changes.is_empty() => "The runs have no function in common.".into(),
+            0 if comparison.with(Verdict::Incomparable).next().is_some() => {
+                "No function can be compared: only one run has totals, which count the quick calls.".into()
+            }
             0 => "No function can be compared: each run needs more than five of its calls.".into(),
             count => format!("No change beyond noise in {}.", counted(count, "function")),
         });
