@@ -7,16 +7,15 @@ from support import generated
 from support.generated import MS, bucket, meta, record, write_log
 
 STEPS = 160
-SLEEP_MS = {"load": 2, "layer": 6}
 RANK = f"""
     import os, time, funcmon
     rank = int(os.environ["RANK"])
     for step in range({STEPS}):
         with funcmon.region("load"):
-            time.sleep(0.4 if (rank, step) in ((1, 3), (2, {STEPS - 10}), (2, {STEPS - 5})) else {SLEEP_MS["load"] / 1000})
+            time.sleep(0.4 if (rank, step) in ((1, 3), (2, {STEPS - 10}), (2, {STEPS - 5})) else 0.002)
         for _ in range(3):
             # Longer records make each rank's log begin at another step.
-            with funcmon.region("layer", tags={{"pad": "x" * 150 * rank}}): time.sleep({SLEEP_MS["layer"] / 1000})
+            with funcmon.region("layer", tags={{"pad": "x" * 150 * rank}}): time.sleep(0.006)
         funcmon.step()
 """
 
@@ -32,11 +31,12 @@ def test_rotated_logs_blame_the_straggler_alone(job, report):
     rows = {(row["rank"], row["function"]): row for row in found["stragglers"]}
     assert rows[2, "load"]["cause"] == "blocked" and {STEPS - 10, STEPS - 5} <= set(rows[2, "load"]["steps"])
     # A busy machine makes any rank late, but by no more than it overslept.
+    sleep_ms = {"load": 2, "layer": 6}
     for (rank, name), row in rows.items():
         calls = [
             call for call in job.records(name) if call.rank == rank and call.extra["step"] in row["steps"]
         ]
-        assert row["excess_ms"] <= sum(call.ms - SLEEP_MS[name] for call in calls) + 1
+        assert row["excess_ms"] <= sum(call.ms - sleep_ms[name] for call in calls) + 1
     warnings = " ".join(found["warnings"])
     assert "oldest parts are gone" in warnings and "lower threshold_ms" not in warnings
 
