@@ -1,5 +1,6 @@
 """Makes logs without running a job: single lines, and training runs of any length."""
 
+import functools
 import json
 import random
 import re
@@ -10,6 +11,7 @@ EPOCH_NS = 1_772_366_400_000_000_000
 MS = 1_000_000
 
 
+@functools.lru_cache(typed=True)
 def encoded(text):
     return re.sub(r"[%;:\s\x00-\x1f]", lambda found: quote(found[0], safe=""), str(text))
 
@@ -21,7 +23,10 @@ def record(name, start_ns, duration_ns, extra=None, rank=0, pid=100, tid=None, t
         f"{DATE}[INFO][funcmon] name:{encoded(name)} start:{start_ns // 1000}.{start_ns % 1000:03} "
         f"duration:{duration_ns // 1000}.{duration_ns % 1000:03} rankId:{rank} pid:{pid} pname:python "
         f"tid:{tid or pid} tname:{encoded(tname)} extraInfo:"
-        + ";".join(f"{encoded(key)}:{encoded(value)}" for key, value in pairs.items())
+        + ";".join(
+            f"{encoded(key)}:{value if isinstance(value, int) else encoded(value)}"
+            for key, value in pairs.items()
+        )
         + "\n"
     )
 

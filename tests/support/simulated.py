@@ -30,9 +30,11 @@ def log_path(folder, rank):
 
 
 def added(*parts):
-    return {
-        part: sum(each.get(part, 0) for each in parts) for part in {key: 0 for each in parts for key in each}
-    }
+    sums = {}
+    for each in parts:
+        for part, ms in each.items():
+            sums[part] = sums.get(part, 0) + ms
+    return sums
 
 
 def write_job(
