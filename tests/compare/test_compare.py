@@ -129,7 +129,7 @@ def test_repeats_of_a_run_show_the_drift_between_runs(job):
 
 
 def test_repeats_show_the_drift_of_calls_that_only_totals_count(job):
-    for side, levels in (("base", [10, 11.2, 9.1, 10.1]), ("new", [11, 12, 9.8, 10.9])):
+    for side, levels in (("base", [10, 13, 8, 7, 12]), ("new", [12, 14, 7, 9, 13])):
         for pid, ms in enumerate(levels, 1):
             ns = round(ms * MS / 50)
             typical = {"duration_ns": ns, "parts_ns": {"blocked": ns}}
