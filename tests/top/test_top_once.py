@@ -70,6 +70,15 @@ def test_a_hang_names_the_odd_rank_first_and_those_that_are_silent(job):
     assert "Nothing from rank 3 for 10" in frame
 
 
+def test_workers_that_started_early_do_not_lengthen_the_run(job):
+    calls = [record("f", (9000 + 100 * n) * MS, 100 * MS) for n in range(10)]
+    end = meta("end", at_ns=10_000 * MS)
+    write_log(job.log_dir / "a.log", generated.preamble(raw_ns=9000 * MS), calls, end)
+    write_log(job.log_dir / "b.log", generated.preamble(pid=7, worker=True), record("g", 0, MS, pid=7), end)
+    frame = job.funcmon("top", "--once").stdout
+    assert "1.00 s long" in frame and section(frame, "Functions")[0][:3] == ["f", "*10", "10.0"]
+
+
 def test_a_live_functions_slow_records_do_not_raise_its_median(job):
     totals = {"at_ns": 10_000 * MS, "calls": 20, "total_ns": 40 * MS, "max_ns": 2 * MS}
     later = [record("f", (10_001 + 60 * n) * MS, 50 * MS) for n in range(30)]

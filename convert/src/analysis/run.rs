@@ -74,7 +74,7 @@ pub struct Process {
     /// The stretch of the raw clock that its log covers.
     pub start_ns: u64,
     pub end_ns: u64,
-    /// When its first recorded call began. Before that lies the job's set-up.
+    /// When its first recorded call began.
     pub first_call_ns: u64,
     /// Its earlier records are gone, or were not read. The rest begin at `records_from_ns`, within `clipped_step`.
     pub clipped: bool,

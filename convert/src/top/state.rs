@@ -59,14 +59,12 @@ pub struct State {
     pub ranks: Ranks,
 }
 
-/// The life of the process that lived longest.
+/// The longest life of a process that had calls. As in the report, workers count only where there is no other.
 pub fn span_ns(run: &Run, pulses: &[Pulse]) -> u64 {
-    let lives = run
-        .processes
-        .iter()
-        .zip(pulses)
-        .map(|(process, pulse)| process.end_ns.saturating_sub(pulse.began_ns));
-    lives.max().unwrap_or(0)
+    let life = |(process, pulse): (&Process, &Pulse)| {
+        (!process.functions.is_empty(), !process.worker, process.end_ns.saturating_sub(pulse.began_ns))
+    };
+    run.processes.iter().zip(pulses).map(life).max().map_or(0, |(.., ns)| ns)
 }
 
 impl State {
