@@ -19,12 +19,23 @@ def log(job):
     return write_log(job.log_dir / "function_monitor_100.log", record("f", MS, MS))
 
 
-def start(job, *arguments, variables=None, **streams):
+def start(job, *arguments, variables=None, **options):
     environment = job.environment(**(variables or {}))
     job.children.append(
-        subprocess.Popen([BIN / "funcmon", *arguments], cwd=job.folder, env=environment, **streams)
+        subprocess.Popen([BIN / "funcmon", *arguments], cwd=job.folder, env=environment, **options)
     )
     return job.children[-1]
+
+
+def close_terminal(ours, theirs):
+    """Returns what it was sent."""
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while more := os.read(ours, 4096):
+            shown += more
+    os.close(ours)
+    return shown
 
 
 def test_help_version_and_completions(job):
@@ -80,8 +91,10 @@ def test_streams_and_devices_are_written_as_they_are(job, log):
     for name in ("-", "/dev/stdout"):
         assert json.loads(job.funcmon("convert", "-o", name).stdout)["traceEvents"]
         assert json.loads(job.execute("log2trace", "--input", log, "--output", name).stdout)["traceEvents"]
+    job.execute("sh", "-c", f"log2trace --input {log} --output /dev/fd/1 > out")
+    assert json.loads((job.folder / "out").read_text())["traceEvents"]
     job.funcmon("convert", "-o", "/dev/null")
-    assert Path("/dev/null").is_char_device() and os.listdir(job.folder) == ["logs"]
+    assert Path("/dev/null").is_char_device() and sorted(os.listdir(job.folder)) == ["logs", "out"]
 
 
 def test_the_file_is_one_that_insight_opens_and_reads_afresh(job, log):
@@ -115,11 +128,15 @@ def test_a_full_disk_leaves_nothing(job):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupt_leaves_the_earlier_output(job, number):
-    text = "".join(training_records(5000))
-    write_log(job.folder / "a.log", [text] * 60)
-    earlier = job.write("earlier", "out.json")
-    child = start(job, "convert", "a.log", "-o", "out.json", stderr=subprocess.PIPE)
+def test_an_interrupt_leaves_the_earlier_output(job, log, number):
+    def as_in_the_foreground():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    earlier = job.write("earlier", "trace.json")
+    ours, theirs = pty.openpty()
+    # A stopped terminal holds the command at its progress bar, with the output open.
+    termios.tcflow(theirs, termios.TCOOFF)
+    child = start(job, "convert", variables={"TERM": "xterm"}, stderr=theirs, preexec_fn=as_in_the_foreground)
 
     def is_writing():
         with contextlib.suppress(OSError):
@@ -128,8 +145,8 @@ def test_an_interrupt_leaves_the_earlier_output(job, number):
 
     wait_until(is_writing)
     child.send_signal(number)
-    assert (child.wait(), child.stderr.read()) == (-number, b"")
-    assert earlier.read_text() == "earlier" and sorted(os.listdir(job.folder)) == ["a.log", "out.json"]
+    assert (child.wait(30), close_terminal(ours, theirs)) == (-number, b"")
+    assert earlier.read_text() == "earlier" and sorted(os.listdir(job.folder)) == ["logs", "trace.json"]
 
 
 def test_a_closed_pipe_ends_quietly(job):
@@ -146,13 +163,7 @@ def test_a_terminal_gets_a_progress_bar_and_colour_unless_refused(job, no_color)
     ours, theirs = pty.openpty()
     variables = {"TERM": "xterm", "NO_COLOR": no_color}
     assert start(job, "convert", variables=variables, stdout=theirs, stderr=theirs).wait() == 0
-    termios.tcdrain(theirs)
-    os.close(theirs)
-    shown = b""
-    with contextlib.suppress(OSError):
-        while more := os.read(ours, 4096):
-            shown += more
-    os.close(ours)
+    shown = close_terminal(ours, theirs)
     assert b"converting" in shown and b"warning" in shown
     assert (b"\x1b[1;33m" in shown) == (no_color is None)
 
@@ -161,6 +172,7 @@ def test_inside_python_a_command_returns_its_status_and_leaves_the_handlers(job)
     job.run("""
         import os, signal, sys, time
         from funcmon._commands import funcmon
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.argv = ["funcmon", "convert", "missing.log"]
         assert funcmon() == 1
         try:

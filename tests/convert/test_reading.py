@@ -59,8 +59,8 @@ def test_a_log_as_people_pass_it_on_gives_the_same_calls(job, kind):
 
 def test_a_pipe_is_read(job):
     write_log(job.folder / "a.log", training_records(3000))
-    job.execute("sh", "-c", "cat a.log | funcmon convert /dev/stdin")
-    assert job.execute("sh", "-c", "gzip < a.log | funcmon convert /dev/stdin").stdout.count("3,000 calls")
+    for source in ("cat", "gzip"):
+        assert "3,000 calls" in job.execute("sh", "-c", f"{source} < a.log | funcmon convert /dev/stdin").stdout
 
 
 @pytest.mark.parametrize("start", ["", preamble()], ids=["bare", "header"])
@@ -155,7 +155,8 @@ def test_a_newer_format_says_so(job):
 
 
 def capped(job, limits, *arguments, **options):
-    script = f'ulimit {limits}; exec "$@"'
+    """Each thread has a stack and a descriptor, so their number must not depend on the machine."""
+    script = f'ulimit {limits}; RAYON_NUM_THREADS=4 exec "$@"'
     return job.execute("bash", "-c", script, "-", BIN / "funcmon", "convert", *arguments, **options)
 
 
@@ -178,7 +179,7 @@ def test_many_logs_need_few_descriptors(job):
     for rank in range(300):
         text = (preamble(rank, host=f"node{rank}") + record("f", MS, MS, rank=rank)).encode()
         (job.log_dir / f"function_monitor_{rank}.log").write_bytes(gzip.compress(text) if rank % 2 else text)
-    assert "300 calls of 300 processes" in capped(job, f"-n {20 + os.cpu_count()}").stdout
+    assert "300 calls of 300 processes" in capped(job, "-n 24").stdout
 
 
 def process(job, name, start_s, end_s, folder="", **header):

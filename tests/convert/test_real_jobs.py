@@ -16,6 +16,7 @@ def test_a_training_job_with_workers_becomes_one_trace(job):
             @funcmon.monitor("load")
             def __getitem__(self, index): return torch.ones(8)
 
+        torch.manual_seed(0)
         model = torch.nn.Linear(8, 8)
         heap = [[] for _ in range(1_000_000)]
         for step, batch in enumerate(torch.utils.data.DataLoader(Samples(), batch_size=2, num_workers=2)):
@@ -43,7 +44,9 @@ def test_a_training_job_with_workers_becomes_one_trace(job):
         call["args"] for call in calls(events) if call["name"] == "train" and call["args"]["step"] == 7
     ]
     assert (stall["tag-text"], stall["tag-number"], stall["tag-ph"]) == ("4096", 4096, 'a"b')
-    assert stall["cause"] in ("gc", "preempted") and stall["gc_ms"] > 5 and stall["event-task-clock"] > 0
+    assert stall["gc_ms"] > 5 and stall["event-task-clock"] > 0
+    # A busy machine may hold the thread up for longer than the collection takes.
+    assert stall["cause"] == "gc" or stall[f"{stall['cause']}_ms"] > stall["gc_ms"]
     assert any(event["args"]["generation"] == 2 for event in of_category(events, "gc"))
     depths = {(row["name"], row["depth"]) for row in check_perfetto(job.folder / "trace.json")}
     assert depths == {("load", 0), ("train", 0), ("forward", 1)}

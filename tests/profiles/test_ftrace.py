@@ -18,7 +18,7 @@ WITH_TRACEFS = ["sh", "-c", 'mount -t tracefs nodev /sys/kernel/tracing && exec 
 INSTANCES = "/sys/kernel/tracing/instances"
 
 JOB_WITH_HOGS = """
-    import ctypes, os, time, funcmon
+    import contextlib, ctypes, os, time, funcmon
 
     def hog(name, core):
         reader, writer = os.pipe()
@@ -27,8 +27,8 @@ JOB_WITH_HOGS = """
             os.sched_setaffinity(0, {core})
             ctypes.CDLL(None).prctl(15, name)
             if os.read(reader, 1):
-                end = time.monotonic() + 0.4
-                while time.monotonic() < end: pass
+                end = time.thread_time() + 0.2
+                while time.thread_time() < end: pass
             os._exit(0)
         return writer
 
@@ -40,8 +40,11 @@ JOB_WITH_HOGS = """
             time.sleep(0.002)
             if step == 9:
                 for writer in hogs: os.write(writer, b"!")
-                end = time.monotonic() + 0.4
-                while time.monotonic() < end: os.sched_yield()
+                # It wants its core until both hogs have had all of their time.
+                with contextlib.suppress(ChildProcessError):
+                    while True:
+                        os.waitpid(-1, os.WNOHANG)
+                        os.sched_yield()
         funcmon.step()
     raise SystemExit(3)
 """
@@ -116,6 +119,19 @@ def test_a_recording_on_another_clock_is_noticed(job):
     assert "does not overlap" in said and "mono_raw" in said
 
 
+def test_a_containers_thread_is_not_taken_for_the_hosts_task_with_its_id(job):
+    recording, log = write_run(job), job.log_dir / "a.log"
+    log.write_text(log.read_text().replace("tid:100", "tid:15").replace("step:", "core:0;step:"))
+    # The host's own task 15 happens to run, on another core, as the first call ends.
+    other, namesake = ("far-away", 300), ("rcu_preempt", 15)
+    lines = recording.read_text().splitlines(keepends=True)
+    lines.insert(5, switch(START_NS + 5 * MS, 1, other, "R", namesake))
+    lines.insert(7, switch(START_NS + 7 * MS, 1, namesake, "S", other))
+    answer = report(job, "logs", "--with", write_log(recording, lines))
+    assert "does not line up" not in str(answer["warnings"])
+    assert answer["slow_calls"][0]["core_taken_by"][0]["name"] == "big hog-7"
+
+
 def test_no_state_is_shown_where_events_were_lost_or_cut(job):
     recording = write_run(job)
     lines = recording.read_text().splitlines(keepends=True)
@@ -155,7 +171,7 @@ def test_a_real_hog_on_the_jobs_core_is_named(job, flags):
 
     call = next(call for call in report(job, "logs", "--with", "logs")["slow_calls"] if call["step"] == 9)
     takers = {taker["name"]: taker["duration_ms"] for taker in call["core_taken_by"]}
-    assert takers["my hog-1 [x]"] > 20 and "far away-2" not in takers
+    assert takers["my hog-1 [x]"] > 100 and "far away-2" not in takers
     job.funcmon("convert", "logs", "--with", recording)
     events = check_viewers(job.folder / "trace.json")
     slow = named(events, "work", "function")[9]
@@ -170,9 +186,12 @@ def test_a_real_hog_on_the_jobs_core_is_named(job, flags):
 
 def test_a_killed_launcher_leaves_nothing_running_and_the_next_clears_up(job):
     script = f"""
-        funcmon run --ftrace -o logs -- sh -c 'kill -KILL $PPID; sleep 5' & launcher=$!
+        funcmon run --ftrace -o logs -- sh -c 'kill -KILL $PPID; exec sleep 300' & launcher=$!
         wait $launcher
-        cat {INSTANCES}/funcmon-$launcher'_'*/tracing_on
+        state={INSTANCES}/funcmon-$launcher'_*/tracing_on'
+        # A child that the launcher had just forked holds its files for a moment.
+        for _ in $(seq 300); do grep -q 1 $state || break; sleep 0.1; done
+        cat $state
         funcmon run --ftrace -o logs -- true
         ls {INSTANCES} | grep -c funcmon-$launcher'_'
     """

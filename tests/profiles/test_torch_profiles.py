@@ -40,6 +40,7 @@ def test_a_live_runs_annotations_lie_inside_their_regions(job):
     job.run(
         """
         import time, torch, funcmon
+        torch.manual_seed(0)
         model, batch = torch.nn.Linear(64, 64), torch.ones(8, 64)
         with torch.profiler.profile(record_shapes=True, with_stack=True, profile_memory=True) as profile:
             for _ in range(20):

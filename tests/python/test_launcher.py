@@ -138,13 +138,16 @@ def test_streams_pass_through_and_each_run_is_summed_up_alone(job):
     ("number", "send"), [(signal.SIGTERM, os.kill), (signal.SIGUSR1, os.kill), (signal.SIGINT, os.killpg)]
 )
 def test_a_signal_reaches_the_job_once(job, number, send):
+    # The launcher passes on the lowest signal first, so a mark that has come through has none behind it.
+    mark = signal.SIGURG
     script = job.write(
         f"""
         import signal, sys
-        signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
-        print("ready", flush=True)
-        signal.sigwait([{number}])
-        sys.exit(7 if signal.sigtimedwait([{number}], 0.5) is None else 8)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [{number}, {mark}])
+        for awaited in {mark}, {number}, {mark}:
+            print("waiting", flush=True)
+            signal.sigwait([awaited])
+        sys.exit(8 if signal.sigpending() else 7)
         """
     )
     command = [BIN / "funcmon", "run", "--", sys.executable, script]
@@ -152,8 +155,9 @@ def test_a_signal_reaches_the_job_once(job, number, send):
         command, env=job.environment(), stdout=subprocess.PIPE, start_new_session=True
     )
     job.children.append(launcher)
-    launcher.stdout.readline()
-    send(launcher.pid, number)
+    for sender, sent in (os.kill, mark), (send, number), (os.kill, mark):
+        launcher.stdout.readline()
+        sender(launcher.pid, sent)
     assert launcher.wait(30) == 7
 
 
