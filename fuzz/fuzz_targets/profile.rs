@@ -1,9 +1,5 @@
-//! Any bytes as a profile: they are refused, or give a report and a valid trace.
-//!
-//! `cargo +nightly fuzz run profile fuzz/corpus/profile fuzz/seeds/profile -- -max_total_time=600`
+//! Any bytes as a profile.
 
 #![no_main]
 
-mod merge;
-
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| merge::check(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| funcmon_fuzz::check_profile(bytes));

@@ -1,0 +1,84 @@
+//! What the fuzz targets do with an input: all that `convert` and `report` would. `fuzz/run` runs them.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use funcmon_convert::analysis::{self, Analysis};
+use funcmon_convert::profiles::{self, Profiles};
+use funcmon_convert::read::{Filter, Logs, RunChoice};
+use funcmon_convert::report::{Document, json};
+use funcmon_convert::trace::merged::Merge;
+use funcmon_convert::trace::{Clock, Options, Trace};
+
+/// The files are made once and overwritten. libFuzzer exits without dropping anything, so `fuzz/run` removes them.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    // Handing work to another thread takes longer than a small input does, and blurs its coverage.
+    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
+    tempfile::tempdir().unwrap().keep()
+});
+
+/// It has one stall, and overlaps the seeds in time.
+static LOG_BESIDE: LazyLock<PathBuf> =
+    LazyLock::new(|| write("beside.log", include_bytes!("../seeds/beside.log")));
+
+/// The bytes are refused, or give a report and a valid trace with one event for each record.
+pub fn check_log(bytes: &[u8]) {
+    write("input.log", bytes);
+    let Ok(logs) = Logs::open(std::slice::from_ref(&FOLDER), &RunChoice::Newest) else { return };
+    let mut records = 0;
+    for log in &logs.logs {
+        logs.for_each_record(log, &Filter::default(), |record| {
+            let _ = (record.date(), record.evidence(), record.parts(), record.error());
+            records += 1;
+        })
+        .unwrap();
+    }
+    report(&logs, &Profiles::default());
+
+    let clock = if logs.logs.iter().all(|log| log.clock.is_some()) { Clock::Epoch } else { Clock::Raw };
+    let mut out = Vec::new();
+    let mut trace = Trace::new(&mut out);
+    // An anchor may put calls before 1970, which is refused.
+    if trace.write_logs(&logs, &Options { clock, filter: &Filter::default() }, |_| {}).is_ok() {
+        assert_eq!(trace.finish().unwrap().calls, records);
+        check_trace(&out);
+    }
+}
+
+/// The bytes are refused, or give a report and a valid trace.
+pub fn check_profile(bytes: &[u8]) {
+    let Ok(found) = profiles::find(&[write("profile", bytes)], &mut Vec::new()) else { return };
+    let mut logs = Logs::open(std::slice::from_ref(&LOG_BESIDE), &RunChoice::Newest).unwrap();
+    let Ok(profiles) = Profiles::open(found, &mut logs, true, &|_| {}) else { return };
+    report(&logs, &profiles);
+
+    let clock = if bytes.len().is_multiple_of(2) { Clock::Epoch } else { Clock::Raw };
+    let merge = Merge { profiles: &profiles.profiles, recordings: &profiles.recordings, ..Merge::default() };
+    let mut out = Vec::new();
+    let mut trace = Trace::new(&mut out);
+    trace.write_merge(&merge, &logs, &Options { clock, filter: &Filter::default() }, &|_| {}).unwrap();
+    trace.finish().unwrap();
+    check_trace(&out);
+}
+
+fn write(name: &str, bytes: &[u8]) -> PathBuf {
+    let path = FOLDER.join(name);
+    std::fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn report(logs: &Logs, profiles: &Profiles) {
+    let run = analysis::load(logs, &Filter::default(), |_| {}).unwrap();
+    let mut analysis = Analysis::of(&run).unwrap();
+    analysis.add_profiles(profiles).unwrap();
+    Document::of(&analysis, "");
+    serde_json::to_vec(&json::Report::of(&analysis)).unwrap();
+}
+
+/// It is JSON, and each event has the one `ph` by which Insight finds its end.
+fn check_trace(bytes: &[u8]) {
+    let text = std::str::from_utf8(bytes).unwrap();
+    serde_json::from_str::<serde::de::IgnoredAny>(text).unwrap();
+    let count = |piece: &str| memchr::memmem::find_iter(bytes, piece).count();
+    assert_eq!(count("\"ph\":"), count("\n{\"pid\":"));
+}
