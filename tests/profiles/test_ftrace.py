@@ -120,7 +120,8 @@ def test_a_recording_on_another_clock_is_noticed(job):
 
 
 def test_a_containers_thread_is_not_taken_for_the_hosts_task_with_its_id(job):
-    recording, log = write_run(job), job.log_dir / "a.log"
+    # The thread is switched in just after each call begins, and so the log names its core.
+    recording, log = write_run(job, late_ns=200_000), job.log_dir / "a.log"
     log.write_text(log.read_text().replace("tid:100", "tid:15").replace("step:", "core:0;step:"))
     # The host's own task 15 happens to run, on another core, as the first call ends.
     other, namesake = ("far-away", 300), ("rcu_preempt", 15)

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use super::chrome::scan;
 use super::event::nanoseconds;
 
-pub const OUTPUT_FOLDER: &str = "ASCEND_PROFILER_OUTPUT";
+const OUTPUT_FOLDER: &str = "ASCEND_PROFILER_OUTPUT";
+const START_INFO: &str = "host/start_info";
 const MOST_SIDE_FILE_BYTES: u64 = 1 << 20;
 
 /// The forms in which one profile may lie in its folder, the best first.
@@ -59,8 +60,6 @@ pub fn root(file: &Path) -> Option<PathBuf> {
         || folders().find(|folder| name_of(folder).starts_with("PROF_") || folder.join(START_INFO).is_file());
     pytorch.or_else(msprof).map(Into::into)
 }
-
-const START_INFO: &str = "host/start_info";
 
 /// Epoch minus raw time, as the profiler itself took it.
 pub fn anchor_ns(root: &Path) -> Option<i64> {

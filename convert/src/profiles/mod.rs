@@ -15,8 +15,6 @@ mod survey;
 mod window;
 pub mod work;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 
@@ -26,8 +24,8 @@ pub use self::find::{Found, profiles as find};
 use self::ftrace::{HOW_TO_RECORD, Recording};
 use self::profile::NoEvents;
 pub use self::profile::{Kind, Profile};
-pub use self::survey::MAX_LANES;
 use self::survey::TraceOfLogs;
+pub use self::survey::check_lanes;
 pub use self::window::Progress;
 use crate::read::{Logs, ProcessId};
 use crate::words::counted;
@@ -115,7 +113,7 @@ impl Profiles {
         progress: Progress<'_>,
     ) -> Result<()> {
         let mut warnings = Vec::new();
-        let mut recording = Recording::survey(PathBuf::from(found.path()), progress, &mut warnings)?;
+        let mut recording = Recording::survey(found.path().into(), progress, &mut warnings)?;
         let span = recording.span.clone();
         let lives = census.lives.iter().filter(|(_, life)| life.start <= span.end && span.start <= life.end);
         let mut overlapping: Vec<_> = lives.map(|(process, _)| process.log).collect();
@@ -131,8 +129,7 @@ impl Profiles {
                 seconds(census.lives.values().map(|life| life.end).max()),
             );
         }
-        let confirmed =
-            recording.find_threads(logs, overlapping.iter().map(|index| &logs.logs[*index]), &|_| {})?;
+        let confirmed = recording.find_threads(logs, overlapping.iter().map(|index| &logs.logs[*index]))?;
         recording.log = recording.threads.first().map_or(overlapping[0], |thread| thread.process.log);
         let path = recording.path.display();
         let renamed =

@@ -59,7 +59,7 @@ pub struct Profile {
     pub cut_short: bool,
     /// The pids that it uses itself.
     pub pids: Vec<u32>,
-    pub(super) skipped: u64,
+    skipped: u64,
     found: Found,
 }
 

@@ -13,7 +13,7 @@ use super::work::{Activity, Device, Work};
 use crate::analysis::worst::Worst;
 
 /// A profile with more threads and streams is refused.
-pub const MAX_LANES: usize = 100_000;
+const MAX_LANES: usize = 100_000;
 const MOST_LANDMARKS: usize = 256;
 /// A kernel whose time was lost stands at 0. That is told from a true start by how long it is before all else.
 const LONGEST_LEAD_NS: i64 = 3_600_000_000_000;
@@ -35,6 +35,11 @@ const ASCEND_PROCESSES: [&str; 3] = ["Ascend Hardware", "CANN", OVERLAP_ANALYSIS
 /// `msprof` makes its pids of the true one, five bits for the layer, and five for the device.
 const LAYER_AND_DEVICE_BITS: u32 = 10;
 const DEVICE_MASK: u64 = 31;
+
+pub fn check_lanes(count: usize) -> Result<()> {
+    ensure!(count <= MAX_LANES, "it has more threads and streams than the limit of {MAX_LANES}");
+    Ok(())
+}
 
 /// The trace was made from logs, by funcmon or the original.
 #[derive(Debug, thiserror::Error)]
@@ -111,11 +116,7 @@ impl Survey {
             b'X' | b'B' => self.add_slice(event)?,
             _ => {}
         }
-        ensure!(
-            self.processes.len().max(self.threads.len()) <= MAX_LANES,
-            "it has more threads and streams than the limit of {MAX_LANES}"
-        );
-        Ok(())
+        check_lanes(self.processes.len().max(self.threads.len()))
     }
 
     fn add_slice(&mut self, event: &Event<'_>) -> Result<()> {

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use super::json::push_string;
+use super::json::{push_integer, push_string};
 
 /// Made-up ids start above the kernel's highest.
 const FIRST_MADE_UP_ID: u32 = 5_000_000;
 const FLUSH_BYTES: usize = 256 << 10;
+/// Insight puts a process with this label among the host's lanes.
+pub const HOST_LABEL: &str = "CPU";
 
 /// The start of every event on one lane: `{"pid":…,"tid":…`.
 #[derive(Clone, Default)]
@@ -56,25 +58,25 @@ impl<W: Write> Events<W> {
     pub fn name_process(&mut self, pid: u32, name: &str, position: usize) -> io::Result<()> {
         let track = Track::of_process(pid);
         self.metadata(&track, "process_name", "name", |out| push_string(out, name))?;
-        self.metadata(&track, "process_sort_index", "sort_index", |out| {
-            out.extend(position.to_string().bytes())
-        })
-    }
-
-    /// Insight puts a process with this label among the host's lanes.
-    pub fn label_as_host(&mut self, pid: u32) -> io::Result<()> {
-        self.label(pid, "CPU")
+        self.metadata(&track, "process_sort_index", "sort_index", |out| push_integer(out, position))
     }
 
     pub fn label(&mut self, pid: u32, label: &str) -> io::Result<()> {
         self.metadata(&Track::of_process(pid), "process_labels", "labels", |out| push_string(out, label))
     }
 
-    pub fn name_lane(&mut self, track: &Track, name: &str, position: usize) -> io::Result<()> {
-        self.metadata(track, "thread_name", "name", |out| push_string(out, name))?;
-        self.metadata(track, "thread_sort_index", "sort_index", |out| {
-            out.extend(position.to_string().bytes())
-        })
+    /// `threads` are in the viewer's order, each with its name and its lanes.
+    pub fn name_lanes<'a>(&mut self, threads: impl Iterator<Item = (String, &'a [Track])>) -> io::Result<()> {
+        let mut position = 0;
+        for (name, tracks) in threads {
+            for (number, track) in (1..).zip(tracks) {
+                let title = if number == 1 { name.clone() } else { format!("{name}, lane {number}") };
+                self.metadata(track, "thread_name", "name", |out| push_string(out, &title))?;
+                self.metadata(track, "thread_sort_index", "sort_index", |out| push_integer(out, position))?;
+                position += 1;
+            }
+        }
+        Ok(())
     }
 
     fn metadata(

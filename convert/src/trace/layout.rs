@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use foldhash::{HashMap, HashSet};
 
 use super::counters::{MOST_FUNCTIONS, Series};
-use super::events::{Events, Ids, Track};
+use super::events::{Events, HOST_LABEL, Ids, Track};
 use super::lanes::{Kin, Lanes};
 use super::timeline::Span;
 use crate::read::{Log, ProcessId};
@@ -15,7 +15,6 @@ use crate::read::{Log, ProcessId};
 #[derive(Default)]
 pub struct Registry {
     pub pids: Ids,
-
     /// The `pid` of each process that has an event.
     pub processes: BTreeMap<ProcessId, u32>,
 }
@@ -49,6 +48,16 @@ struct Thread {
     name: String,
     lanes: Lanes,
     tracks: Vec<Track>,
+}
+
+impl Thread {
+    fn title(&self) -> String {
+        match self.owner {
+            Owner::SlowCalls => "Slow calls".into(),
+            Owner::Thread(tid) => format!("Thread {tid} ({})", self.name),
+            Owner::Collector => "Python's collector".into(),
+        }
+    }
 }
 
 impl Layout {
@@ -145,23 +154,10 @@ impl Layout {
             let host = log.host().map(|host| format!("{host}, ")).unwrap_or_default();
             let title = format!("rank {}{worker}{name} ({host}pid {})", id.rank, id.pid);
             events.name_process(process.pid, &title, (position + offset) * super::merged::POSITIONS)?;
-            events.label_as_host(process.pid)?;
+            events.label(process.pid, HOST_LABEL)?;
         }
         self.threads.sort_by_key(|thread| (thread.process, thread.owner));
-        let lanes = self
-            .threads
-            .iter()
-            .flat_map(|thread| thread.tracks.iter().enumerate().map(move |lane| (thread, lane)));
-        for (position, (thread, (lane, track))) in lanes.enumerate() {
-            let owner = match thread.owner {
-                Owner::SlowCalls => "Slow calls".into(),
-                Owner::Thread(tid) => format!("Thread {tid} ({})", thread.name),
-                Owner::Collector => "Python's collector".into(),
-            };
-            let title = if lane == 0 { owner } else { format!("{owner}, lane {}", lane + 1) };
-            events.name_lane(track, &title, position)?;
-        }
-        Ok(())
+        events.name_lanes(self.threads.iter().map(|thread| (thread.title(), &thread.tracks[..])))
     }
 
     pub fn process_count(&self) -> usize {

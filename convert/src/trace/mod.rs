@@ -3,21 +3,20 @@
 //! Each log's batches are taken from last to first. Records are logged as calls end, so that meets a parent before
 //! its children, as Insight needs, and lets lanes be chosen with only the open slices in memory.
 //!
-//! Other sources add their events through [`Trace::events`], before or after [`Trace::write_logs`], with ids
-//! from [`Trace::registry`].
+//! Profiles and recordings are added by [`merged`].
 
 mod call;
 mod counters;
 mod draft;
-pub mod events;
+mod events;
 mod facts;
 pub mod insight;
-pub mod json;
-pub mod lanes;
+mod json;
+mod lanes;
 mod layout;
 pub mod merged;
 mod slow;
-pub mod timeline;
+mod timeline;
 
 use std::io::{self, Write};
 
@@ -26,8 +25,7 @@ use anyhow::{Result, ensure};
 use crate::read::{Batch, Direction, Filter, Logs};
 use draft::Draft;
 use events::Events;
-pub use layout::Registry;
-use layout::{Layout, Owner};
+use layout::{Layout, Owner, Registry};
 use slow::Baselines;
 pub use timeline::Clock;
 use timeline::Span;
@@ -48,8 +46,8 @@ pub struct Summary {
 }
 
 pub struct Trace<W> {
-    pub events: Events<W>,
-    pub registry: Registry,
+    events: Events<W>,
+    registry: Registry,
     summary: Summary,
     /// These are about the log that is being written.
     layout: Layout,

@@ -11,7 +11,6 @@ use foldhash::HashMap;
 
 use super::Recording;
 use super::scheduler::{Holder, State, Stretch};
-use crate::profiles::window::Progress;
 use crate::read::{Filter, Log, Logs, ProcessId};
 
 const MOST_ENDS: usize = 256;
@@ -56,7 +55,6 @@ impl Recording {
         &mut self,
         logs: &Logs,
         overlapping: impl Iterator<Item = &'a Log>,
-        progress: Progress<'_>,
     ) -> Result<u64> {
         let (mut candidates, mut by_tid, mut by_core) =
             (Vec::<Candidate>::new(), Ends::default(), Ends::default());
@@ -93,7 +91,7 @@ impl Recording {
         }
         by_tid.values_mut().chain(by_core.values_mut()).for_each(|ends| ends.sort_unstable());
 
-        self.replay(by_tid.keys().copied(), progress, |time, stretch| {
+        self.replay(by_tid.keys().copied(), &|_| {}, |time, stretch| {
             match stretch {
                 Stretch::Thread { tid, state: State::Running, .. } => {
                     within(&by_tid, tid, time).for_each(|call| candidates[call.position].running += 1)
@@ -115,7 +113,9 @@ impl Recording {
         })?;
 
         candidates.retain_mut(|candidate| {
-            candidate.running > 0 || candidate.elect() || self.tids.contains(&candidate.thread.tid)
+            // A container's low ids are those of the host's kernel threads, which run now and then.
+            let is_itself = candidate.running > 0 && !candidate.is_contradicted();
+            is_itself || candidate.elect() || self.tids.contains(&candidate.thread.tid)
         });
         self.doubtful = !candidates.is_empty() && candidates.iter().all(Candidate::is_contradicted);
         candidates.retain(|candidate| self.doubtful || !candidate.is_contradicted());

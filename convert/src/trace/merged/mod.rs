@@ -12,7 +12,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use self::sheet::Sheet;
-use super::json::push_string;
+use super::events::HOST_LABEL;
 use super::timeline::{Span, Timeline};
 use super::{Clock, Options, Trace};
 use crate::profiles::ftrace::Recording;
@@ -52,8 +52,7 @@ impl<W: Write> Trace<W> {
             merge.beside.iter().map(|profile| &profile.span).filter(|_| merge.as_ftrace)
         {
             self.events.push_with(|out| {
-                out.extend_from_slice(br#"{"pid":"Process Scheduling","tid":"funcmon","name":"#);
-                push_string(out, "Profiled");
+                out.extend_from_slice(br#"{"pid":"Process Scheduling","tid":"funcmon","name":"Profiled""#);
                 Span::new(*start.max(&0) as u64, *end as u64).push(out);
                 out.extend_from_slice(br#","ph":"X"}"#);
             })?;
@@ -126,10 +125,10 @@ impl<W: Write> Trace<W> {
 fn arrange(sheet: &mut Sheet, owner: ProcessId, first: i64) {
     let pid = owner.pid.to_string();
     let mut processes: Vec<_> = sheet.processes.iter_mut().collect();
-    processes.sort_by_key(|process| (process.key != pid, process.label != "CPU", process.order));
+    processes.sort_by_key(|process| (process.key != pid, process.label != HOST_LABEL, process.order));
     for (offset, process) in processes.into_iter().enumerate() {
         if process.key == pid {
-            process.label = "CPU".into();
+            process.label = HOST_LABEL.into();
         }
         let name = match () {
             // torch.profiler gives each device the name of the host's process.

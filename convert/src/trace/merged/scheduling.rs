@@ -10,6 +10,7 @@ use crate::profiles::ftrace::scheduler::{Holder, State, Stretch};
 use crate::profiles::ftrace::{Recording, Watched};
 use crate::profiles::{Progress, title};
 use crate::read::ProcessId;
+use crate::trace::events::HOST_LABEL;
 use crate::trace::timeline::Timeline;
 
 /// The name that Ascend's own ftrace converter gives it.
@@ -27,7 +28,7 @@ pub fn fill(
     let describe = |sheet: &mut Sheet, key: &str, name: String, process| {
         let position = sheet.process(key)?;
         let described = &mut sheet.processes[position];
-        (described.name, described.label, described.order) = (name, "CPU".into(), order(process));
+        (described.name, described.label, described.order) = (name, HOST_LABEL.into(), order(process));
         anyhow::Ok(())
     };
     describe(sheet, CORES, CORES.into(), None)?;

@@ -5,11 +5,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use foldhash::HashMap;
 
 use super::sorter::Sorter;
-use crate::profiles::MAX_LANES;
+use crate::profiles::check_lanes;
 use crate::trace::Trace;
 use crate::trace::events::{Ids, Track};
 use crate::trace::lanes::Lanes;
@@ -50,13 +50,24 @@ pub struct Thread {
     drawn: bool,
 }
 
+impl Thread {
+    fn title(&self) -> String {
+        match (self.name.trim(), self.key.parse::<i64>()) {
+            ("", Ok(tid)) => format!("Thread {tid}"),
+            ("", Err(_)) if self.key.is_empty() => "Events".into(),
+            ("", Err(_)) => self.key.clone(),
+            (name, _) => name.into(),
+        }
+    }
+}
+
 impl Sheet {
     /// A position in [`Self::processes`].
     pub fn process(&mut self, key: &str) -> Result<usize> {
         if let Some(position) = self.positions.get(key) {
             return Ok(*position);
         }
-        self.check_room()?;
+        check_lanes(self.processes.len() + 1)?;
         self.positions.insert(key.into(), self.processes.len());
         self.processes.push(Process { key: key.into(), ..Process::default() });
         Ok(self.processes.len() - 1)
@@ -68,18 +79,10 @@ impl Sheet {
         if let Some(position) = self.processes[process].threads.get(key) {
             return Ok(*position);
         }
-        self.check_room()?;
+        check_lanes(self.threads.len() + 1)?;
         self.processes[process].threads.insert(key.into(), self.threads.len());
         self.threads.push(Thread { key: key.into(), process, ..Thread::default() });
         Ok(self.threads.len() - 1)
-    }
-
-    fn check_room(&self) -> Result<()> {
-        ensure!(
-            self.processes.len().max(self.threads.len()) < MAX_LANES,
-            "it has more threads and streams than the limit of {MAX_LANES}"
-        );
-        Ok(())
     }
 
     pub fn add_slice(
@@ -162,22 +165,7 @@ impl Sheet {
         let mut threads: Vec<_> =
             self.threads.iter().zip(&tracks).filter(|(thread, _)| thread.drawn).collect();
         threads.sort_by_key(|(thread, _)| (thread.order.or(thread.key.parse().ok()), &thread.key));
-        let lanes = threads
-            .iter()
-            .flat_map(|(thread, tracks)| tracks.iter().enumerate().map(move |lane| (thread, lane)));
-        for (position, (thread, (lane, track))) in lanes.enumerate() {
-            let name = match (thread.name.trim(), thread.key.parse::<i64>()) {
-                ("", Ok(tid)) => format!("Thread {tid}"),
-                ("", Err(_)) if thread.key.is_empty() => "Events".into(),
-                ("", Err(_)) => thread.key.clone(),
-                (name, _) => name.into(),
-            };
-            trace.events.name_lane(
-                track,
-                &if lane == 0 { name } else { format!("{name}, lane {}", lane + 1) },
-                position,
-            )?;
-        }
+        trace.events.name_lanes(threads.into_iter().map(|(thread, tracks)| (thread.title(), &tracks[..])))?;
         Ok(slices)
     }
 }

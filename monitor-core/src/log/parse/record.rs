@@ -78,10 +78,6 @@ impl<'a> Record<'a> {
         self.fields_of(Kind::Count).map(|field| (field.name(), field.integer))
     }
 
-    pub fn count(&self, event: &str) -> Option<u64> {
-        self.counts().find(|(name, _)| name == event).map(|(_, count)| count)
-    }
-
     pub fn is_estimate(&self, event: &str) -> bool {
         self.fields_of(Kind::Estimated).any(|field| field.name() == event)
     }
