@@ -83,7 +83,8 @@ def perfetto(path, *queries):
         pytest.skip("Perfetto's engine needs Node.js")
     faults = "select name, value from stats where value > 0 and severity != 'info'"
     result = subprocess.run(
-        [PERFETTO_SQL, path, faults, *queries],
+        # Optimising the engine's code would take several times as long as these small traces do.
+        ["node", "--liftoff-only", PERFETTO_SQL, path, faults, *queries],
         env={**os.environ, "PYTHON": sys.executable},
         capture_output=True,
         encoding="utf-8",
