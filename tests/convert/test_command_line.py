@@ -91,6 +91,7 @@ def test_streams_and_devices_are_written_as_they_are(job, log):
     for name in ("-", "/dev/stdout"):
         assert json.loads(job.funcmon("convert", "-o", name).stdout)["traceEvents"]
         assert json.loads(job.execute("log2trace", "--input", log, "--output", name).stdout)["traceEvents"]
+        assert job.funcmon("report", "--html", name).stdout.rstrip().endswith("</html>")
     job.execute("sh", "-c", f"log2trace --input {log} --output /dev/fd/1 > out")
     assert json.loads((job.folder / "out").read_text())["traceEvents"]
     job.funcmon("convert", "-o", "/dev/null")
@@ -104,6 +105,7 @@ def test_the_file_is_one_that_insight_opens_and_reads_afresh(job, log):
         assert (job.folder / "trace.json").stat().st_mode & 0o777 == mode
     assert not cache.exists()
     assert "shell characters" in job.funcmon("convert", "-o", "a&b.json").stderr
+    assert "plain JSON" in job.funcmon("convert", "-o", "trace.json.gz").stderr
     (job.folder / "link.json").symlink_to("trace.json")
     assert "symbolic links" in job.funcmon("convert", "-o", "link.json").stderr
     assert (job.folder / "link.json").is_symlink()

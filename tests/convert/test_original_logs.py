@@ -62,3 +62,5 @@ def test_log2trace_adds_the_ending(job):
     for given, written in [("out", "out.json"), ("b.json", "b.json"), ("v1.2", "v1.2.json")]:
         assert written in job.execute(BIN / "log2trace", "--input", "a.log", "--output", given).stdout
         assert len(calls(check_insight(job.folder / written))) == 6
+    assert "a folder" in job.execute("log2trace", "--input", "a.log", "--output", ".", status=1).stderr
+    assert f"Wrote {job.folder.name}_trace.json" in job.execute("log2trace", "--input", ".").stdout

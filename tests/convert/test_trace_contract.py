@@ -249,7 +249,6 @@ def test_a_long_log_has_fewer_points_but_keeps_its_stalls(job):
         (["--name", "[df]*[!l]"], ["forward", "data"]),
         (["--min-ms", "3"], ["forward_all", "data"]),
         (["--min-ms", "2", "--ranks", "0"], ["forward_all"]),
-        (["--name", "orwar"], []),
     ],
 )
 def test_filters(job, arguments, kept):
@@ -260,5 +259,12 @@ def test_filters(job, arguments, kept):
     )
     log_of(job, lines)
     events, warnings = convert(job, *arguments)
-    assert [call["name"] for call in calls(events)] == kept
-    assert ("no call matches" in warnings) == (not kept)
+    assert ([call["name"] for call in calls(events)], warnings) == (kept, "")
+
+
+def test_a_filter_that_keeps_nothing_gets_the_hint_that_fits_it(job):
+    log_of(job, preamble(rank=3), record("forward", MS, MS, rank=3))
+    hints = {"--name=orwar": "whole name", "--ranks=0": "the logs are of rank 3", "--min-ms=5": "widen them"}
+    for argument, hint in hints.items():
+        events, warnings = convert(job, argument)
+        assert not calls(events) and "no call matches" in warnings and hint in warnings

@@ -187,7 +187,16 @@ def test_an_interrupted_main_program_ends_as_it_would(job):
 
 def test_mistakes_get_a_clear_message(job):
     assert "MODULE:NAME" in run(job, "-f", "helper.save", "--", "true", status=2).stderr
-    assert "command not found" in run(job, "--", "no-such-command", status=1).stderr
+    job.write("#!/bin/sh\r\n", "windows.sh").chmod(0o755)
+    job.write("true", "plain.sh")
+    for command, words in {
+        "no-such-command": "command not found",
+        "./windows.sh": "interpreter is missing",
+        "windows.sh": "write ./windows.sh",
+        "./plain.sh": "chmod +x",
+        "RANK=0": "put it before funcmon",
+    }.items():
+        assert words in run(job, "--", command, status=1).stderr
     assert "-- python" in run(job, "--", job.write("pass"), status=1).stderr
     assert "give -o another" in run(job, "-o", job.folder / "job.py" / "logs", "--", "true", status=1).stderr
     assert "started no Python" in run(job, "--", "true").stderr

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::inputs::{FilterArguments, RunArgument};
+use super::inputs::{self, FilterArguments, RunArgument};
 use super::{FAILURE, Outcome, SUCCESS, console};
 use crate::compare::{Comparison, Side, Verdict, json, text};
-use crate::read::{Filter, Logs, RunChoice};
+use crate::read::{Filter, RunChoice};
 use crate::words::{counted, quoted};
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     } else {
         crate::report::text::write(
             &text::document(&comparison),
-            super::report::style(&std::io::stdout()),
+            console::style(&std::io::stdout()),
             &mut out,
         )?;
     }
@@ -78,8 +78,7 @@ pub fn run(arguments: Arguments) -> Outcome {
 
 /// Also gives the logs that it took.
 fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(Side, Vec<PathBuf>)> {
-    let logs = Logs::open(&[path.into()], run)?;
-    logs.notes.iter().for_each(|note| console::note(note));
+    let logs = inputs::open(&[path.into()], run)?;
     let progress = console::progress("reading", logs.bytes());
     let side = Side::read(&logs, filter, |bytes| progress.inc(bytes))?;
     let which = if filter.is_all() { "" } else { " that matches the filters" };

@@ -1,15 +1,31 @@
-//! Standard error, for progress and warnings, and colour.
+//! Standard error, for progress and warnings, and what a terminal can show.
 
 use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::report::text::Style;
 use crate::words::inert;
+
+/// Longer lines are hard to read, however wide the terminal.
+const WIDEST_TEXT: u16 = 110;
+
+/// Whether `stream` is a terminal that takes escape codes.
+pub fn can_draw(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
 
 /// Whether `stream` is a terminal whose user wants colour.
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {
-    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    stream.is_terminal() && !refused && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    can_draw(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+pub fn style(stream: &impl IsTerminal) -> Style {
+    let columns = || {
+        ratatui::crossterm::terminal::size().ok().map(|(columns, _)| columns).filter(|columns| *columns > 0)
+    };
+    let width = stream.is_terminal().then(|| usize::from(columns().unwrap_or(WIDEST_TEXT).min(WIDEST_TEXT)));
+    Style { colour: wants_colour(stream), width }
 }
 
 /// Each of these prints one line, whatever the text holds.

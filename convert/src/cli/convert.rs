@@ -10,10 +10,10 @@ use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
 use super::output::Output;
 use super::profiles::WithArgument;
 use super::{Outcome, SUCCESS, console};
-use crate::read::{Log, Logs};
+use crate::read::{Filter, Log, Logs};
 use crate::trace::merged::Merge;
 use crate::trace::{Clock, Options, Summary, Trace, insight};
-use crate::words::counted;
+use crate::words::{counted, numbered};
 
 pub const DEFAULT_OUTPUT: &str = "trace.json";
 pub const HOW_TO_OPEN: &str = "Open it at ui.perfetto.dev, or import it in MindStudio Insight.";
@@ -130,6 +130,9 @@ pub fn write(
     {
         console::warn(&warning);
     }
+    if is_file && path.extension().is_some_and(|ending| ending == "gz") {
+        console::warn("the trace is plain JSON, whatever its name; to compress it, use -o - | gzip");
+    }
     let open = match summary.open_regions {
         0 => String::new(),
         count => format!(" and {}", counted(count, "open region")),
@@ -160,19 +163,28 @@ fn has_several_boots(logs: &Logs) -> bool {
     boots.next().is_some_and(|first| boots.any(|other| other != first))
 }
 
+fn why_no_call(logs: &Logs, filter: &Filter) -> String {
+    if filter.is_all() {
+        return "the logs have no record; only calls that reach threshold_ms get one".into();
+    }
+    let mut ranks: Vec<_> = logs.logs.iter().map(|log| log.rank).collect();
+    ranks.dedup();
+    let hint = if !ranks.iter().any(|rank| filter.ranks.contains(*rank)) {
+        format!("the logs are of {}", numbered("rank", &ranks))
+    } else if !filter.steps.is_all() && logs.logs.iter().all(|log| log.facts.header.is_none()) {
+        "the original's logs have no steps".into()
+    } else if !filter.names.is_empty() {
+        "--name must match a whole name, as in '*forward*'".into()
+    } else {
+        "widen them".into()
+    };
+    format!("no call matches the filters; {hint}")
+}
+
 fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String> {
     let mut warnings = Vec::new();
     if summary.calls == 0 && !logs.logs.is_empty() {
-        let headerless = logs.logs.iter().all(|log| log.facts.header.is_none());
-        warnings.push(match () {
-            () if options.filter.is_all() => {
-                "the logs have no record; only calls that reach threshold_ms get one".into()
-            }
-            () if headerless && !options.filter.steps.is_all() => {
-                "no call matches the filters; the original's logs have no steps".into()
-            }
-            () => "no call matches the filters; --name must match a whole name, as in '*forward*'".to_owned(),
-        });
+        warnings.push(why_no_call(logs, options.filter));
     }
     let dropped = logs.dropped();
     if dropped > 0 {

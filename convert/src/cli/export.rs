@@ -27,7 +27,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let folder = &arguments.output;
-    if folder.as_os_str() == "-" {
+    if output::is_stdout(folder) {
         bail!(UsageError("an export is many files, so -o takes a folder, and not standard output".into()));
     }
     ensure!(

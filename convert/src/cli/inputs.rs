@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueHint};
 use monitor_core::ranges::Ranges;
-use monitor_core::settings::{Settings, default_log_dir};
+use monitor_core::settings::Settings;
 
 use super::console;
 use crate::read::{Filter, Logs, NamePattern, RunChoice};
@@ -22,14 +22,21 @@ pub struct LogArguments {
 impl LogArguments {
     pub fn paths(&self) -> Vec<PathBuf> {
         if self.logs.is_empty() {
-            return vec![Settings::from_environment().0.log_dir.unwrap_or_else(default_log_dir)];
+            return vec![Settings::from_environment().0.log_dir().into()];
         }
         self.logs.clone()
     }
 
     pub fn open(&self) -> Result<Logs> {
-        self.run.open(&self.paths())
+        open(&self.paths(), &self.run.choice())
     }
+}
+
+/// Says which run it took. Print [`Logs::warnings`] after the first pass.
+pub fn open(paths: &[PathBuf], run: &RunChoice) -> Result<Logs> {
+    let logs = Logs::open(paths, run)?;
+    logs.notes.iter().for_each(|note| console::note(note));
+    Ok(logs)
 }
 
 #[derive(Args)]
@@ -46,13 +53,6 @@ impl RunArgument {
 
     pub fn choice(&self) -> RunChoice {
         self.run.as_deref().map(RunChoice::from).unwrap_or_default()
-    }
-
-    /// Says which run it took. Print [`Logs::warnings`] after the first pass.
-    pub fn open(&self, paths: &[PathBuf]) -> Result<Logs> {
-        let logs = Logs::open(paths, &self.choice())?;
-        logs.notes.iter().for_each(|note| console::note(note));
-        Ok(logs)
     }
 }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueHint};
 
-use super::{Outcome, console, convert};
-use crate::read::{Filter, Logs, RunChoice};
+use super::{Outcome, convert, inputs, output};
+use crate::read::{Filter, RunChoice};
 use crate::trace::{Clock, Options};
 
 /// Turn one log into a Chrome trace on the raw clock. `funcmon convert` takes many logs, and has filters
@@ -25,28 +25,26 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
-    let logs = Logs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
-    logs.notes.iter().for_each(|note| console::note(note));
+    let logs = inputs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
     let output = arguments.output.map_or_else(|| default_output(&arguments.input), with_json_ending);
     let options = Options { clock: Clock::Raw, filter: &Filter::default() };
     convert::write(&logs, &options, &Default::default(), &output, convert::HOW_TO_OPEN)
 }
 
 fn default_output(input: &Path) -> PathBuf {
-    let unpacked = if input.extension().is_some_and(|ending| ending == "gz") {
-        input.with_extension("")
-    } else {
-        input.into()
-    };
+    let input = std::path::absolute(input).unwrap_or_else(|_| input.into());
+    let is_gzip = input.extension().is_some_and(|ending| ending == "gz");
+    let unpacked = if is_gzip { input.with_extension("") } else { input };
     let mut name = unpacked.file_stem().unwrap_or_default().to_owned();
     name.push("_trace.json");
     name.into()
 }
 
 fn with_json_ending(path: PathBuf) -> PathBuf {
-    let is_stream = path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+    let is_stream = output::is_stdout(&path) || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
     let name = path.as_os_str().as_encoded_bytes();
-    if is_stream || path == Path::new("/dev/stdout") || name.ends_with(b".json") || name.ends_with(b"/") {
+    let is_folder = name.ends_with(b"/") || path.file_name().is_none();
+    if is_stream || is_folder || name.ends_with(b".json") {
         return path;
     }
     let mut name = OsString::from(path);

@@ -4,17 +4,17 @@
 
 mod compare;
 mod completions;
-pub mod console;
+mod console;
 mod control;
 mod convert;
 mod doctor;
 mod events;
 mod export;
-pub mod inputs;
+mod inputs;
 mod insight;
 mod interrupt;
 mod log2trace;
-pub mod output;
+mod output;
 mod profiles;
 mod report;
 mod run;
@@ -26,17 +26,19 @@ use std::io::Write;
 
 use clap::{Parser, Subcommand};
 
-pub const SUCCESS: u8 = 0;
-pub const FAILURE: u8 = 1;
-pub const USAGE: u8 = 2;
+pub use crate::launch::note_ignored_signals;
+
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
+const USAGE: u8 = 2;
 
 /// A command's exit status. An error is printed as one line and is [`FAILURE`], or [`USAGE`] for a [`UsageError`].
-pub type Outcome = anyhow::Result<u8>;
+type Outcome = anyhow::Result<u8>;
 
 /// Arguments that clap accepts, but that make no sense.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct UsageError(pub String);
+struct UsageError(String);
 
 #[derive(Parser)]
 #[command(name = "funcmon", bin_name = "funcmon", version, propagate_version = true, max_term_width = 110)]

@@ -29,9 +29,8 @@ pub struct Output {
 impl Output {
     /// `-` is standard output.
     pub fn create(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        let is_stdout = ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name));
         let stdout =
-            is_stdout.then(|| io::stdout().as_fd().try_clone_to_owned().map(File::from)).transpose()?;
+            is_stdout(path).then(|| io::stdout().as_fd().try_clone_to_owned().map(File::from)).transpose()?;
         let existing = stdout.as_ref().map_or_else(|| fs::metadata(path), File::metadata).ok();
         if existing.as_ref().is_some_and(fs::Metadata::is_dir)
             || path.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -120,6 +119,10 @@ impl Write for Output {
     }
 }
 
+pub fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
+}
+
 fn make_temporary<T>(
     folder: &Path,
     make: impl FnMut(&Path) -> io::Result<T>,
@@ -134,7 +137,7 @@ fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-pub(super) fn explain(path: &Path, error: &io::Error) -> String {
+pub fn explain(path: &Path, error: &io::Error) -> String {
     use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
     let remedy = match error.kind() {
         NotFound => "make its folder first",

@@ -1,19 +1,15 @@
 //! `funcmon report`
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use super::console;
 use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
-use super::output::Output;
+use super::output::{self, Output};
 use super::profiles::WithArgument;
 use crate::analysis::{self, Analysis};
-use crate::report::text::Style;
 use crate::report::{Document, html, json, text};
 use crate::words::shell_word;
-
-/// Longer lines are hard to read, however wide the terminal.
-const WIDEST_TEXT: u16 = 110;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -61,7 +57,7 @@ pub fn run(arguments: Arguments) -> super::Outcome {
         html::write(&analysis, &document, &analysis::plot::plots(&analysis)?, &mut page)?;
         page_is_file = page.is_file();
         page.finish()?;
-        if arguments.html.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+        if arguments.html.as_deref().is_some_and(output::is_stdout) {
             return Ok(super::SUCCESS);
         }
     }
@@ -70,23 +66,15 @@ pub fn run(arguments: Arguments) -> super::Outcome {
         serde_json::to_writer_pretty(&mut out, &json::Report::of(&analysis))?;
         writeln!(out)?;
     } else if arguments.brief {
-        text::write_opening(&document, style(&std::io::stdout()), &mut out)?;
+        text::write_opening(&document, console::style(&std::io::stdout()), &mut out)?;
     } else {
-        text::write(&document, style(&std::io::stdout()), &mut out)?;
+        text::write(&document, console::style(&std::io::stdout()), &mut out)?;
     }
     out.flush()?;
     if let Some(path) = arguments.html.filter(|_| page_is_file) {
         console::note(&format!("wrote {}; open it in a browser", path.display()));
     }
     Ok(super::SUCCESS)
-}
-
-pub(super) fn style(stream: &impl IsTerminal) -> Style {
-    let columns = || {
-        ratatui::crossterm::terminal::size().ok().map(|(columns, _)| columns).filter(|columns| *columns > 0)
-    };
-    let width = stream.is_terminal().then(|| usize::from(columns().unwrap_or(WIDEST_TEXT).min(WIDEST_TEXT)));
-    Style { colour: console::wants_colour(stream), width }
 }
 
 /// The logs as they were chosen, ready to be pasted into a shell.

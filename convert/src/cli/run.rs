@@ -7,7 +7,7 @@ use std::process::Command;
 use clap::ValueHint;
 use monitor_core::settings::Settings;
 
-use super::{Outcome, console, report};
+use super::{Outcome, console};
 use crate::analysis::{self, Analysis};
 use crate::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
 use crate::profiles::Profiles;
@@ -93,7 +93,7 @@ fn sum_up(logs: &RunLogs, recording: Option<PathBuf>) -> anyhow::Result<()> {
     analysis.warnings.iter().for_each(|warning| console::warn(warning));
     let words = logs.shell_words();
     let mut stderr = std::io::stderr();
-    text::write_opening(&Document::of(&analysis, &words), report::style(&stderr), &mut stderr)?;
+    text::write_opening(&Document::of(&analysis, &words), console::style(&stderr), &mut stderr)?;
     let with =
         recording.map(|path| format!(" --with {}", shell_word(&path.to_string_lossy()))).unwrap_or_default();
     console::note(&format!("for the whole report: funcmon report {words}{with}"));

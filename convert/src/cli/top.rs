@@ -1,6 +1,6 @@
 //! `funcmon top`
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{BufWriter, Write};
 
 use super::inputs::LogArguments;
 use super::interrupt::Deferred;
@@ -24,8 +24,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let stdout = std::io::stdout();
-    let can_draw = stdout.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-    if can_draw && !arguments.once {
+    if console::can_draw(&stdout) && !arguments.once {
         let (paths, choice, interrupt) =
             (arguments.logs.paths(), arguments.logs.run.choice(), Deferred::new());
         top::live(paths, choice, console::wants_colour(&stdout), || interrupt.has_come())?;

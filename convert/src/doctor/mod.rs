@@ -14,7 +14,7 @@ pub mod text;
 
 use std::time::{Duration, Instant};
 
-use monitor_core::settings::{Settings, default_log_dir};
+use monitor_core::settings::Settings;
 use serde::Serialize;
 
 use activity::Activity;
@@ -38,7 +38,7 @@ pub fn examine() -> Examination {
     let (seconds, after) = (start.elapsed().as_secs_f64(), Activity::read(&host));
 
     let survey = monitor_core::meter::survey();
-    let log_dir = Settings::from_environment().0.log_dir.unwrap_or_else(default_log_dir);
+    let settings = Settings::from_environment().0;
     let jitter = vec![
         quota::check(&host, &survey.quota),
         placement::check(&host),
@@ -49,7 +49,7 @@ pub fn examine() -> Examination {
         kernel::huge_pages(&host),
         kernel::swap(&host),
         kernel::clock_source(&host),
-        log_folder::check(&host, &log_dir),
+        log_folder::check(&host, settings.log_dir()),
     ];
     Examination { measuring: sources::check(&survey), jitter }
 }

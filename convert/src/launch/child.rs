@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -16,16 +18,33 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 const PASSED_ON: [Signal; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGABRT];
 /// A scheduler signals the processes of a job one after the other.
 const TIME_TO_REACH_ALL: Duration = Duration::from_millis(50);
+/// The launcher's runtime changes these before any command runs: Rust ignores the first, and Python both.
+const SET_AT_START: [Signal; 2] = [SIGPIPE, SIGXFSZ];
+
+/// Which of [`SET_AT_START`] the launcher was started with ignored. Inside Python that is never known.
+static IGNORED_AT_START: OnceLock<SigSet> = OnceLock::new();
+
+/// For the stand-alone binary to run before Rust's own start-up.
+pub extern "C" fn note_ignored_signals() {
+    let is_ignored = |of: &Signal| {
+        let inherited = set_action(*of, SigHandler::SigIgn);
+        set_action(*of, inherited);
+        matches!(inherited, SigHandler::SigIgn)
+    };
+    IGNORED_AT_START.get_or_init(|| SET_AT_START.into_iter().filter(is_ignored).collect());
+}
 
 pub fn run_to_end(mut command: Command) -> Result<ExitStatus> {
     let awaited: SigSet = PASSED_ON.into_iter().chain([SIGCHLD]).collect();
     let usual_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // Where it is ignored, children leave no status.
     let usual_on_child = set_action(SIGCHLD, SigHandler::SigDfl);
+    let ignored = IGNORED_AT_START.get().copied().unwrap_or_else(SigSet::empty);
     let as_without_launcher = move || {
         set_action(SIGCHLD, usual_on_child);
-        // Python ignores this one and SIGPIPE before any command runs, so what they were is not known.
-        set_action(SIGXFSZ, SigHandler::SigDfl);
+        for of in SET_AT_START {
+            set_action(of, if ignored.contains(of) { SigHandler::SigIgn } else { SigHandler::SigDfl });
+        }
         // The one signal that cannot be passed on.
         set_pdeathsig(SIGKILL)?;
         Ok(usual_mask.thread_set_mask()?)
@@ -59,16 +78,19 @@ pub fn end_like(status: ExitStatus) -> u8 {
 fn start(command: &mut Command) -> Result<Child> {
     command.spawn().map_err(|error| {
         let program = command.get_program().to_string_lossy();
-        let is_script = program.ends_with(".py");
-        match error.kind() {
-            _ if is_script => {
-                anyhow!("cannot run {program}: {error}; write `funcmon run -- python {program}`")
+        let is_file = Path::new(command.get_program()).is_file();
+        let why = match error.kind() {
+            _ if program.ends_with(".py") => format!("{error}; write `funcmon run -- python {program}`"),
+            ErrorKind::NotFound if is_file && program.contains('/') => {
+                "its interpreter is missing; check its #! line, and that its lines do not end in CRLF".into()
             }
-            ErrorKind::NotFound => {
-                anyhow!("cannot run {program}: command not found; check its name and PATH")
-            }
-            _ => anyhow!("cannot run {program}: {error}"),
-        }
+            ErrorKind::NotFound if is_file => format!("it is not on the PATH; write ./{program}"),
+            ErrorKind::NotFound if program.contains('=') => "it is a variable; put it before funcmon".into(),
+            ErrorKind::NotFound => "command not found; check its name and PATH".into(),
+            ErrorKind::PermissionDenied if is_file => format!("{error}; make it executable with chmod +x"),
+            _ => error.to_string(),
+        };
+        anyhow!("cannot run {program}: {why}")
     })
 }
 
