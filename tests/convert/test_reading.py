@@ -60,7 +60,9 @@ def test_a_log_as_people_pass_it_on_gives_the_same_calls(job, kind):
 def test_a_pipe_is_read(job):
     write_log(job.folder / "a.log", training_records(3000))
     for source in ("cat", "gzip"):
-        assert "3,000 calls" in job.execute("sh", "-c", f"{source} < a.log | funcmon convert /dev/stdin").stdout
+        assert (
+            "3,000 calls" in job.execute("sh", "-c", f"{source} < a.log | funcmon convert /dev/stdin").stdout
+        )
 
 
 @pytest.mark.parametrize("start", ["", preamble()], ids=["bare", "header"])
