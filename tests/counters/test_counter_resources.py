@@ -12,28 +12,27 @@ HELD = """
 
 
 def test_short_lived_threads_leave_nothing_behind(job, count):
-    result = count(
+    count(
         f"""
         import funcmon, os, threading, time
+        from support.jobs import wait_until
         {HELD}
         @funcmon.monitor
         def call():
             pass
 
         call()
-        time.sleep(0.3)
+        # The first returns once the log is open, and the second after a whole round of the background thread.
+        funcmon.flush(), funcmon.flush()
         before = held()
         for _ in range(1500):
             thread = threading.Thread(target=call)
             thread.start()
             thread.join()
-        time.sleep(0.3)
-        print([before, held()])
+        wait_until(lambda: all(now <= then for now, then in zip(held(), before)))
         """,
         FUNCMON_EVENTS="page-faults,page-faults:u",
     )
-    before, after = json.loads(result.stdout)
-    assert after == before
     assert sum("event-page-faults" in record.extra for record in job.records()) == 1501
 
 

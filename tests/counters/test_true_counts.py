@@ -179,11 +179,14 @@ def test_software_counts_agree_with_perf_stat(job):
             touch(1)
         tell_perf("enable")
         with funcmon.region("work"):
+            before_ns = time.thread_time_ns()
             touch(5000)
             work(0.2)
             for _ in range(300):
                 time.sleep(0.0002)
+            used_ns = time.thread_time_ns() - before_ns
         tell_perf("disable")
+        print(used_ns)
         """
     )
     job.execute("mkfifo", "control", "answers")
@@ -200,7 +203,7 @@ def test_software_counts_agree_with_perf_stat(job):
         "fifo:control,answers",
     ]
     variables = {"FUNCMON_EVENTS": events, "PYTHONPATH": REPOSITORY / "tests"}
-    job.execute(*perf, "-e", events, sys.executable, script, status=None, **variables)
+    result = job.execute(*perf, "-e", events, sys.executable, script, status=None, **variables)
     output = job.folder / "stat.csv"
     rows = [line.split(",") for line in output.read_text().splitlines()] if output.exists() else []
     by_perf = {row[2]: (float(row[0]), row[1]) for row in rows if len(row) > 2 and row[0][0].isdigit()}
@@ -210,4 +213,6 @@ def test_software_counts_agree_with_perf_stat(job):
     clock, unit = by_perf["task-clock"]
     assert extra["event-page-faults"] == pytest.approx(by_perf["page-faults"][0], abs=25)
     assert extra["event-context-switches"] == pytest.approx(by_perf["context-switches"][0], abs=10)
-    assert extra["event-task-clock"] == pytest.approx(clock * (1e6 if unit == "msec" else 1), rel=0.03)
+    # perf's clock includes time that a hypervisor steals, and the thread's own does not.
+    least_ns, most_ns = sorted([clock * (1e6 if unit == "msec" else 1), int(result.stdout)])
+    assert 0.97 * least_ns < extra["event-task-clock"] < 1.03 * most_ns

@@ -148,6 +148,7 @@ def test_the_default_backend(job):
                 with funcmon.region("inside", tags={"rows": len(x)}):
                     return super().forward(x).relu().sum()
 
+        torch.manual_seed(0)
         model, x = Net(8, 8), torch.randn(4, 8)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         compiled = torch.compile(model, fullgraph=True)

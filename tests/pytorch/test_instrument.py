@@ -21,6 +21,7 @@ MODEL = """
                     x = block(x) if plain else checkpoint(block, x, use_reentrant=self.reentrant)
                 return self.head(x).sum()
 
+        torch.manual_seed(0)
         model = Net()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
         loader = torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=2)
@@ -79,7 +80,7 @@ def test_phases_steps_and_what_an_instrumented_model_survives(job):
         twin, other = copy.deepcopy(model), Net()
         other.load_state_dict(model.state_dict())
         assert loaded(x) == twin(x) == other(x) == model(x) == torch.fx.symbolic_trace(twin)(x)
-        nn.init.zeros_(twin.head.weight)
+        nn.init.constant_(twin.head.bias, 100)
         assert twin(x) != other(x)
         list(torch.utils.data.DataLoader(loader.dataset))
         torch.optim.SGD(twin.parameters(), lr=0.1).step()
