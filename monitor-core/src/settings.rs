@@ -218,6 +218,15 @@ impl std::str::FromStr for Threshold {
     }
 }
 
+impl std::fmt::Display for Threshold {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Nanoseconds(ns) => write!(out, "{}", *ns as f64 / 1e6),
+            Self::Auto => out.write_str("auto"),
+        }
+    }
+}
+
 /// Where logs go when no folder is set.
 pub fn default_log_dir() -> PathBuf {
     std::env::home_dir().unwrap_or_else(std::env::temp_dir).join("function_monitor_log")

@@ -50,12 +50,23 @@ unsafe extern "C" fn call<const ARGUMENTS: usize, M: Method<ARGUMENTS>>(
         } else {
             Err(PyTypeError::new_err("wrong number of arguments"))
         };
-        result.map_or_else(
-            |error| {
-                error.restore(py);
-                std::ptr::null_mut()
-            },
-            Bound::into_ptr,
-        )
+        hand_over(py, result)
     }
+}
+
+/// A new reference, or null with the exception raised.
+#[inline(always)]
+pub fn hand_over(py: Python<'_>, answer: Answer<'_>) -> *mut ffi::PyObject {
+    answer.map_or_else(
+        |error| {
+            error.restore(py);
+            std::ptr::null_mut()
+        },
+        Bound::into_ptr,
+    )
+}
+
+#[inline(always)]
+pub fn given<'a, 'py>(argument: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, PyAny>> {
+    (!argument.is_none()).then_some(argument)
 }

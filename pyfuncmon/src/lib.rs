@@ -12,6 +12,7 @@ mod fastcall;
 mod fork;
 mod hooks;
 mod host;
+mod named_regions;
 mod openings;
 mod performance_monitor;
 mod probe;
@@ -29,6 +30,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     process::register(module)?;
     probe::register(module)?;
     region::register(module)?;
+    named_regions::register(module)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
     module.add_class::<span::Span>()?;

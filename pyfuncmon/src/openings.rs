@@ -21,6 +21,14 @@ impl Opening {
     }
 }
 
+/// Where the `with` statement stands, as seen from the running Python frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Block {
+    InThisFrame,
+    /// The running frame is a method of a context manager that is written in Python.
+    InCaller,
+}
+
 #[derive(Default)]
 pub struct Openings {
     first: RefCell<Option<Opening>>,
@@ -33,22 +41,22 @@ unsafe impl Sync for Openings {}
 
 impl Openings {
     #[inline(always)]
-    pub fn add(&self, py: Python<'_>, ticket: Option<Ticket>) {
+    pub fn add(&self, py: Python<'_>, block: Block, ticket: Option<Ticket>) {
         let thread = this_thread();
         if self.first.borrow().is_none() && self.later.borrow().is_empty() {
             self.first.replace(Some(Opening { ticket, thread, task: None }));
         } else {
-            let task = this_task(py);
+            let task = task_of(py, block);
             self.later.borrow_mut().push(Opening { ticket, thread, task });
         }
     }
 
     #[inline(always)]
-    pub fn take(&self, py: Python<'_>) -> Option<Opening> {
+    pub fn take(&self, py: Python<'_>, block: Block) -> Option<Opening> {
         if self.later.borrow().is_empty() {
             self.first.take()
         } else {
-            self.take_among_several(this_task(py))
+            self.take_among_several(task_of(py, block))
         }
     }
 
@@ -70,11 +78,12 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-/// The address of the calling frame, if that is a generator's or a coroutine's.
+/// The address of the block's frame, if that is a generator's or a coroutine's.
 #[cold]
-fn this_task(py: Python<'_>) -> Option<usize> {
+fn task_of(py: Python<'_>, block: Block) -> Option<usize> {
     // SAFETY: the GIL is held. The result is null or a borrowed reference to the running frame.
     let frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }?;
+    let frame = if block == Block::InCaller { frame.getattr(intern!(py, "f_back")).ok()? } else { frame };
     let flags = frame.getattr(intern!(py, "f_code")).and_then(|code| code.getattr(intern!(py, "co_flags")));
     let suspends = ffi::CO_GENERATOR | ffi::CO_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     (flags.ok()?.extract::<i32>().ok()? & suspends != 0).then_some(frame.as_ptr() as usize)

@@ -6,7 +6,7 @@ use monitor_core::recorder::{self, Site, Token, guarded};
 use monitor_core::settings::Threshold;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyType};
+use pyo3::types::PyString;
 use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::extras::{Ending, string_of, text};
@@ -18,13 +18,7 @@ use crate::{detail, host};
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Probe {
     pub site: Site,
-    #[pyo3(get)]
-    name: Py<PyString>,
-    threshold_ms: Option<Py<PyAny>>,
-    process_name: Option<Py<PyString>>,
 }
-
-type Pickled<'a> = (&'a Py<PyString>, &'a Option<Py<PyAny>>, bool, &'a Option<Py<PyString>>);
 
 #[pymethods]
 impl Probe {
@@ -40,12 +34,14 @@ impl Probe {
         let threshold = threshold_ms.as_ref().map(threshold).transpose()?;
         let mut site = Site::new(&text(&name), process_name.as_ref().map(text).as_deref());
         (site.threshold, site.device_wait) = (threshold, device_wait);
-        let (threshold_ms, process_name) = (threshold_ms.map(Bound::unbind), process_name.map(Bound::unbind));
-        Ok(Self { site, name: name.unbind(), threshold_ms, process_name })
+        Ok(Self { site })
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Pickled<'_>) {
-        (py.get_type::<Self>(), (&self.name, &self.threshold_ms, self.site.device_wait, &self.process_name))
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Answer<'py> {
+        let site = &self.site;
+        let threshold_ms = site.threshold.map(|threshold| threshold.to_string());
+        let arguments = (site.name(), threshold_ms, site.device_wait, site.process_name());
+        (py.get_type::<Self>(), arguments).into_bound_py_any(py)
     }
 
     #[pyo3(signature = (tags=None))]

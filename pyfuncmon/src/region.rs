@@ -6,12 +6,11 @@ use monitor_core::recorder::{self, Site, Token, guarded};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyStopIteration;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
 
 use crate::extras::Ending;
-use crate::fastcall::{self, Answer, Arguments, Method};
-use crate::openings::Openings;
-use crate::probe::{Probe, threshold};
+use crate::fastcall::{self, Answer, Arguments, Method, given};
+use crate::openings::{Block, Openings};
+use crate::probe::Probe;
 use crate::{callouts, detail, host};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -19,59 +18,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Region>()?;
     fastcall::add(py, Enter)?;
     fastcall::add(py, Exit)?;
-    fastcall::add(py, NewRegion)?;
-    module.add("region", Bound::new(py, NamedSites(PyDict::new(py).unbind()))?.getattr("region")?)
-}
-
-/// From a name to its `Probe`. It holds only names that have their own totals, so it is bounded.
-#[pyclass(frozen, module = "funcmon._native")]
-struct NamedSites(Py<PyDict>);
-
-impl NamedSites {
-    #[inline(always)]
-    fn site(&self, name: &Bound<'_, PyAny>) -> PyResult<Site> {
-        // Any other key could run the job's code, or have no hash.
-        let probes = name.is_exact_instance_of::<PyString>().then(|| self.0.bind(name.py()));
-        match probes.map(|probes| probes.get_item(name)).transpose()?.flatten() {
-            Some(probe) => Ok(probe.cast_exact::<Probe>()?.get().site.clone()),
-            None => Self::new_site(name, probes),
-        }
-    }
-
-    #[cold]
-    fn new_site(name: &Bound<'_, PyAny>, probes: Option<&Bound<'_, PyDict>>) -> PyResult<Site> {
-        let probe = Probe::new(name, None, false, None)?;
-        let site = probe.site.clone();
-        // A name that was cut is not the one that the totals have, and there may be any number of those.
-        if let Some(probes) = probes
-            && site.has_own_totals()
-            && name.eq(site.function_name())?
-        {
-            probes.set_item(name, probe)?;
-        }
-        Ok(site)
-    }
-}
-
-struct NewRegion;
-
-impl Method<4> for NewRegion {
-    type Class = NamedSites;
-    const NAME: &'static CStr = c"region";
-
-    #[inline(always)]
-    fn call<'py>(sites: &Bound<'py, NamedSites>, arguments: Arguments<'_, 'py, 4>) -> Answer<'py> {
-        let [name, threshold_ms, tags, device_wait] = arguments;
-        let mut site = sites.get().site(&name)?;
-        site.threshold = given(&threshold_ms).map(threshold).transpose()?;
-        site.device_wait = device_wait.is_truthy()?;
-        Region::new(site, given(&tags).map(|tags| tags.clone().unbind())).into_bound_py_any(sites.py())
-    }
-}
-
-#[inline(always)]
-fn given<'a, 'py>(argument: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, PyAny>> {
-    (!argument.is_none()).then_some(argument)
+    fastcall::add(py, EnterForCaller)?;
+    fastcall::add(py, ExitForCaller)
 }
 
 #[pyclass(frozen, module = "funcmon._native")]
@@ -89,18 +37,18 @@ impl Region {
     }
 
     #[inline(always)]
-    fn open(&self, py: Python<'_>, suspendable: bool) -> PyResult<()> {
+    fn open(&self, py: Python<'_>, block: Block, suspendable: bool) -> PyResult<()> {
         let ticket = host::enter(py, &self.site, |site| recorder::enter_anywhere(site, suspendable))?;
         ticket.iter().for_each(|ticket| detail::entered(ticket.token()));
-        self.openings.add(py, ticket);
+        self.openings.add(py, block, ticket);
         Ok(())
     }
 
     #[inline(always)]
-    fn close<'py>(&self, error: &Bound<'py, PyAny>) -> Answer<'py> {
+    fn close<'py>(&self, block: Block, error: &Bound<'py, PyAny>) -> Answer<'py> {
         let py = error.py();
         let mut result = Ok(());
-        if let Some(mut opening) = self.openings.take(py)
+        if let Some(mut opening) = self.openings.take(py, block)
             && let Some(ticket) = opening.ticket.take()
         {
             let ending = Ending { tags: self.tags.as_ref().map(|tags| tags.bind(py)), error: given(error) };
@@ -135,7 +83,7 @@ impl Method<0> for Enter {
 
     #[inline(always)]
     fn call<'py>(region: &Bound<'py, Region>, []: Arguments<'_, 'py, 0>) -> Answer<'py> {
-        region.get().open(region.py(), false).map(|()| region.clone().into_any())
+        region.get().open(region.py(), Block::InThisFrame, false).map(|()| region.clone().into_any())
     }
 }
 
@@ -147,14 +95,37 @@ impl Method<3> for Exit {
 
     #[inline(always)]
     fn call<'py>(region: &Bound<'py, Region>, [_, error, _]: Arguments<'_, 'py, 3>) -> Answer<'py> {
-        region.get().close(&error)
+        region.get().close(Block::InThisFrame, &error)
+    }
+}
+
+struct EnterForCaller;
+
+impl Method<1> for EnterForCaller {
+    type Class = Region;
+    const NAME: &'static CStr = c"enter_for_caller";
+
+    fn call<'py>(region: &Bound<'py, Region>, [suspendable]: Arguments<'_, 'py, 1>) -> Answer<'py> {
+        let py = region.py();
+        region.get().open(py, Block::InCaller, suspendable.is_truthy()?).map(|()| py.None().into_bound(py))
+    }
+}
+
+struct ExitForCaller;
+
+impl Method<1> for ExitForCaller {
+    type Class = Region;
+    const NAME: &'static CStr = c"exit_for_caller";
+
+    fn call<'py>(region: &Bound<'py, Region>, [error]: Arguments<'_, 'py, 1>) -> Answer<'py> {
+        region.get().close(Block::InCaller, &error)
     }
 }
 
 #[pymethods]
 impl Region {
     fn __aenter__(this: Bound<'_, Self>) -> PyResult<Ready> {
-        this.get().open(this.py(), true).map(|()| Ready(this.into_any().unbind()))
+        this.get().open(this.py(), Block::InThisFrame, true).map(|()| Ready(this.into_any().unbind()))
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /))]
@@ -164,7 +135,13 @@ impl Region {
         error: &Bound<'_, PyAny>,
         _traceback: Py<PyAny>,
     ) -> PyResult<Ready> {
-        self.close(error).map(|answer| Ready(answer.unbind()))
+        self.close(Block::InThisFrame, error).map(|answer| Ready(answer.unbind()))
+    }
+
+    /// The copy is not open.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Answer<'py> {
+        let make = py.get_type::<Probe>().getattr("region")?;
+        (make, (Probe { site: self.site.clone() }, &self.tags)).into_bound_py_any(py)
     }
 }
 

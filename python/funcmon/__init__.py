@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys as _sys
+
 from funcmon import _host, _native, _settings
 from funcmon._dynamo import tracing as _tracing
 from funcmon._native import __version__ as __version__
@@ -116,4 +118,6 @@ def __getattr__(name: str) -> object:
     return importlib.import_module("funcmon.torch")
 
 
+if _sys.version_info >= (3, 12):
+    _native.skip_region_frame(region, _region)
 _host.start()

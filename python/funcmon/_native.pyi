@@ -1,6 +1,6 @@
 """The native recorder. Nothing here is public: use the `funcmon` module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, Literal, Protocol, final
 
@@ -39,8 +39,6 @@ class Probe:
         device_wait: bool = False,
         process_name: str | None = None,
     ) -> Probe: ...
-    @property
-    def name(self) -> str: ...
     def enter(self) -> int | None:
         """Begins a call. The token, None while off, goes to `leave` or `fail` on the same thread."""
 
@@ -54,7 +52,7 @@ class Probe:
 
 @final
 class Region:
-    """A with-block. It may be entered again while it is open, and left on another thread."""
+    """A with-block. It may be entered again while it is open, left on another thread, and pickled."""
 
     def __enter__(self) -> Region: ...
     def __exit__(
@@ -72,6 +70,10 @@ class Region:
         traceback: TracebackType | None,
         /,
     ) -> Literal[False]: ...
+    def enter_for_caller(self, suspendable: bool, /) -> None:
+        """For the methods of a context manager in Python, whose caller has the block."""
+
+    def exit_for_caller(self, error: BaseException | None, /) -> Literal[False]: ...
 
 @final
 class Span:
@@ -100,8 +102,11 @@ def region(
     device_wait: bool,
     /,
 ) -> Region: ...
-def skip_frame(wrapper: FunctionType) -> None:
+def skip_wrapper_frame(wrapper: FunctionType) -> None:
     """From Python 3.12: lets calls of a plain function's wrapper do without its frame."""
+
+def skip_region_frame(region: Callable[..., Region], native: Callable[..., Region]) -> None:
+    """From Python 3.12: lets calls of `funcmon.region` go straight to this module's `region`."""
 
 def initialize(host: Host) -> None:
     """Reads the settings from the environment. Called once, on import."""

@@ -100,7 +100,7 @@ def wrap_function(function: FunctionType, probe: _native.Probe) -> FunctionType:
         wrapper.__defaults__ = function.__defaults__
         wrapper.__kwdefaults__ = function.__kwdefaults__
         if sys.version_info >= (3, 12):
-            _native.skip_frame(wrapper)
+            _native.skip_wrapper_frame(wrapper)
     else:
         wrapper = wrap_any(function, probe, code.co_flags & KINDS)
     functools.update_wrapper(wrapper, function)

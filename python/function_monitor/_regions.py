@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from _thread import get_ident
-
 from funcmon import _native, _ranks
 from funcmon._dynamo import tracing
 
@@ -61,9 +58,8 @@ class FunctionMonitorContext:
             understood = _understood[arguments]
         except (KeyError, TypeError):
             understood = _understand(*arguments)
-        self._probe, self.func_name, self.process_name, self.threshold_ms = understood
-        # For each time that it is open: the thread, the frame of the block, and the region.
-        self._open: list[tuple[int, int, _native.Region]] = []
+        probe, self.func_name, self.process_name, self.threshold_ms = understood
+        self._region = probe.region()
 
     @property
     def rank_id(self) -> int:
@@ -72,43 +68,22 @@ class FunctionMonitorContext:
 
     def __enter__(self) -> FunctionMonitorContext:
         if not tracing():
-            region = self._probe.region()
-            self._open.append((get_ident(), id(sys._getframe().f_back), region))
-            region.__enter__()
+            self._region.enter_for_caller(False)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> Literal[False]:
-        if not tracing() and (region := self._take_region()) is not None:
-            region.__exit__(kind, error, traceback)
-        return False
+        return False if tracing() else self._region.exit_for_caller(error)
 
     async def __aenter__(self) -> FunctionMonitorContext:
-        region = self._probe.region()
-        self._open.append((get_ident(), id(sys._getframe().f_back), region))
-        await region.__aenter__()
+        self._region.enter_for_caller(True)
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> Literal[False]:
-        if (region := self._take_region()) is not None:
-            await region.__aexit__(kind, error, traceback)
-        return False
-
-    def _take_region(self) -> _native.Region | None:
-        """The newest that this block opened, or else that this thread did, or else any."""
-        if len(self._open) == 1:
-            return self._open.pop(0)[2]
-        thread, frame = get_ident(), id(sys._getframe(1).f_back)
-        for opening in sorted(self._open[::-1], key=lambda it: (it[:2] != (thread, frame), it[0] != thread)):
-            try:
-                self._open.remove(opening)
-            except ValueError:  # Another thread has just taken it.
-                continue
-            return opening[2]
-        return None
+        return self._region.exit_for_caller(error)
 
 
 def _understand(func_name: object, process_name: object, threshold_ms: object) -> Understood:

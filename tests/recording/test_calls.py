@@ -185,6 +185,80 @@ def test_one_region_object_can_be_open_several_times(job):
     assert moved.tname == "MainThread" and not moved.parts_ms
 
 
+def test_tasks_that_share_a_block_each_end_their_own_entry(job):
+    job.run("""
+        import asyncio, funcmon
+        from function_monitor import FunctionMonitorContext
+
+        async def request(block, number, release):
+            funcmon.step(number)
+            try:
+                async with block:
+                    await release.wait()
+                    raise type(f"Error{number}", (Exception,), {})
+            except Exception:
+                pass
+
+        async def serve(block):
+            releases = [asyncio.Event() for _ in range(4)]
+            tasks = [asyncio.ensure_future(request(block, *each)) for each in enumerate(releases)]
+            await asyncio.sleep(0)
+            for number in 1, 0, 3, 2:
+                releases[number].set()
+                await tasks[number]
+
+        for block in funcmon.region("ours", 0), FunctionMonitorContext("theirs", threshold_ms=0):
+            asyncio.run(serve(block))
+    """)
+    ended = [(record.extra["step"], record.extra["error"]) for record in job.records()]
+    assert ended == [(number, f"Error{number}") for number in (1, 0, 3, 2)] * 2
+
+
+def test_a_block_that_an_object_keeps_is_copied_and_pickled_with_it(job):
+    job.run("""
+        import copy, pickle, time, funcmon
+        from function_monitor import FunctionMonitorContext
+
+        blocks = [
+            funcmon.region("a b%20", 0.5, {"n": 1}, device_wait=True),
+            funcmon.region("never", 60_000),
+            funcmon.region("auto", "auto"),
+            FunctionMonitorContext("theirs", "my loader", 0),
+        ]
+        with blocks[1]:
+            twins = copy.deepcopy(blocks) + pickle.loads(pickle.dumps(blocks))
+        for twin in twins:
+            with twin:
+                time.sleep(0.002)
+    """)
+    assert [record.name for record in job.records()] == ["a b%20", "auto", "theirs"] * 2
+    assert all(each.extra["tag-n"] == 1 and "device" in each.parts_ms for each in job.records("a b%20"))
+    assert {record.pname for record in job.records("theirs")} == {"my loader"}
+
+
+def test_a_region_takes_its_arguments_as_any_function_does(job):
+    job.run("""
+        import funcmon
+        made_now = {"".join(["threshold", "_ms"]): 0}
+        for block in (
+            funcmon.region("r", 0, {"n": 0}, True),
+            funcmon.region(device_wait=True, tags={"n": 1}, threshold_ms=0, name="r"),
+            funcmon.region("r", tags={"n": 2}, **made_now),
+        ):
+            with block:
+                pass
+        for wrong in "", "tags={}", "'r', name='r'", "'r', colour=1", "'r', 0, None, False, 1":
+            try:
+                eval(f"funcmon.region({wrong})")
+            except TypeError as error:
+                assert "region()" in str(error)
+            else:
+                raise AssertionError(wrong)
+    """)
+    found = [(record.extra["tag-n"], "device" in record.parts_ms) for record in job.records("r")]
+    assert found == [(0, True), (1, True), (2, False)]
+
+
 def test_an_exception_passes_through_and_is_recorded(job):
     job.run("""
         import funcmon

@@ -2,7 +2,7 @@
 //!
 //! `[date][INFO][funcmon] name:N start:µs duration:µs rankId:R pid:P pname:X tid:T tname:Y extraInfo:k:v;k:v`
 
-use super::escape::{Place, encode};
+use super::escape::{Place, decode, encode};
 use crate::causes::Part;
 use crate::meter::Measurement;
 
@@ -97,6 +97,11 @@ pub fn encoded_name(name: &str) -> Box<[u8]> {
     let mut out = Vec::with_capacity(name.len().min(MAX_TEXT_BYTES));
     encode(&limited(name), Place::Field, &mut out);
     out.into()
+}
+
+/// Undoes [`encoded_name`].
+pub fn decoded_name(encoded: &[u8]) -> String {
+    decode(&String::from_utf8_lossy(encoded)).into_owned()
 }
 
 /// The encoded form of an event's name.

@@ -10,8 +10,8 @@ use super::open_table::OpenTable;
 use super::requests::{Flush, Patience, Requests};
 use super::state::{self, State, warn};
 use crate::locks::unpoisoned;
-use crate::log::escape::decode;
 use crate::log::meta::{OpenRegion, Status};
+use crate::log::record::decoded_name;
 use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
 use crate::meter::Plan;
 use crate::settings::{Causes, Scope, Threshold};
@@ -161,7 +161,7 @@ impl Recording {
         let open = hung.into_iter().map(|(thread, open)| OpenRegion {
             function: functions[open.function as usize].name.to_string(),
             tid: thread.tid,
-            thread: decode(&String::from_utf8_lossy(&thread.thread_name)).into_owned(),
+            thread: decoded_name(&thread.thread_name),
             start_ns: open.start_ns,
             step: open.step,
         });

@@ -1,6 +1,7 @@
 //! A place in the job's code that is monitored: a function or a block.
 
 use super::state;
+use crate::log::record::decoded_name;
 use crate::settings::Threshold;
 use crate::totals::{Function, MAX_FUNCTIONS, Name};
 
@@ -34,6 +35,15 @@ impl Site {
             ));
         }
         site
+    }
+
+    /// The name that its records have.
+    pub fn name(&self) -> String {
+        decoded_name(&self.name)
+    }
+
+    pub fn process_name(&self) -> Option<String> {
+        self.process_name.as_deref().map(decoded_name)
     }
 
     /// The name that the function's totals have.

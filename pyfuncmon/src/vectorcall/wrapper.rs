@@ -1,19 +1,14 @@
-//! From CPython 3.12, a call of a plain function's wrapper skips the wrapper's Python frame.
-//!
-//! The wrapper stays a Python function for all who look at it, and its code still runs whenever the short way
-//! might differ from it.
+//! A call of a plain function's wrapper, without the wrapper's frame.
 
 use std::cell::Cell;
-use std::mem::transmute;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 
 use monitor_core::recorder::{self, Entry, guarded};
 use pyo3::ffi::{self, PyFunctionObject, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyFunction, PyTuple};
 
-use crate::callouts::guarding_exit;
+use super::{Passed, PyFunction_SetVectorcall, may_skip_frames, redirect, usual};
 use crate::detail;
 use crate::probe::Probe;
 
@@ -26,38 +21,16 @@ const CELLS: [&str; 5] =
 const ENTER: ffi::Py_ssize_t = 1;
 const TARGET: ffi::Py_ssize_t = 3;
 
-type Unwinding =
-    unsafe extern "C-unwind" fn(*mut PyObject, *const *mut PyObject, usize, *mut PyObject) -> *mut PyObject;
-
-/// How CPython itself calls a Python function.
-static USUAL: OnceLock<ffi::vectorcallfunc> = OnceLock::new();
-
 thread_local! {
     static NESTING: Cell<u32> = const { Cell::new(0) };
 }
 
-unsafe extern "C" {
-    fn PyFunction_SetVectorcall(function: *mut PyFunctionObject, call: ffi::vectorcallfunc);
-    /// Only its address is used.
-    fn _PyEval_EvalFrameDefault();
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(skip_frame, module)?)
-}
-
 #[pyfunction]
-fn skip_frame(wrapper: &Bound<'_, PyFunction>) -> PyResult<()> {
+pub fn skip_wrapper_frame(wrapper: &Bound<'_, PyFunction>) -> PyResult<()> {
     let cells = wrapper.getattr("__code__")?.getattr("co_freevars")?;
     if cells.eq(PyTuple::new(wrapper.py(), CELLS)?)? {
-        let wrapper = wrapper.as_ptr().cast::<PyFunctionObject>();
-        // SAFETY: it is a function, the GIL is held, and it has the closure that `call` expects.
-        unsafe {
-            if let Some(usual) = (*wrapper).vectorcall {
-                USUAL.get_or_init(|| usual);
-                PyFunction_SetVectorcall(wrapper, call);
-            }
-        }
+        // SAFETY: it has the closure that `call` expects.
+        unsafe { redirect(wrapper, call) };
     }
     Ok(())
 }
@@ -65,7 +38,7 @@ fn skip_frame(wrapper: &Bound<'_, PyFunction>) -> PyResult<()> {
 /// The wrapper's probe and function, if to call that function is all that the wrapper would do.
 ///
 /// # Safety
-/// `wrapper` is a function that [`skip_frame`] accepted.
+/// `wrapper` is a function that [`skip_wrapper_frame`] accepted.
 #[inline(always)]
 unsafe fn parts(
     py: Python<'_>,
@@ -83,9 +56,7 @@ unsafe fn parts(
         let function = target.cast::<PyFunctionObject>();
         let same_defaults = (*wrapper).func_defaults == (*function).func_defaults
             && (*wrapper).func_kwdefaults == (*function).func_kwdefaults;
-        // Dynamo and some debuggers replace the evaluator, and must see the frame that they were promised.
-        let evaluator = ffi::_PyInterpreterState_GetEvalFrameFunc(ffi::PyInterpreterState_Get());
-        if !same_defaults || evaluator as *const () != _PyEval_EvalFrameDefault as *const () {
+        if !same_defaults || !may_skip_frames(py) {
             return None;
         }
         let probe = Bound::from_borrowed_ptr_or_opt(py, (*enter.cast::<ffi::PyCFunctionObject>()).m_self)?;
@@ -95,22 +66,24 @@ unsafe fn parts(
 
 unsafe extern "C" fn call(
     wrapper: *mut PyObject,
-    arguments: *const *mut PyObject,
+    values: *const *mut PyObject,
     count: usize,
     keywords: *mut PyObject,
 ) -> *mut PyObject {
-    // SAFETY: only CPython calls this, with the GIL, for a function that `skip_frame` accepted, and so after
-    // `USUAL` was set. The arguments are passed on as they came, in an ABI that differs only in allowing an unwind.
+    // SAFETY: only CPython calls this, with the GIL, for a function that `skip_wrapper_frame` accepted. The
+    // arguments are passed on as they came.
     unsafe {
         let py = Python::assume_attached();
-        let usual = *USUAL.get().unwrap_unchecked();
+        let usual = usual();
         let nesting = NESTING.get();
         if nesting >= MAX_NESTING {
             PyFunction_SetVectorcall(wrapper.cast(), usual);
         }
         let pass_on = |call, function| {
-            let call = transmute::<ffi::vectorcallfunc, Unwinding>(call);
-            nested(nesting, || call(function, arguments, count, keywords))
+            NESTING.set(nesting + 1);
+            let result = Passed { values, count, keywords }.pass_on(call, function);
+            NESTING.set(nesting);
+            result
         };
         // Detail is read from the wrapper's frame, and is first asked for when a thread is prepared.
         let Some((probe, target)) = parts(py, wrapper.cast()).filter(|_| !detail::is_wanted()) else {
@@ -137,14 +110,6 @@ unsafe extern "C" fn call(
             }
         }
     }
-}
-
-#[inline(always)]
-fn nested(nesting: u32, call: impl FnOnce() -> *mut PyObject) -> *mut PyObject {
-    NESTING.set(nesting + 1);
-    let result = guarding_exit(call);
-    NESTING.set(nesting);
-    result
 }
 
 /// Ends a call that raised, and leaves its exception raised.
