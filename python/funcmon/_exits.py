@@ -20,18 +20,22 @@ def watch() -> None:
     for name, finish in ("_exit", _native.shutdown), ("execv", _native.flush), ("execve", _native.flush):
         leave = getattr(os, name)
         if isinstance(leave, type(len)):
-            setattr(os, name, _after(finish, leave))
+            setattr(os, name, _StandIn(finish, leave))
 
 
-def _after(finish: Callable[[], None], leave: Callable[..., Any]) -> Callable[..., Any]:
-    def stand_in(*args: object, **kwargs: object) -> Any:
-        finish()
-        return leave(*args, **kwargs)
+class _StandIn:
+    """It is no function, which would bind as a method where the original does not."""
 
-    # With these it pickles by name, as the original does.
-    stand_in.__module__ = "os"
-    stand_in.__name__ = stand_in.__qualname__ = leave.__name__
-    stand_in.__doc__ = leave.__doc__
-    if leave in os.supports_fd:
-        os.supports_fd.add(stand_in)
-    return stand_in
+    def __init__(self, finish: Callable[[], None], leave: Callable[..., Any]) -> None:
+        self._finish, self.__wrapped__ = finish, leave
+        self.__module__, self.__doc__ = "os", leave.__doc__
+        self.__name__ = self.__qualname__ = leave.__name__
+        if leave in os.supports_fd:
+            os.supports_fd.add(self)
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        self._finish()
+        return self.__wrapped__(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__

@@ -99,7 +99,14 @@ def test_a_long_call_that_ends_is_not_open(job):
     assert json.loads(job.funcmon("report", job.log_dir, "--json").stdout)["open_regions"] == []
 
 
-@pytest.mark.parametrize("leave", ["os._exit(0)", "os.execvp('ls', ['ls', '-l', '/proc/self/fd/'])"])
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "os._exit(0)",
+        "type('Worker', (), dict(leave=os._exit))().leave(0)",
+        "os.execvp('ls', ['ls', '-l', '/proc/self/fd/'])",
+    ],
+)
 def test_leaving_without_exit_handlers_loses_nothing_and_passes_on_no_descriptor(job, leave):
     result = job.run(
         f"""
