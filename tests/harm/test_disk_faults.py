@@ -4,6 +4,7 @@ import json
 import sys
 import time
 
+import pytest
 from support.logs import read_logs
 
 PRELUDE = """
@@ -113,6 +114,28 @@ def test_a_folder_that_is_deleted_and_then_cannot_be_made(job):
     """
     log = check_accounts(job, job.run(PRELUDE + source), "deleted")
     assert len(job.records("after")) == 100 and log.totals["before"]["calls"] == 100
+
+
+@pytest.mark.parametrize("write", ["background", "direct"])
+def test_a_job_can_remove_the_logs_folder_and_logging_resumes_by_itself(job, write):
+    source = """
+        record("before", 100)
+        funcmon.flush()
+        (path,) = os.scandir("logs")
+        removed_at = time.monotonic()
+        os.remove(path)
+        record("meanwhile", 10)
+        time.sleep(0.1)
+        left = os.listdir("logs")
+        assert not left or time.monotonic() - removed_at > 0.5
+        shutil.rmtree("logs", ignore_errors=True)
+        while not os.path.exists(path):
+            time.sleep(0.01)
+        tell()
+    """
+    log = check_accounts(job, job.run(PRELUDE + source, FUNCMON_WRITE=write), "deleted")
+    assert [record.name for record in log.records] == ["meanwhile"] * 10
+    assert log.totals["meanwhile"]["calls"] == 10
 
 
 def test_a_write_that_blocks_drops_records_and_then_resumes(job, faults):

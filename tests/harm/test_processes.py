@@ -168,6 +168,18 @@ def test_a_million_names_and_huge_tags_take_bounded_memory(job):
     assert log.records[-1].name.startswith("299xx") and log.records[-1].extra["tag-a"].endswith("x…")
 
 
+def test_a_job_with_no_room_for_the_queue_runs_on_and_records(job):
+    job.run("""
+        import resource, funcmon
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (8 << 20), -1))
+        for _ in range(100):
+            with funcmon.region("r", 0):
+                pass
+    """)
+    assert len(job.records("r")) == 100
+
+
 def test_exceptions_from_signal_handlers_arrive_and_leave_no_region_open(job):
     job.run(
         """

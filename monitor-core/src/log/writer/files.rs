@@ -74,23 +74,29 @@ impl Files {
         self.current.as_ref().is_some_and(|(_, part)| part.bytes > 0)
     }
 
-    /// Makes sure of a file to write: the same as before, or a new one.
+    /// Opens the file again if the job has closed it. Returns true, once, if it has been deleted or emptied.
+    pub fn find_loss(&mut self) -> io::Result<bool> {
+        let Some((descriptor, part)) = &mut self.current else { return Ok(false) };
+        if descriptor.get().is_none()
+            && let Some(path) = self.path.as_deref().filter(|path| part.is_at(path))
+        {
+            *descriptor = open_file(path, false)?;
+        }
+        let metadata = descriptor.get().map(File::metadata).transpose()?;
+        let is_lost = !metadata.is_some_and(|metadata| metadata.nlink() > 0 && part.is(&metadata));
+        if is_lost {
+            self.give_up_file();
+        }
+        Ok(is_lost)
+    }
+
+    /// Makes a file to write, if there is none.
     pub fn open(&mut self) -> io::Result<()> {
-        if let Some((descriptor, part)) = &mut self.current {
-            if descriptor.get().is_none() {
-                // The job has closed it.
-                match self.path.as_deref().filter(|path| part.is_at(path)).map(|path| open_file(path, false))
-                {
-                    Some(reopened) => *descriptor = reopened?,
-                    None => return self.replace_lost_file(),
-                }
-            }
-            let metadata = own(descriptor)?.metadata()?;
-            return if metadata.nlink() > 0 && part.is(&metadata) {
-                Ok(())
-            } else {
-                self.replace_lost_file()
-            };
+        if self.current.is_some() {
+            return Ok(());
+        }
+        while self.rotated.back().is_some_and(|part| !part.is_at(&self.part_path(self.rotated.len()))) {
+            self.remove_oldest(self.rotated.len());
         }
         match (self.create(), self.fallback.clone()) {
             (Err(error), Some(fallback))
@@ -208,12 +214,9 @@ impl Files {
         self.lost += part.records;
     }
 
-    fn replace_lost_file(&mut self) -> io::Result<()> {
+    fn give_up_file(&mut self) {
         if let Some((_, part)) = self.current.take() {
             self.lost += part.records;
-        }
-        while self.rotated.back().is_some_and(|part| !part.is_at(&self.part_path(self.rotated.len()))) {
-            self.remove_oldest(self.rotated.len());
         }
         self.notice.get_or_insert_with(|| {
             format!(
@@ -222,7 +225,6 @@ impl Files {
                 self.folder.display()
             )
         });
-        self.create()
     }
 
     fn create(&mut self) -> io::Result<()> {

@@ -26,6 +26,8 @@ use crate::settings::Settings;
 const LARGEST_BATCH: u64 = 128 << 10;
 /// After a failure to make the file, records are dropped for this long before the next try.
 const RETRY_NS: u64 = 100_000_000;
+/// A deleted log is not made again for this long: the job may be removing its folder, which would then fail.
+const PAUSE_AFTER_LOSS_NS: u64 = 500_000_000;
 /// The header and the count of dropped records are padded to this much more than they first need.
 const START_PADDING: usize = 20;
 
@@ -46,6 +48,9 @@ pub struct Writer {
     start: Option<Start>,
     preamble_bytes: u64,
     retry_at_ns: u64,
+    paused_until_ns: u64,
+    /// The job has asked for what is being written, which ends a pause.
+    is_flushing: bool,
     warning: Option<String>,
     has_warned: bool,
 }
@@ -72,6 +77,8 @@ impl Writer {
             start: None,
             preamble_bytes: 0,
             retry_at_ns: 0,
+            paused_until_ns: 0,
+            is_flushing: false,
             warning: None,
             has_warned: false,
         }
@@ -95,7 +102,8 @@ impl Writer {
         due: Due,
         snapshot: TakeSnapshot<'_>,
     ) {
-        if due.everything {
+        self.is_flushing = due.everything;
+        if self.is_flushing {
             self.retry_at_ns = 0;
         }
         for call in queue.drain() {
@@ -105,7 +113,7 @@ impl Writer {
         last.iter().for_each(|call| self.add(call, rank));
         // Lines that mark a moment must follow the records that ended before it, and a new part starts with all.
         self.commit(queue, snapshot, self.start.is_none());
-        if self.summary.is_due(due) {
+        if self.lines.records() == 0 && self.summary.is_due(due) {
             self.refresh(snapshot);
             for meta in self.summary.changes(due, &mut self.lines.dates) {
                 self.lines.add_meta(&meta);
@@ -140,8 +148,12 @@ impl Writer {
         self.summary.take_up(snapshot);
     }
 
+    fn batch_is_large(&self) -> bool {
+        self.lines.bytes().len() as u64 >= LARGEST_BATCH.min(self.files.max_bytes / 16)
+    }
+
     fn commit_if_large(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) {
-        if self.lines.bytes().len() as u64 >= LARGEST_BATCH.min(self.files.max_bytes / 16) {
+        if self.batch_is_large() {
             self.commit(queue, snapshot, false);
         }
     }
@@ -152,7 +164,20 @@ impl Writer {
         if self.lines.bytes().is_empty() && !check && !count_is_old {
             return;
         }
-        let result = match self.open(queue, snapshot) {
+        let is_lost = self.files.find_loss();
+        if matches!(is_lost, Ok(true)) {
+            self.paused_until_ns = raw_ns() + PAUSE_AFTER_LOSS_NS;
+        }
+        if !self.is_flushing && raw_ns() < self.paused_until_ns {
+            // One batch of records waits. The other lines would be stale, and the new file starts with them all.
+            if self.lines.records() == 0 || self.batch_is_large() {
+                self.files.lost += self.lines.records();
+                self.lines.clear();
+            }
+            return;
+        }
+        self.paused_until_ns = 0;
+        let result = match is_lost.and_then(|_| self.open(queue, snapshot)) {
             Ok(()) => self.files.append(self.lines.bytes(), self.lines.records()),
             Err(error) => {
                 self.files.lost += self.lines.records();
@@ -177,7 +202,7 @@ impl Writer {
         }
         let opened = self.files.open();
         if self.start.is_some() && self.files.has_lines() {
-            return opened.map(drop);
+            return opened;
         }
         self.header.part += u32::from(self.start.take().is_some());
         self.retry_at_ns = raw_ns() + RETRY_NS;

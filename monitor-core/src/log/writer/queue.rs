@@ -10,7 +10,9 @@ use crate::log::record::Extras;
 use crate::meter::Measurement;
 use crate::totals::{Function, Name};
 
-pub const CAPACITY: usize = 32_768;
+const CAPACITY: usize = 32_768;
+/// For a process that is close to its limit on memory.
+const SMALL_CAPACITY: usize = 256;
 /// What queued calls may hold beyond their fixed size: tags, details, and names past the limit.
 const MAX_HEAP_BYTES: usize = 32 << 20;
 /// The writer is woken after this many calls, without waiting for its next tick.
@@ -57,7 +59,13 @@ pub struct Queue {
 impl Queue {
     /// Touches all of the queue's memory now, so that no region pays for that. Direct writing needs none.
     pub fn allocate(&self) -> &ArrayQueue<Call> {
-        self.calls.get_or_init(|| ArrayQueue::new(CAPACITY))
+        self.calls.get_or_init(|| {
+            // `ArrayQueue` would abort the process. Asking for twice as much leaves some to the job.
+            let mut trial = Vec::<Call>::new();
+            let has_room = trial.try_reserve_exact(2 * CAPACITY).is_ok();
+            drop(std::hint::black_box(trial));
+            ArrayQueue::new(if has_room { CAPACITY } else { SMALL_CAPACITY })
+        })
     }
 
     /// Returns whether the writer should be woken.
