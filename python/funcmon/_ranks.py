@@ -14,6 +14,8 @@ _SCHEDULER_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 _inherited: int | None = None
 _distributed: int | None = None
+# Read once: a scheduler sets its variable before the process starts, and the rank is asked for often.
+_scheduled: list[int | None] = []
 _at_fork: tuple[int | None, int | None] | None = None
 
 
@@ -25,11 +27,16 @@ def inherit(rank: int | None) -> None:
 def note_fork() -> None:
     global _at_fork
     _at_fork = _chosen_ranks()
+    _scheduled.clear()
 
 
 def rank() -> int | None:
-    candidates = (*_chosen_ranks(), _inherited, _first_number(os.environ, _SCHEDULER_VARIABLES))
-    return next((candidate for candidate in candidates if candidate is not None), None)
+    if not _scheduled:
+        _scheduled.append(_first_number(os.environ, _SCHEDULER_VARIABLES))
+    for candidate in *_chosen_ranks(), _inherited:
+        if candidate is not None:
+            return candidate
+    return _scheduled[0]
 
 
 def has_own_rank() -> bool:
