@@ -20,7 +20,7 @@ from support.stalls import KINDS, run_stalls
 LENGTHS = [0.06, 0.1, 0.17, 0.26, 0.4]
 
 
-def measure(level):
+def measure(level: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         job = Job(Path(folder))
         unavailable = run_stalls(job, level, LENGTHS)

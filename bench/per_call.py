@@ -4,7 +4,10 @@ Each row runs in a process of its own, with counters and causes on. There, round
 of the contender alternate. Times are the thread's CPU time, less the bare call's; each is a median of rounds.
 """
 
+from __future__ import annotations
+
 import argparse
+import array
 import contextlib
 import functools
 import json
@@ -16,12 +19,16 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter_ns
+from typing import Any
 
 PRIVILEGES = Path(__file__).resolve().parents[1] / "tests/support/privileges.py"
 NEVER_MS = 1000
+
+Work = Callable[[int], object]
 
 
 @dataclass
@@ -33,8 +40,9 @@ class Row:
     target: float = 0.0
     threads: int = 1
     calls: int = 20_000
+    pause_ns: int = 0
     level: str = "as-is"
-    variables: dict = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 UNDER = 0.5 if sys.version_info >= (3, 13) else 0.7
@@ -46,6 +54,8 @@ ROWS = [
     Row("hand-written context manager", "hand-written block"),
     Row("with-block, under the threshold", "block"),
     Row("with-block, recorded", "block", threshold_ms=0),
+    Row("the original's with-block", "original block"),
+    Row("under the threshold, calls 30 µs apart", pause_ns=30_000, calls=2000),
     Row("under the threshold, 8 threads", threads=8),
     Row("under the threshold, each call faults", work="fault", calls=2000),
     Row("under the threshold, each call sleeps", work="sleep", calls=300),
@@ -59,11 +69,11 @@ ROWS = [
 ]
 
 
-def hand_written(function):
+def hand_written(function: Work) -> Work:
     slow_calls = []
 
     @functools.wraps(function)
-    def wrapper(*args, **kwargs):
+    def wrapper(*args: Any, **kwargs: Any) -> object:
         start = perf_counter_ns()
         try:
             return function(*args, **kwargs)
@@ -76,30 +86,30 @@ def hand_written(function):
 
 
 class HandWrittenBlock:
-    def __init__(self, name, threshold_ms):
+    def __init__(self, name: str, threshold_ms: float) -> None:
         self.name = name
         self.threshold_ms = threshold_ms
 
-    def __enter__(self):
+    def __enter__(self) -> HandWrittenBlock:
         self.start = perf_counter_ns()
         return self
 
-    def __exit__(self, kind, error, traceback):
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if perf_counter_ns() - self.start > self.threshold_ms * 1_000_000:
             print(self.name)
 
 
-def make_work(kind):
+def make_work(kind: str) -> Work:
     page = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
 
-    def empty(x):
+    def empty(x: int) -> int:
         return x
 
-    def fault(x):
+    def fault(x: int) -> None:
         page.madvise(mmap.MADV_DONTNEED)
         page[0] = 1
 
-    def sleep(x):
+    def sleep(x: int) -> None:
         time.sleep(1e-6)
 
     return {"empty": empty, "fault": fault, "sleep": sleep}[kind]
@@ -109,12 +119,12 @@ def make_work(kind):
 class Contender:
     """`function` is called, inside `block(...)` if there is one, while `active()` is entered."""
 
-    function: object
-    block: object = None
+    function: Work
+    block: Callable[[str, Any], Any] | None = None
     argument: object = None
-    active: object = contextlib.nullcontext
+    active: Callable[[], Any] = contextlib.nullcontext
 
-    def loop(self, calls):
+    def loop(self, calls: int) -> None:
         function, block, argument = self.function, self.block, self.argument
         if block is None:
             for _ in range(calls):
@@ -124,10 +134,10 @@ class Contender:
                 with block("block", argument):
                     function(1)
 
-    def cpu_ns_per_call(self, calls, threads):
+    def cpu_ns_per_call(self, calls: int, threads: int) -> float:
         spent = []
 
-        def run():
+        def run() -> None:
             self.loop(20)  # A new thread's set-up is no call's cost.
             start = time.thread_time_ns()
             self.loop(calls)
@@ -142,17 +152,21 @@ class Contender:
                 thread.join()
         return statistics.mean(spent) / calls
 
-    def single_calls_ns(self, calls):
-        durations = [0] * calls
+    def single_calls_ns(self, calls: int, pause_ns: int) -> list[int]:
+        """Each call's own time. The thread keeps its core during the pauses."""
+        durations = array.array("q", bytes(8 * calls))
         with self.active():
+            self.loop(2000 if calls > 1000 else 20)  # The contender before this one has left the caches cold.
             for index in range(calls):
                 start = perf_counter_ns()
                 self.loop(1)
                 durations[index] = perf_counter_ns() - start
-        return durations
+                while perf_counter_ns() - start < pause_ns:
+                    pass
+        return durations.tolist()
 
 
-def make_contender(row, work):
+def make_contender(row: Row, work: Work) -> Contender:
     import funcmon
 
     if row.contender == "decorator":
@@ -163,7 +177,7 @@ def make_contender(row, work):
         tracer = VizTracer(verbose=0, min_duration=row.threshold_ms * 1000, tracer_entries=100_000)
 
         @contextlib.contextmanager
-        def tracing():
+        def tracing() -> Iterator[None]:
             tracer.start()
             yield
             tracer.stop()
@@ -173,10 +187,14 @@ def make_contender(row, work):
         from torch.profiler import record_function
 
         return Contender(work, record_function)
+    if row.contender == "original block":
+        from function_monitor import FunctionMonitorContext
+
+        return Contender(work, FunctionMonitorContext, "")
     return Contender(work, funcmon.region if row.contender == "block" else HandWrittenBlock, row.threshold_ms)
 
 
-def background_ns():
+def background_ns() -> int:
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
             if (task / "comm").read_text() == "funcmon\n":
@@ -184,26 +202,30 @@ def background_ns():
     return 0
 
 
-def measure(row, rounds):
+def measure(row: Row, rounds: int) -> dict[str, float]:
     import funcmon
 
-    work = make_work(row.work)
+    work, empty = make_work(row.work), make_work("empty")
     contenders = [Contender(work), Contender(hand_written(work)), make_contender(row, work)]
-    empty = make_work("empty")
     unit = [Contender(empty), Contender(hand_written(empty))]
-    added, ratios, background, singles = [], [], [], [[], [], []]
+    added, ratios, background = [], [], []
+    singles: list[list[int]] = [[], [], []]
     for _ in range(rounds):
         bare, timed = (contender.cpu_ns_per_call(20_000, 1) for contender in unit)
         plain = contenders[0].cpu_ns_per_call(row.calls, row.threads)
         before = background_ns()
-        added.append(contenders[2].cpu_ns_per_call(row.calls, row.threads) - plain)
+        monitored = contenders[2].cpu_ns_per_call(row.calls, row.threads)
         if row.threshold_ms == 0:
             funcmon.flush()
         background.append((background_ns() - before) / row.calls / row.threads)
-        ratios.append(added[-1] / (timed - bare))
-        for durations, contender in zip(singles, contenders):
-            durations += contender.single_calls_ns(row.calls // 4)
+        alone = [contender.single_calls_ns(row.calls // 4, row.pause_ns) for contender in contenders]
         funcmon.flush()
+        for durations, more in zip(singles, alone):
+            durations += more
+        if row.pause_ns:
+            plain, _, monitored = map(statistics.median, alone)
+        added.append(monitored - plain)
+        ratios.append(added[-1] / (timed - bare))
     tails = [sorted(durations)[len(durations) * 999 // 1000] for durations in singles]
     return {
         "ns": statistics.median(added),
@@ -215,7 +237,7 @@ def measure(row, rounds):
     }
 
 
-def run_row(index, rounds):
+def run_row(index: int, rounds: int) -> dict[str, float] | None:
     row = ROWS[index]
     prefix = [sys.executable, PRIVILEGES, row.level]
     with tempfile.TemporaryDirectory() as folder:
@@ -234,8 +256,8 @@ def run_row(index, rounds):
     return json.loads(result.stdout)
 
 
-def import_ms():
-    def once(source):
+def import_ms() -> float:
+    def once(source: str) -> float:
         start = perf_counter_ns()
         subprocess.run([sys.executable, "-c", source], check=True)
         return (perf_counter_ns() - start) / 1e6
@@ -243,7 +265,7 @@ def import_ms():
     return statistics.median(once("import funcmon") - once("pass") for _ in range(31))
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--only", default="", help="run the rows whose label has this text")

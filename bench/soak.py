@@ -10,11 +10,11 @@ import funcmon
 MAX_LOG_MB = 16
 
 
-def resident_mb():
+def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-def main(calls):
+def main(calls: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         funcmon.configure(enabled=True, events=["page-faults"], log_dir=folder, max_log_mb=MAX_LOG_MB)
         quick = funcmon.monitor(lambda: None, name="quick")

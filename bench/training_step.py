@@ -22,7 +22,7 @@ WARM_UP_STEPS = 3
 T_95 = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26]
 
 
-def train(size):
+def train(size: str) -> None:
     """Takes a step for each line that it reads, and prints the step's nanoseconds."""
     import torch
     import transformers
@@ -47,13 +47,13 @@ def train(size):
         print(time.perf_counter_ns() - start, flush=True)
 
 
-def step_ms(trainer):
+def step_ms(trainer: subprocess.Popen[str]) -> float:
     trainer.stdin.write("\n")
     trainer.stdin.flush()
     return int(trainer.stdout.readline()) / 1e6
 
 
-def measure_pair(size, steps):
+def measure_pair(size: str, steps: int) -> tuple[float, ...]:
     """The plain step's median, and the median of what the monitored one adds, in milliseconds."""
     # An idle OpenMP pool would spin through the other process's turn.
     environment = {**os.environ, "OMP_WAIT_POLICY": "PASSIVE", "ENABLE_LIBKPERF": "1"}
@@ -74,14 +74,14 @@ def measure_pair(size, steps):
     return tuple(statistics.median(column) for column in zip(*rounds[WARM_UP_STEPS:]))
 
 
-def measure(size, pairs, steps):
+def measure(size: str, pairs: int, steps: int) -> tuple[float, float, float]:
     """The plain step, the added time, and half the width of its interval."""
     plain, added = zip(*(measure_pair(size, steps) for _ in range(pairs)))
     margin = T_95[min(pairs - 2, len(T_95) - 1)] * statistics.stdev(added) / math.sqrt(pairs)
     return statistics.median(plain), statistics.mean(added), margin
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=5, help="pairs of processes, 2 or more")
     parser.add_argument("--steps", type=int, default=20, help="for each process; 20 times as many when tiny")
