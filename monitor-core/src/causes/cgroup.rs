@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sys::usage::KernelFile;
+use crate::sys::kernel_file::KernelFile;
 
 /// The line of `/proc/self/cgroup` for the `cpu` controller: v1's if there is one, else v2's.
 pub fn read_membership(file: &KernelFile) -> Option<String> {

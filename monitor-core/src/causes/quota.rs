@@ -10,7 +10,7 @@ use super::cgroup::{locate, read_membership};
 use crate::clock::raw_ns;
 use crate::counters::host::no_descriptors;
 use crate::sys::descriptor::Descriptor;
-use crate::sys::usage::KernelFile;
+use crate::sys::kernel_file::KernelFile;
 
 /// How often the patrol looks whether the process has been moved to another cgroup.
 const CHECK_EVERY_NS: u64 = 100_000_000;

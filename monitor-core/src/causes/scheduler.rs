@@ -4,8 +4,9 @@
 
 use super::switches::{self, Switches};
 use crate::clock::raw_ns;
+use crate::sys::kernel_file::KernelFile;
 use crate::sys::perf_page::Ring;
-use crate::sys::usage::{KernelFile, Usage, thread_cpu_ns};
+use crate::sys::usage::{Usage, thread_cpu_ns};
 
 /// The CPU clock leaves out time that a hypervisor stole, so it is tied to the raw clock this often.
 const ANCHOR_EVERY_NS: u64 = 10_000_000;

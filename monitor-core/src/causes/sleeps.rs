@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::scheduler::Stretch;
 use crate::locks::unpoisoned;
-use crate::sys::usage::KernelFile;
+use crate::sys::kernel_file::KernelFile;
 
 /// The most threads that one patrol looks at.
 const SAMPLES_PER_PATROL: usize = 8;

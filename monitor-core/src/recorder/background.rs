@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
-use super::lifecycle::guarded;
+use super::guard::guarded;
 use super::state::{self, warn};
 use crate::control::Watcher;
 use crate::sys::thread::OwnThread;

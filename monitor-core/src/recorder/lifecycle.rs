@@ -1,12 +1,11 @@
-//! What the host calls outside regions: settings, the step, the rank, flushing, status and exit.
+//! What the host calls outside regions: settings, the step, the rank, flushing and exit.
 
-use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::recording::{Instruments, Recording};
+use super::instruments::Instruments;
+use super::recording::Recording;
 use super::requests::{Flush, Patience};
 pub use super::state::Identity;
 use super::state::{self, STEP, State, warn};
@@ -18,8 +17,7 @@ const FLUSH_PATIENCE: Patience =
     Patience { stalled: Duration::from_secs(5), in_all: Duration::from_secs(60) };
 const EXIT_PATIENCE: Patience =
     Patience { stalled: Duration::from_millis(1500), in_all: Duration::from_secs(10) };
-const BRIEFLY: Duration = Duration::from_millis(500);
-const STATUS_PATIENCE: Patience = Patience { stalled: BRIEFLY, in_all: BRIEFLY };
+pub(super) const BRIEFLY: Duration = Duration::from_millis(500);
 
 /// Reads the environment. `host_patrol` is then called on the background thread, ten times a second.
 pub fn initialize(host_patrol: fn()) {
@@ -135,43 +133,13 @@ pub fn shutdown() {
     state.publish();
 }
 
-fn flush_and_wait(flush: Flush, patience: Patience) -> bool {
+pub(super) fn flush_and_wait(flush: Flush, patience: Patience) -> bool {
     let Some(recording) = state::lock().recording.clone() else { return true };
     background::reconcile();
     recording.flush(flush, patience)
 }
 
-#[derive(Debug, Default)]
-pub struct Report {
-    pub enabled: bool,
-    pub standby: bool,
-    pub log_path: Option<PathBuf>,
-    pub events: BTreeMap<String, String>,
-    pub causes: BTreeMap<String, String>,
-    pub notes: Vec<String>,
-    pub dropped: u64,
-}
-
-/// The answer to `status()`. While monitoring is on it starts the log, so as to give its path.
-pub fn report() -> Report {
-    let started = start_if(State::is_enabled);
-    if started.is_some() {
-        flush_and_wait(Flush::Records, STATUS_PATIENCE);
-    }
-    let status = super::recording::current_status();
-    let state = state::lock();
-    Report {
-        enabled: state.is_enabled(),
-        standby: state.settings.enabled == Enabled::Standby,
-        log_path: state.recording.as_ref().and_then(|recording| recording.log_path()),
-        events: status.events,
-        causes: status.causes,
-        notes: status.notes,
-        dropped: state.recording.as_ref().map_or(0, |recording| recording.dropped()),
-    }
-}
-
-pub(super) type Started = (std::sync::Arc<Recording>, std::sync::Arc<Instruments>);
+pub(super) type Started = (Arc<Recording>, Arc<Instruments>);
 
 /// Starts whatever is missing of the log, the instruments and the background thread, if `wanted` holds.
 pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
@@ -179,7 +147,7 @@ pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
     let started = (wanted(&state) && state.identity.is_some()).then(|| {
         let known = (state.recording.is_some(), state.instruments.clone());
         let started = (Recording::of(&mut state), Instruments::of(&mut state));
-        let unchanged = known.0 && known.1.is_some_and(|known| std::sync::Arc::ptr_eq(&known, &started.1));
+        let unchanged = known.0 && known.1.is_some_and(|known| Arc::ptr_eq(&known, &started.1));
         (started, unchanged)
     });
     drop(state);
@@ -189,21 +157,4 @@ pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
         started.1.plan.status().warning.iter().for_each(|warning| warn(warning));
     }
     Some(started)
-}
-
-/// Runs funcmon's own work so that no panic reaches the job. After one, monitoring stays off.
-#[inline(always)]
-pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|_| give_up()).ok()
-}
-
-#[cold]
-fn give_up() {
-    let mut state = state::lock();
-    state.broken = true;
-    state.publish();
-    drop(state);
-    warn(
-        "a fault inside funcmon has switched monitoring off in this process; the job goes on. Please report it",
-    );
 }

@@ -7,42 +7,14 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::background;
 use super::open_table::OpenTable;
+use super::report::current_status;
 use super::requests::{Flush, Patience, Requests};
 use super::state::{self, State, warn};
 use crate::locks::unpoisoned;
-use crate::log::meta::{OpenRegion, Status};
+use crate::log::meta::OpenRegion;
 use crate::log::record::decoded_name;
 use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
-use crate::meter::Plan;
-use crate::settings::{Causes, Scope, Threshold};
-
-/// What is measured. It is replaced when the settings for that change.
-pub(crate) struct Instruments {
-    pub plan: Arc<Plan>,
-    /// Records in the queue point at these, so they are never freed.
-    pub events: &'static [String],
-    asked: (Vec<String>, Scope, Causes),
-}
-
-impl Instruments {
-    pub fn of(state: &mut State) -> Arc<Self> {
-        if let Some(current) = state.instruments.as_ref().filter(|known| known.is_current(state)) {
-            return Arc::clone(current);
-        }
-        let asked = Self::asked(state);
-        let plan = Plan::new(&asked.0, asked.1, asked.2);
-        let events = plan.event_names().to_vec().leak();
-        Arc::clone(state.instruments.insert(Arc::new(Self { plan, events, asked })))
-    }
-
-    pub fn is_current(&self, state: &State) -> bool {
-        self.asked == Self::asked(state)
-    }
-
-    fn asked(state: &State) -> (Vec<String>, Scope, Causes) {
-        (state.settings.counted_events(), state.settings.scope, state.settings.causes)
-    }
-}
+use crate::settings::Threshold;
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
@@ -203,24 +175,5 @@ impl Recording {
 
     pub fn dropped(&self) -> u64 {
         self.queue.dropped() + self.lost.load(Relaxed)
-    }
-}
-
-pub(super) fn current_status() -> Status {
-    let plan = state::lock().instruments.as_ref().map(|instruments| Arc::clone(&instruments.plan));
-    let measured = plan.map(|plan| plan.status()).unwrap_or_default();
-    let state = state::lock();
-    let further =
-        measured.notes.into_iter().chain(measured.warning).filter(|note| !state.notes.contains(note));
-    Status {
-        rank: state.rank.unwrap_or(-1),
-        events: measured.events,
-        causes: measured.causes,
-        notes: state.notes.iter().cloned().chain(further).collect(),
-        threshold_ns: match state.settings.threshold {
-            Threshold::Nanoseconds(ns) => Some(ns),
-            Threshold::Auto => None,
-        },
-        scope: if state.settings.scope == Scope::Process { "process" } else { "thread" }.into(),
     }
 }

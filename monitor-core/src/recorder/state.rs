@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use super::background::Background;
-use super::recording::{Instruments, Recording};
+use super::instruments::Instruments;
+use super::recording::Recording;
 use crate::control::Cursor;
 use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Settings, WriteMode};

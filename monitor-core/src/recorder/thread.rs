@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::instruments::Instruments;
 use super::lifecycle::Started;
 use super::open_table::{Open, OpenTable, VISIBLE};
-use super::recording::{Instruments, Recording};
+use super::recording::Recording;
 use super::site::Site;
 use super::state::STEP;
 use crate::causes::waits;

@@ -1,6 +1,7 @@
 //! System calls, and all of the crate's unsafe code.
 
 pub mod descriptor;
+pub mod kernel_file;
 pub mod leaked;
 pub mod perf;
 pub mod perf_page;

@@ -1,10 +1,7 @@
 //! What the kernel accounts to every thread, with no privilege.
 
-use std::fs::File;
-use std::io;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -12,7 +9,6 @@ use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::{SysconfVar, sysconf};
 
-use super::descriptor::Descriptor;
 use super::time::read_ns;
 
 /// `getrusage` counts storage in blocks of this size.
@@ -114,33 +110,4 @@ pub fn time_page_faults(pages: usize) -> Vec<u64> {
     // SAFETY: this is the mapping made above, and nothing points into it any more.
     let _ = unsafe { munmap(memory, length.get()) };
     times
-}
-
-/// A small file of `/proc` or `/sys` that is kept open and read again and again.
-#[derive(Debug)]
-pub struct KernelFile(Descriptor);
-
-impl KernelFile {
-    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        // A file that could not be kept would still take one of the job's numbers for a moment.
-        if Descriptor::available() == 0 {
-            return Err(io::Error::from_raw_os_error(libc::EMFILE));
-        }
-        Descriptor::adopt(File::open(path)?).map(Self)
-    }
-
-    /// A file in the folder of one of this process's threads.
-    pub fn of_thread(tid: u32, name: &str) -> io::Result<Self> {
-        Self::open(format!("/proc/self/task/{tid}/{name}"))
-    }
-
-    /// As much of the file as fits. None once the job has closed it, or what it describes is gone.
-    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-        let length = self.0.get()?.read_at(buffer, 0).ok()?;
-        Some(&buffer[..length])
-    }
-
-    pub fn read_text<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a str> {
-        std::str::from_utf8(self.read(buffer)?).ok()
-    }
 }
