@@ -15,8 +15,8 @@ const CAPACITY: usize = 32_768;
 const SMALL_CAPACITY: usize = 256;
 /// What queued calls may hold beyond their fixed size: tags, details, and names past the limit.
 const MAX_HEAP_BYTES: usize = 32 << 20;
-/// The writer is woken after this many calls, without waiting for its next tick.
-const WAKE_EVERY: u64 = 2048;
+/// With this many calls waiting, the writer is woken before its next tick. That costs the job a system call.
+const BACKLOG: u64 = 2048;
 
 /// A call that is recorded, sampled or both.
 pub struct Call {
@@ -81,7 +81,7 @@ impl Queue {
         // A race between threads only moves a wake-up.
         let pushed = self.pushed.load(Relaxed) + 1;
         self.pushed.store(pushed, Relaxed);
-        pushed.is_multiple_of(WAKE_EVERY) || (before >> 20) != ((before + bytes) >> 20)
+        (pushed.is_multiple_of(BACKLOG) && self.has_backlog()) || (before >> 20) != ((before + bytes) >> 20)
     }
 
     /// The calls that are queued now, and none that come later.
@@ -94,7 +94,7 @@ impl Queue {
     }
 
     pub fn has_backlog(&self) -> bool {
-        self.len() as u64 >= WAKE_EVERY
+        self.len() as u64 >= BACKLOG
     }
 
     pub fn dropped(&self) -> u64 {
@@ -151,6 +151,18 @@ mod tests {
             }
         });
         assert_eq!(taken + queue.dropped(), 120_000);
+    }
+
+    #[test]
+    fn the_writer_is_woken_only_when_it_falls_behind() {
+        let function = Names::default().function("f", u64::MAX).0;
+        let queue = Queue::default();
+        let wakes =
+            |calls| (0..calls).filter(|_| queue.push(call(function, 0, 0, Extras::default()))).count();
+        for _ in 0..10 {
+            assert_eq!((wakes(1000), queue.drain().count()), (0, 1000));
+        }
+        assert!(wakes(2 * BACKLOG) > 0);
     }
 
     #[test]
