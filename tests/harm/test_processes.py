@@ -180,6 +180,22 @@ def test_a_job_with_no_room_for_the_queue_runs_on_and_records(job):
     assert len(job.records("r")) == 100
 
 
+def test_the_jobs_large_blocks_are_still_mapped_one_by_one(job):
+    # glibc stops doing that for any size of which it has freed a block.
+    job.run("""
+        import ctypes, funcmon
+        for index in range(20_000):
+            with funcmon.region(f"r{index % 500}", 0, tags={"index": index}):
+                pass
+        funcmon.configure(threshold_ms=2)
+        funcmon.flush()
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.POINTER(ctypes.c_size_t)
+        IS_MMAPPED = 2
+        assert malloc(1 << 20)[-1] & IS_MMAPPED
+    """)
+
+
 def test_exceptions_from_signal_handlers_arrive_and_leave_no_region_open(job):
     job.run(
         """

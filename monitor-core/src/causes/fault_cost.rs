@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::kernel_file::KernelFile;
-use crate::sys::usage::{page_bytes, tick_ns, time_page_faults};
+use crate::sys::memory::{page_bytes, time_page_faults};
+use crate::sys::usage::tick_ns;
 
 /// Stands until the background thread has measured the cost.
 const USUAL_FAULT_NS: u64 = 1_000;

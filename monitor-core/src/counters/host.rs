@@ -8,8 +8,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::names::Event;
 use super::pmus::{self, Pmu};
+use crate::sys::memory::time_page_faults;
 use crate::sys::perf::{Code, Kernel, Linux, Modes, Request, Target};
-use crate::sys::usage::{Usage, time_page_faults};
+use crate::sys::usage::Usage;
 
 const PMU_FOLDER: &str = "/sys/bus/event_source/devices";
 const GRANT: &str = "CAP_PERFMON (Docker: --cap-add PERFMON; Kubernetes: securityContext.capabilities.add)";

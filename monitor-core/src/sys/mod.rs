@@ -3,6 +3,7 @@
 pub mod descriptor;
 pub mod kernel_file;
 pub mod leaked;
+pub mod memory;
 pub mod perf;
 pub mod perf_page;
 pub mod process;

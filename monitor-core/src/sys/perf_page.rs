@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, compiler_fence};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use super::memory::page_bytes;
 use super::process::forks;
-use super::usage::page_bytes;
 
 /// Room for 170 switches out and in. Rings are locked memory, of which an ordinary user has little.
 const RING_BYTES: usize = 8 << 10;

@@ -1,13 +1,10 @@
 //! What the kernel accounts to every thread, with no privilege.
 
-use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
-use nix::unistd::{SysconfVar, sysconf};
 
 use super::time::read_ns;
 
@@ -82,32 +79,7 @@ pub fn current_core() -> Option<u16> {
     nix::sched::sched_getcpu().ok().and_then(|core| u16::try_from(core).ok())
 }
 
-pub fn page_bytes() -> usize {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |bytes| bytes as usize)
-}
-
 /// The length of the scheduler's tick.
 pub fn tick_ns() -> u64 {
     ClockId::CLOCK_MONOTONIC_COARSE.res().map_or(10_000_000, |tick| tick.num_nanoseconds() as u64)
-}
-
-/// Takes one page fault for each of `pages` fresh pages, and gives the nanoseconds of each.
-pub fn time_page_faults(pages: usize) -> Vec<u64> {
-    let page = page_bytes();
-    let Some(length) = NonZeroUsize::new(pages * page) else { return Vec::new() };
-    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    // SAFETY: the kernel chooses the address, so no other mapping is replaced.
-    let Ok(memory) = (unsafe { mmap_anonymous(None, length, access, MapFlags::MAP_PRIVATE) }) else {
-        return Vec::new();
-    };
-    let touch = |index: usize| {
-        let before = read_ns(ClockId::CLOCK_MONOTONIC_RAW);
-        // SAFETY: the byte lies inside the writable mapping made above.
-        unsafe { memory.cast::<u8>().add(index * page).write_volatile(1) };
-        read_ns(ClockId::CLOCK_MONOTONIC_RAW) - before
-    };
-    let times = (0..pages).map(touch).collect();
-    // SAFETY: this is the mapping made above, and nothing points into it any more.
-    let _ = unsafe { munmap(memory, length.get()) };
-    times
 }

@@ -8,6 +8,7 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::log::record::Extras;
 use crate::meter::Measurement;
+use crate::sys::memory::has_room_for;
 use crate::totals::{Function, Name};
 
 const CAPACITY: usize = 32_768;
@@ -61,9 +62,7 @@ impl Queue {
     pub fn allocate(&self) -> &ArrayQueue<Call> {
         self.calls.get_or_init(|| {
             // `ArrayQueue` would abort the process. Asking for twice as much leaves some to the job.
-            let mut trial = Vec::<Call>::new();
-            let has_room = trial.try_reserve_exact(2 * CAPACITY).is_ok();
-            drop(std::hint::black_box(trial));
+            let has_room = has_room_for(2 * CAPACITY * size_of::<Call>());
             ArrayQueue::new(if has_room { CAPACITY } else { SMALL_CAPACITY })
         })
     }

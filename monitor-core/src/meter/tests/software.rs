@@ -3,7 +3,8 @@ use std::sync::mpsc;
 
 use super::*;
 use crate::counters::fake::BeforeLinux513;
-use crate::sys::usage::{Usage, page_bytes, time_page_faults};
+use crate::sys::memory::{page_bytes, time_page_faults};
+use crate::sys::usage::Usage;
 
 const EVENTS: &str = "page-faults,context-switches,task-clock";
 
