@@ -1,5 +1,14 @@
+import signal
+
 import pytest
 from support.jobs import Job
+
+
+def pytest_configure():
+    # `nohup` and a shell's `&` ignore signals that tests send. Children inherit that, but not a handler.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
