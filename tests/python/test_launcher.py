@@ -208,4 +208,4 @@ def test_a_python_without_funcmon_runs_on_and_says_so_once(job):
     twice = "bare/bin/python -c 'print(1)'; bare/bin/python -c 'print(2)'"
     result = run(job, "--", "sh", "-c", twice, PYTHONPATH=None)
     assert result.stdout == "1\n2\n"
-    assert len(result.stderr.splitlines()) == 1 and "bare/bin/python -m pip install funcmon" in result.stderr
+    assert len(result.stderr.splitlines()) == 1 and "bare/bin/python -m pip install WHEEL" in result.stderr

@@ -9,7 +9,7 @@ import sys
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-def leave_mark(name):
+def leave_mark(name):  # type: (str) -> bool
     """Tells the launcher. Returns whether this process is the first to do so."""
     try:
         os.close(os.open(os.path.join(FOLDER, name), os.O_CREAT | os.O_EXCL, 0o600))
@@ -18,7 +18,7 @@ def leave_mark(name):
     return True
 
 
-def run_the_users_sitecustomize():
+def run_the_users_sitecustomize():  # type: () -> None
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != FOLDER]
     this = sys.modules.pop("sitecustomize")
     try:
@@ -30,7 +30,7 @@ def run_the_users_sitecustomize():
         sys.modules.setdefault("sitecustomize", this)
 
 
-def start_funcmon():
+def start_funcmon():  # type: () -> None
     try:
         from funcmon._run import start
 
@@ -38,8 +38,8 @@ def start_funcmon():
     except Exception as error:
         python = sys.executable or "python"
         if leave_mark("failed-" + python.replace("/", "-")[-200:]):
-            words = [python, " runs unmonitored (", str(error), "); install funcmon for it: ", python]
-            sys.stderr.write("funcmon: warning: " + "".join(words) + " -m pip install funcmon\n")
+            words = [python, " runs unmonitored (", str(error), "); install funcmon's wheel: ", python]
+            sys.stderr.write("funcmon: warning: " + "".join(words) + " -m pip install WHEEL\n")
     else:
         leave_mark("started")
 
