@@ -5,6 +5,7 @@ import shutil
 from decimal import Decimal
 
 import pytest
+from support.generated import MS, record, write_log
 from support.jobs import BIN, REPOSITORY
 from support.traces import calls, check_insight, check_perfetto, convert, lane_names
 
@@ -64,3 +65,23 @@ def test_log2trace_adds_the_ending(job):
         assert len(calls(check_insight(job.folder / written))) == 6
     assert "a folder" in job.execute("log2trace", "--input", "a.log", "--output", ".", status=1).stderr
     assert f"Wrote {job.folder.name}_trace.json" in job.execute("log2trace", "--input", ".").stdout
+
+
+@pytest.mark.parametrize("only", [[], ["--name", "outer"]])
+def test_no_command_takes_a_cause_from_the_counts_of_an_outer_call(job, only):
+    def call(name, start_ms, ms, cycles, tid=100):
+        line = record(name, start_ms * MS, ms * MS, {"event-cycles": cycles}, tid=tid)
+        return line.replace("[funcmon]", "[function_monitor.py:1]")
+
+    lines = []
+    for step in range(20):
+        start, factor = step * 1000, 9 if step == 12 else 1
+        lines += [call("inner", start + 1, 5, 5000), call("alone", start, 10 * factor, 7 * factor, tid=101)]
+        lines.append(call("outer", start, 20 * factor, 7 * factor))
+    log = write_log(job.log_dir / "a.log", lines)
+    expected = {"outer": "unknown"} if only else {"outer": "unknown", "alone": "cpu"}
+
+    slow = [call for call in calls(convert(job, log, *only)[0]) if "cause" in call["args"]]
+    assert {call["name"]: call["args"]["cause"] for call in slow} == expected
+    slow = json.loads(job.funcmon("report", log, "--json", *only).stdout)["slow_calls"]
+    assert {call["name"]: call["cause"] for call in slow} == expected

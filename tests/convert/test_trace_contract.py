@@ -208,6 +208,14 @@ def test_slow_calls_are_marked_and_collections_are_slices(job):
     assert [call["args"]["cause"] for call in calls(convert(job, "--min-ms", 60)[0])] == ["gc"]
 
 
+def test_parts_that_exceed_their_call_are_not_shown_and_give_no_cause(job):
+    steady = [record("f", n * 100 * MS, 2 * MS, {"cpu_ns": 2 * MS}) for n in range(20)]
+    log_of(job, steady, record("f", 3000 * MS, 50 * MS, {"cpu_ns": 2 * MS, "gc_ns": 480 * MS, "step": 7}))
+    *_, sound, damaged = (call["args"] for call in calls(convert(job, job.log_dir)[0]))
+    assert sound["cpu_ms"] == 2
+    assert (damaged["step"], damaged["cause"]) == (7, "unknown") and not {"cpu_ms", "gc_ms"} & set(damaged)
+
+
 def test_counter_lanes_show_counts_beside_durations(job):
     log_of(
         job, (record("f", index * 5 * MS, (index + 1) * MS, {"event-faults": index}) for index in range(3))

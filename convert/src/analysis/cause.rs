@@ -97,7 +97,7 @@ impl Usage {
         Self {
             duration_ns: record.duration_ns,
             parts: believable(record.parts(), record.duration_ns),
-            signals: Signals::of_events(record.counts()),
+            signals: Signals::of_events(record.counts().filter(|_| !record.has_false_counts)),
         }
     }
 

@@ -21,6 +21,7 @@ pub mod stalls;
 mod store;
 pub mod survey;
 pub mod worst;
+pub mod yardstick;
 
 pub use load::{LOADER_WORKER, MOST_NAMES, load};
 

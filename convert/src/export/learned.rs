@@ -4,25 +4,16 @@ use std::collections::BTreeMap;
 
 use monitor_core::log::meta::OTHER_NAMES;
 
-use crate::analysis::baseline::{Baseline, Learner};
-use crate::analysis::cause::Usage;
+use crate::analysis::yardstick::{Calibration, Yardstick};
 use crate::analysis::{LOADER_WORKER, MOST_NAMES};
 use crate::read::{Log, ProcessId, Record};
 
 /// One function in one process.
 #[derive(Default)]
 pub struct Learned {
-    pub learner: Learner,
-    pub baseline: Baseline,
+    pub calibration: Calibration,
+    pub yardstick: Yardstick,
     pub worker: bool,
-    /// The start of its first record, in a log that does not mark warm-up.
-    first_start_ns: Option<u64>,
-}
-
-impl Learned {
-    pub fn is_warm_up(&self, record: &Record<'_>) -> bool {
-        record.first || self.first_start_ns == Some(record.start_ns)
-    }
 }
 
 #[derive(Default)]
@@ -32,29 +23,25 @@ impl Functions {
     pub fn of_totals(log: &Log) -> Self {
         let mut functions = Self::default();
         for totals in log.facts.totals.values().filter(|totals| totals.calls > 0) {
-            functions.entry(log, log.process(), &totals.function).learner.add_totals(totals);
+            functions.entry(log, log.process(), &totals.function).calibration.learner.add_totals(totals);
         }
         functions
     }
 
     pub fn add(&mut self, log: &Log, record: &Record<'_>) {
         let function = self.entry(log, log.process_of(record), &record.name());
-        if function.learner.records() == 0 && log.facts.header.is_none() {
-            function.first_start_ns = Some(record.start_ns);
+        if function.calibration.learner.records() == 0 && log.facts.header.is_none() {
             function.worker = record.process_name() == LOADER_WORKER;
         }
-        let warm_up = function.is_warm_up(record);
-        function
-            .learner
-            .add_record(record.end_ns(), record.duration_ns, warm_up, || Usage::of_record(record));
+        function.calibration.add_record(log, record);
     }
 
     /// Ends the first pass.
     pub fn settle(&mut self) {
         for (name, function) in self.0.values_mut().flatten() {
-            function.baseline = function.learner.baseline();
+            function.yardstick = function.calibration.yardstick();
             if name == OTHER_NAMES {
-                function.baseline.slow_limit_ns = u64::MAX;
+                function.yardstick.baseline.slow_limit_ns = u64::MAX;
             }
         }
     }

@@ -6,7 +6,7 @@ use monitor_core::causes::Part;
 
 use super::learned::Learned;
 use super::table::{Row, map_column};
-use crate::analysis::cause::{Usage, believable};
+use crate::analysis::cause::{Cause, believable};
 use crate::read::{Field, Kind, Log, ProcessId, Record};
 
 /// The columns with which both tables start.
@@ -53,11 +53,9 @@ pub fn call(row: &mut Row<'_>, source: &Source<'_>, record: &Record<'_>, functio
     row.required(record.start_ns).required(record.duration_ns);
     row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(record.start_ns)));
 
-    let (baseline, warm_up) = (&function.baseline, function.is_warm_up(record));
-    let slow = !warm_up && baseline.is_slow(record.duration_ns);
-    row.required(warm_up).required(record.asynchronous).optional(record.error());
-    row.required(baseline.median_ns).required(slow);
-    row.optional(slow.then(|| baseline.cause(&Usage::of_record(record)).name()));
+    let (yardstick, cause) = (&function.yardstick, function.yardstick.cause_if_slow(record));
+    row.required(yardstick.is_warm_up(record)).required(record.asynchronous).optional(record.error());
+    row.required(yardstick.baseline.median_ns).required(cause.is_some()).optional(cause.map(Cause::name));
     let parts = believable(record.parts(), record.duration_ns);
     Part::ALL.into_iter().for_each(|part| _ = row.optional(parts.map(|parts| parts[part])));
 
@@ -92,7 +90,8 @@ pub fn totals_schema() -> String {
 }
 
 pub fn totals(row: &mut Row<'_>, source: &Source<'_>, name: &str, process: ProcessId, function: &Learned) {
-    let (learner, all) = (&function.learner, function.learner.all_calls());
+    let learner = &function.calibration.learner;
+    let all = learner.all_calls();
     source.start_row(row, name, process, function);
     row.required(all.calls).required(learner.records()).required(learner.has_totals()).required(all.total_ns);
     row.required(all.quantile_ns(0.5)).required(all.quantile_ns(0.99)).required(all.max_ns);

@@ -7,6 +7,7 @@ use monitor_core::counters::MAX_EVENTS;
 use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string};
 use super::slow::Slow;
 use super::timeline::Span;
+use crate::analysis::cause::believable;
 use crate::read::{Field, Kind, Record};
 
 /// Keys of `args` that an unknown key of `extraInfo` must not take. Insight takes any `ph` for the event's end.
@@ -28,6 +29,7 @@ pub struct CallWriter {
     /// The text before each field's value, such as `,"event-cycles":`, and where in `keys` it ends.
     keys: Vec<u8>,
     key_ends: Vec<usize>,
+    has_parts: bool,
     /// The position and the key of each count.
     events: Vec<(usize, Box<str>)>,
     /// A ratio's key, and the positions of its two counts.
@@ -58,10 +60,14 @@ impl CallWriter {
         push_integer(out, record.rank);
         out.extend_from_slice(br#","duration_ns":"#);
         push_integer(out, record.duration_ns);
+        let hides_parts = self.has_parts && believable(record.parts(), record.duration_ns).is_none();
         let mut key_start = 0;
         for (field, key_end) in record.fields.iter().zip(&self.key_ends) {
-            out.extend_from_slice(&self.keys[std::mem::replace(&mut key_start, *key_end)..*key_end]);
-            push_value(out, field);
+            let key = &self.keys[std::mem::replace(&mut key_start, *key_end)..*key_end];
+            if !(hides_parts && matches!(field.kind, Kind::Part(_))) {
+                out.extend_from_slice(key);
+                push_value(out, field);
+            }
         }
         for (key, above, below) in &self.ratios {
             push_ratio(out, key, record.fields[*above].integer, record.fields[*below].integer);
@@ -77,6 +83,7 @@ impl CallWriter {
 
     fn learn(&mut self, record: &Record<'_>) {
         self.layout = Some(record.layout);
+        self.has_parts = record.parts().is_some();
         self.keys.clear();
         self.key_ends.clear();
         for field in &record.fields {

@@ -3,6 +3,7 @@
 //! A clean record takes one quick path with no allocation. Whatever that path refuses goes through a tolerant one.
 
 mod fields;
+mod inner;
 mod numbers;
 mod record;
 mod torn;
@@ -10,6 +11,7 @@ mod torn;
 use memchr::{memchr, memchr2};
 
 pub use fields::{Field, Kind};
+use inner::LastStarts;
 use record::{Caller, Strictness};
 pub use record::{MAX_NAME_BYTES, Record};
 
@@ -49,12 +51,12 @@ pub enum Damage {
 ///
 /// A last line with no newline is held against the other records of `text`, to see whether it is torn.
 pub fn parse_lines(text: &str, mut visit: impl FnMut(usize, Line<'_>)) {
-    let mut parser = Parser { text, record: Record::default(), caller: Caller::default(), shapes: None };
+    let mut parser = Parser { text, ..Parser::default() };
     let mut at = 0;
     while at < text.len() {
         at = match parser.clean_record(at) {
             Some(next) => {
-                visit(at, Line::Record(&parser.record));
+                visit(at, parser.record_line());
                 next
             }
             None => parser.any_line(at, &mut visit),
@@ -62,10 +64,12 @@ pub fn parse_lines(text: &str, mut visit: impl FnMut(usize, Line<'_>)) {
     }
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     text: &'a str,
     record: Record<'a>,
     caller: Caller<'a>,
+    last_starts: LastStarts,
     /// Gathered when the first record with no newline is met.
     shapes: Option<torn::Shapes<'a>>,
 }
@@ -97,6 +101,12 @@ impl<'a> Parser<'a> {
         (self.record.date, self.record.encoded, self.record.plain) = (&rest[1..=DATE_BYTES], encoded, plain);
         self.record.parse(body, &mut self.caller, Strictness::Clean).ok()?;
         Some(at + next)
+    }
+
+    #[inline]
+    fn record_line(&mut self) -> Line<'_> {
+        self.record.has_false_counts = !self.record.encoded && self.last_starts.has_inner_call(&self.record);
+        Line::Record(&self.record)
     }
 
     /// Takes the line at `at` apart, up to its newline or NUL, and gives the offset that follows.
@@ -139,7 +149,7 @@ impl<'a> Parser<'a> {
                     if self.record.lost_a_number {
                         visit(head.start, Line::Damaged(Damage::Count));
                     }
-                    Line::Record(&self.record)
+                    self.record_line()
                 }
                 Err(damage) if known => Line::Damaged(damage),
                 Err(_) => return,

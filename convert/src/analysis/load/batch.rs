@@ -103,7 +103,7 @@ impl Piece {
         let (mut next_event, mut has_evidence) = (0, false);
         for field in &record.fields {
             match field.kind {
-                Kind::Count => {
+                Kind::Count if !record.has_false_counts => {
                     let keys = &mut lookup.event_keys;
                     if keys.get(next_event).is_none_or(|key| key != field.raw_key) {
                         next_event = keys.iter().position(|key| key == field.raw_key).unwrap_or(keys.len());
