@@ -19,7 +19,8 @@ def test_a_training_job_with_workers_becomes_one_trace(job):
         torch.manual_seed(0)
         model = torch.nn.Linear(8, 8)
         heap = [[] for _ in range(1_000_000)]
-        for step, batch in enumerate(torch.utils.data.DataLoader(Samples(), batch_size=2, num_workers=2)):
+        loader = torch.utils.data.DataLoader(Samples(), 2, num_workers=2, multiprocessing_context="fork")
+        for step, batch in enumerate(loader):
             with funcmon.region("train", tags={"text": "4096", "number": 4096, "ph": 'a"b'}):
                 with funcmon.region("forward"):
                     model(batch).sum().backward()

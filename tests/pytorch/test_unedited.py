@@ -26,7 +26,8 @@ TRAINER = """
     weights, biases = (list(model.parameters())[start::2] for start in (0, 1))
     optimizers = [torch.optim.AdamW(weights), torch.optim.SGD(biases, lr=0.1)][: int(sys.argv[1])]
     scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 2)
-    loader = torch.utils.data.DataLoader(torch.randn(6, 4), batch_size=2, shuffle=True, num_workers=1)
+    samples = torch.randn(6, 4)
+    loader = torch.utils.data.DataLoader(samples, 2, True, num_workers=1, multiprocessing_context="fork")
     for epoch in range(2):
         for batch in loader:
             loss = nn.MSELoss()(model(batch), batch[:, :1])
