@@ -42,14 +42,16 @@ def proxy(target: Any, probe: Probe) -> Any:
     def reduce(self: Any, protocol: int) -> Any:
         return self.__qualname__ if _is_importable(self) else (with_probe, (target, probe))
 
+    timed_call = wrap_any(call, probe, _kind_of_call(target))
+    timed_call._torchdynamo_inline = _call_in_graph  # type: ignore[attr-defined]
     special = (f"__{name}__" for name in _SPECIAL_METHODS)
     members = {name: forward(name) for name in special if hasattr(getattr(kind, name, None), "__get__")}
     members.update(
-        _funcmon_proxy=True,
+        _funcmon_proxy=(target,),  # In a tuple, which does not bind.
         __module__=getattr(target, "__module__", None),
         __doc__=target.__doc__,
         __wrapped__=property(lambda self: target),
-        __call__=wrap_any(call, probe, _kind_of_call(target)),
+        __call__=timed_call,
         __getattr__=lambda self, name: getattr(target, name),
         __eq__=lambda self, other: self is other or target == other,
         __reduce_ex__=reduce,
@@ -63,6 +65,11 @@ def proxy(target: Any, probe: Probe) -> Any:
     if type(getattr(target, "__dict__", None)) is dict:
         object.__setattr__(stand_in, "__dict__", target.__dict__)
     return stand_in
+
+
+def _call_in_graph(stand_in: Any, /, *args: object, **kwargs: object) -> Any:
+    """It has no closure, which older versions of Dynamo would look for through `__class__`, and not find."""
+    return stand_in._funcmon_proxy[0](*args, **kwargs)
 
 
 def _kind_of_call(target: Any) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from funcmon import _native, _ranks
-from funcmon._dynamo import tracing
+from funcmon._dynamo import empty_block, tracing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,12 +44,7 @@ class FunctionMonitorContext:
     THRESHOLD_MS = 1
 
     def __new__(cls, *args: Any, **kwargs: Any) -> FunctionMonitorContext:
-        if tracing():
-            # Dynamo can break its graph inside this one, and not inside a class of ours.
-            import contextlib
-
-            return contextlib.nullcontext()  # type: ignore[return-value]
-        return object.__new__(cls)
+        return empty_block() if tracing() else object.__new__(cls)
 
     def __init__(self, func_name: str, process_name: str = "", threshold_ms: float | None = None) -> None:
         # Scripts make a new object for each block, so most come with arguments that were seen before.

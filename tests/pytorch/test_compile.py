@@ -36,7 +36,6 @@ def test_decorators_and_blocks_change_no_graph(job):
             assert torch.equal(result, f(x)) and len(graphs) == 1
 
         funcmon.configure(enabled=True)
-        context = FunctionMonitorContext("made before")
 
         class Scale:
             def __call__(self, x): return x * 2
@@ -57,7 +56,7 @@ def test_decorators_and_blocks_change_no_graph(job):
         others = [funcmon.monitor(other) for other in others]
 
         def everything(x):
-            with funcmon.region("ours", tags={"n": x.numel()}), FunctionMonitorContext("theirs"), context:
+            with funcmon.region("ours", tags={"n": x.numel()}), FunctionMonitorContext("theirs"):
                 x = sum(halves(Scale.static(x))) * scale.factor
             for other in others:
                 x = other(x)
@@ -67,6 +66,27 @@ def test_decorators_and_blocks_change_no_graph(job):
 
         result, graphs = graphs_of(everything, x, fullgraph=True)
         assert torch.equal(result, everything(x)) and len(graphs) == 1
+
+        class Shift:
+            def __init__(self, by): self.by = by
+            def __call__(self, x): return x + self.by
+        apply = torch.compile(lambda f, x: f(x) * f.by, backend="eager", fullgraph=True)
+        shifts = [funcmon.monitor(Shift(by)) for by in (1, 2)]
+        for shift in shifts * 2:
+            assert torch.equal(apply(shift, x), (x + shift.by) * shift.by)
+            shift.by += 2
+
+        # Older versions of Dynamo enter no block that was made outside, however plain.
+        class Plain:
+            def __enter__(self): pass
+            def __exit__(self, *error): pass
+        def graphs_inside(block):
+            def inside(x):
+                with block:
+                    return x.sin()
+            torch._dynamo.reset()
+            return graphs_of(inside, x)[1]
+        assert graphs_inside(FunctionMonitorContext("made before")) == graphs_inside(Plain())
 
         def broken(x):
             x = x.sin()
@@ -88,7 +108,7 @@ def test_decorators_and_blocks_change_no_graph(job):
     )
     assert len(job.records("around")) == len(job.records("compiled")) == 1
     # Only the call outside the graph is timed.
-    assert len(job.records("ours")) == len(job.records("made_before")) == 1
+    assert len(job.records("ours")) == len(job.records("theirs")) == 1
 
 
 def test_an_instrumented_model_compiles_as_before(job):
