@@ -49,6 +49,10 @@ impl Probe {
         Region::new(self.site.clone(), tags)
     }
 
+    fn has_namesake(&self) -> bool {
+        self.site.has_namesake()
+    }
+
     fn span(&self, py: Python<'_>) -> PyResult<Option<Span>> {
         Span::begin(py, &self.site)
     }

@@ -47,6 +47,9 @@ class Probe:
         """Ends a call that raised. With `False`, it ends the call whose `enter` was interrupted, if any."""
 
     def region(self, tags: Mapping[Any, object] | None = None) -> Region: ...
+    def has_namesake(self) -> bool:
+        """Whether another probe or region has been given this name."""
+
     def span(self) -> Span | None:
         """Begins a coroutine's call, suspended. None while off."""
 

@@ -71,6 +71,26 @@ def test_a_plain_trainer(job):
     assert steps_of(log.records, "checkpoint") == [6]
 
 
+def test_a_phase_leaves_its_name_to_a_program_that_uses_it(job):
+    script = job.write("""
+        import torch, funcmon
+        class Net(torch.nn.Linear):
+            @funcmon.monitor("forward")
+            def forward(self, x): return super().forward(x)
+        model = Net(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(torch.ones(5, 4)):
+            loss = model(batch).sum()
+            with funcmon.region("backward"):
+                loss.backward()
+            optimizer.step()
+    """)
+    job.funcmon("run", "--", sys.executable, script)
+    (log,) = job.logs()
+    calls = {name: totals["calls"] for name, totals in log.totals.items() if name != "data.start"}
+    assert calls == dict.fromkeys([*PHASES, "torch.forward", "torch.backward"], 5)
+
+
 def test_two_ranks_under_torchrun(job):
     launch = [BIN / "torchrun", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
     compare(job, *launch, job.write(TRAINER), 1, 0)

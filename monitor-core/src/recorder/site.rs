@@ -1,5 +1,7 @@
 //! A place in the job's code that is monitored: a function or a block.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::state;
 use crate::log::record::decoded_name;
 use crate::settings::Threshold;
@@ -21,6 +23,7 @@ impl Site {
         let mut state = state::lock();
         let max_log_bytes = state.settings.max_log_bytes;
         let (function, name) = state.names.function(name, max_log_bytes);
+        function.sites.fetch_add(1, Relaxed);
         let process_name = process_name.map(|name| state.names.label(name));
         let site = Self { function, threshold: None, device_wait: false, name, process_name };
         let warns = !site.has_own_totals()
@@ -54,6 +57,11 @@ impl Site {
     /// About the time that the function's finished calls have taken, on all threads.
     pub fn time_so_far_ns(&self) -> u64 {
         self.function.progress()
+    }
+
+    /// Whether another site of this name has been made.
+    pub fn has_namesake(&self) -> bool {
+        self.has_own_totals() && self.function.sites.load(Relaxed) > 1
     }
 
     /// False past the limit on names.

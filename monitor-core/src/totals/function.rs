@@ -38,6 +38,8 @@ pub struct Function {
     /// Its position among the process's functions.
     pub id: u32,
     first_ns: AtomicU64,
+    /// How many places in the code have been given its name.
+    pub sites: AtomicU64,
     pub name: Box<str>,
     octaves: [OnceLock<Octave>; OCTAVES],
 }
@@ -53,6 +55,7 @@ impl Function {
             samples: AtomicU32::new(0),
             id,
             first_ns: AtomicU64::new(0),
+            sites: AtomicU64::new(0),
             name: name.into(),
             octaves: [const { OnceLock::new() }; OCTAVES],
         }

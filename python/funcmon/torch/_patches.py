@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from funcmon._dynamo import never_compiled, tracing
-from funcmon._native import Probe
+from funcmon._native import Probe, Region
 
 Value = TypeVar("Value")
 Function = Callable[..., Any]
@@ -89,14 +89,30 @@ class Phase(threading.local):
     open = False
 
 
-def always_recorded(name: str) -> Probe:
-    """Ranks are compared step by step, so a phase is in the log however short it was."""
-    return Probe(name, 0)
+class PhaseProbe:
+    """Leaves its name to the program, if that uses it too: their calls would be counted as one function's."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        # Ranks are compared step by step, so a phase is in the log however short it was.
+        self._probe = Probe(name, 0)
+        self._stands_aside = False
+
+    @never_compiled
+    def region(self, tags: dict[str, str] | None = None) -> Region:
+        if not self._stands_aside and self._probe.has_namesake():
+            self._probe, self._stands_aside = Probe(f"torch.{self._name}", 0), True
+        return self._probe.region(tags)
+
+
+@functools.cache
+def always_recorded(name: str) -> PhaseProbe:
+    return PhaseProbe(name)
 
 
 def timed(
     original: Function,
-    probe: Probe,
+    probe: Probe | PhaseProbe,
     phase: Phase,
     wanted: Callable[..., bool],
     then: Callable[[Any], None] | None = None,
