@@ -204,4 +204,4 @@ def test_distilgpt2_has_as_many_graphs(job):
         assert graphs == expected and torch.equal(result.logits, plain.logits)
         """
     )
-    assert len(job.records("forward")) == 3
+    assert len(job.records("torch.forward")) == 3
