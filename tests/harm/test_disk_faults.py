@@ -138,6 +138,17 @@ def test_a_job_can_remove_the_logs_folder_and_logging_resumes_by_itself(job, wri
     assert log.totals["meanwhile"]["calls"] == 10
 
 
+@pytest.mark.parametrize("then", ["pass", "funcmon.status()", "funcmon.configure(log_dir='other')"])
+def test_a_log_that_is_removed_after_switching_off_stays_removed(job, then):
+    source = f"""
+        record("before", 10)
+        funcmon.configure(enabled=False)
+        shutil.rmtree("logs")
+        {then}
+    """
+    assert job.run(PRELUDE + source).stderr == "" and not job.log_dir.exists()
+
+
 def test_a_write_that_blocks_drops_records_and_then_resumes(job, faults):
     source = """
         record("before", 10)

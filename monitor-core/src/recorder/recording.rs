@@ -14,7 +14,7 @@ use crate::locks::unpoisoned;
 use crate::log::meta::OpenRegion;
 use crate::log::record::decoded_name;
 use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
-use crate::settings::Threshold;
+use crate::settings::{Enabled, Threshold};
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
@@ -112,6 +112,7 @@ impl Recording {
             everything: flush.is_some(),
             totals: flush >= Some(Flush::Totals),
             end: flush == Some(Flush::End),
+            while_off: flush.is_some() && state::lock().settings.enabled == Enabled::Off,
         };
         writer.write(&self.queue, last, self.rank.load(Relaxed), due, &|known| self.snapshot(known));
         self.lost.store(writer.lost(), Relaxed);

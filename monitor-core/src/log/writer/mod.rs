@@ -111,6 +111,9 @@ impl Writer {
             self.commit_if_large(queue, snapshot);
         }
         last.iter().for_each(|call| self.add(call, rank));
+        if due.while_off && self.lines.records() == 0 && self.path().is_some_and(|path| !path.exists()) {
+            return;
+        }
         // Lines that mark a moment must follow the records that ended before it, and a new part starts with all.
         self.commit(queue, snapshot, self.start.is_none());
         if self.lines.records() == 0 && self.summary.is_due(due) {

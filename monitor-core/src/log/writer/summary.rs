@@ -20,6 +20,8 @@ pub struct Due {
     pub everything: bool,
     pub totals: bool,
     pub end: bool,
+    /// Monitoring is off, so a log that the job has removed is not made again for these alone.
+    pub while_off: bool,
 }
 
 /// The state of the process at one moment.
@@ -93,7 +95,7 @@ impl Summary {
     pub fn everything(&mut self, dates: &mut Dates) -> Vec<Meta> {
         self.forget_what_was_written();
         (self.open, self.ended) = (Some(Vec::new()), false);
-        self.changes(Due { everything: true, totals: true, end: false }, dates)
+        self.changes(Due { everything: true, totals: true, ..Due::default() }, dates)
     }
 
     /// The lines that are due, as of the last snapshot.
