@@ -36,6 +36,21 @@ def test_decorators_and_blocks_change_no_graph(job):
             assert torch.equal(result, f(x)) and len(graphs) == 1
 
         funcmon.configure(enabled=True)
+        context = FunctionMonitorContext("made before")
+
+        # Older versions of Dynamo enter no block that was made outside, however plain.
+        class Plain:
+            def __enter__(self): pass
+            def __exit__(self, *error): pass
+        def graphs_inside(block):
+            def inside(x):
+                with block:
+                    return x.sin()
+            torch._dynamo.reset()
+            return graphs_of(inside, x)[1]
+        plain_graphs = graphs_inside(Plain())
+        assert graphs_inside(FunctionMonitorContext("outside")) == plain_graphs
+        made_before = (lambda: context) if plain_graphs else lambda: FunctionMonitorContext("made before")
 
         class Scale:
             def __call__(self, x): return x * 2
@@ -57,7 +72,8 @@ def test_decorators_and_blocks_change_no_graph(job):
 
         def everything(x):
             with funcmon.region("ours", tags={"n": x.numel()}), FunctionMonitorContext("theirs"):
-                x = sum(halves(Scale.static(x))) * scale.factor
+                with made_before():
+                    x = sum(halves(Scale.static(x))) * scale.factor
             for other in others:
                 x = other(x)
             @funcmon.monitor("inner")
@@ -75,18 +91,6 @@ def test_decorators_and_blocks_change_no_graph(job):
         for shift in shifts * 2:
             assert torch.equal(apply(shift, x), (x + shift.by) * shift.by)
             shift.by += 2
-
-        # Older versions of Dynamo enter no block that was made outside, however plain.
-        class Plain:
-            def __enter__(self): pass
-            def __exit__(self, *error): pass
-        def graphs_inside(block):
-            def inside(x):
-                with block:
-                    return x.sin()
-            torch._dynamo.reset()
-            return graphs_of(inside, x)[1]
-        assert graphs_inside(FunctionMonitorContext("made before")) == graphs_inside(Plain())
 
         def broken(x):
             x = x.sin()
@@ -108,7 +112,7 @@ def test_decorators_and_blocks_change_no_graph(job):
     )
     assert len(job.records("around")) == len(job.records("compiled")) == 1
     # Only the call outside the graph is timed.
-    assert len(job.records("ours")) == len(job.records("theirs")) == 1
+    assert len(job.records("ours")) == len(job.records("theirs")) == len(job.records("made_before")) == 1
 
 
 def test_an_instrumented_model_compiles_as_before(job):
