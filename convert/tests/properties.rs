@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 
-use funcmon_convert::read::{Filter, Follower, Kind, Logs, RunChoice, Update};
+use analysis::read::{Filter, Follower, Kind, Logs, RunChoice, Update};
 use funcmon_convert::trace::{Clock, Options, Trace};
-use monitor_core::causes::{Evidence, Parts};
-use monitor_core::log::meta::{Anchor, Meta, OpenRegion, Totals};
-use monitor_core::log::record::{Extras, RecordLine, Value, encoded_event, encoded_name, key};
-use monitor_core::meter::Measurement;
+use log_format::Measurement;
+use log_format::meta::{Anchor, Meta, OpenRegion, Totals};
+use log_format::record::{Extras, RecordLine, Value, encoded_event, encoded_name, key};
+use log_format::{Evidence, Parts};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::NamedTempFile;
@@ -61,7 +61,7 @@ impl Call {
         }.write(out);
     }
 
-    fn read(record: &funcmon_convert::read::Record<'_>) -> Self {
+    fn read(record: &analysis::read::Record<'_>) -> Self {
         let tags = record.fields_of(Kind::Tag).map(|tag| {
             (tag.name().into(), tag.json_number().map(|it| it.parse().unwrap()).ok_or(tag.text().into()))
         });

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use funcmon_convert::analysis::{self, Analysis};
-use funcmon_convert::profiles::{self, Profiles};
-use funcmon_convert::read::{Filter, Logs, RunChoice};
+use analysis::{Analysis};
+use analysis::profiles::{self, Profiles};
+use analysis::read::{Filter, Logs, RunChoice};
 use funcmon_convert::report::{Document, json};
 use funcmon_convert::trace::merged::Merge;
 use funcmon_convert::trace::{Clock, Options, Trace};

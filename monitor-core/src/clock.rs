@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use log_format::meta::Anchor;
 use nix::time::ClockId;
 
-use crate::log::meta::Anchor;
 use crate::sys::time::{CPU_CLOCK_SOURCE, cpu_ticks, read_ns};
 
 /// The counter is followed for at most this long before the kernel is asked again.

@@ -9,11 +9,10 @@ pub mod clock;
 pub mod control;
 pub mod counters;
 pub mod locks;
-pub mod log;
 pub mod meter;
-pub mod ranges;
 pub mod recorder;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod totals;
+pub mod writer;

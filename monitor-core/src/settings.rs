@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::ranges::Ranges;
+use log_format::ranges::Ranges;
 
 pub const DEFAULT_EVENTS: [&str; 5] =
     ["cycles", "instructions", "LLC-load-misses", "LLC-loads", "page-faults"];

@@ -1,8 +1,9 @@
 //! Real hardware counters against a loop of known length. On a host without any, these check nothing;
 //! `tests/arm64/run` runs them on an emulated PMU, and sets `EXPECT_USER_READS` to insist on one.
 
+use log_format::Counts;
 use monitor_core::clock::Clock;
-use monitor_core::counters::{Counts, Stopwatch};
+use monitor_core::counters::Stopwatch;
 use monitor_core::meter::{Meter, Plan, Reading, survey};
 use monitor_core::settings::{Causes, Scope, split_events};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use monitor_core::log::meta::Meta;
+use log_format::meta::Meta;
 use monitor_core::recorder::{self, Entry, Identity, Site};
 
 const THREADS: u64 = 4;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use monitor_core::log::record::{Extras, key};
+use log_format::record::{Extras, key};
 use monitor_core::recorder::{self, Site, Token};
 use monitor_core::settings::Detail;
 use pyo3::prelude::*;

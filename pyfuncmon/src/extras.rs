@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use monitor_core::log::escape::is_number;
-use monitor_core::log::record::{Extras, Value, key};
+use log_format::escape::is_number;
+use log_format::record::{Extras, Value, key};
 use monitor_core::recorder::{Site, Token};
 use pyo3::exceptions::PyException;
 use pyo3::intern;

@@ -3,14 +3,15 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use analysis::compare::{Comparison, Side, Verdict};
+use analysis::format::{counted, quoted};
+use analysis::read::{Filter, RunChoice};
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
 use super::inputs::{self, FilterArguments, RunArgument};
 use super::{FAILURE, Outcome, SUCCESS, console};
-use crate::compare::{Comparison, Side, Verdict, json, text};
-use crate::read::{Filter, RunChoice};
-use crate::words::{counted, quoted};
+use crate::compare::{json, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -2,10 +2,10 @@
 
 use std::io::{IsTerminal, Write};
 
+use analysis::format::escape_control;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::report::text::Style;
-use crate::words::inert;
 
 /// Longer lines are hard to read, however wide the terminal.
 const WIDEST_TEXT: u16 = 110;
@@ -43,7 +43,7 @@ pub fn fail(text: &str) {
 
 /// The same on standard output.
 pub fn result(text: &str) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{}", inert(text))
+    writeln!(std::io::stdout(), "{}", escape_control(text))
 }
 
 fn say(colour: &str, label: &str, text: &str) {
@@ -51,7 +51,7 @@ fn say(colour: &str, label: &str, text: &str) {
     let (colour, reset) =
         if wants_colour(&stream) && !colour.is_empty() { (colour, "\x1b[0m") } else { ("", "") };
     // There is nowhere left to say that this failed.
-    let _ = stream.write_all(format!("funcmon: {colour}{label}{reset}{}\n", inert(text)).as_bytes());
+    let _ = stream.write_all(format!("funcmon: {colour}{label}{reset}{}\n", escape_control(text)).as_bytes());
 }
 
 /// A bar over `bytes`, which shows only on a terminal and goes when it is dropped.

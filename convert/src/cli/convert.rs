@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use analysis::format::{counted, numbered};
+use analysis::read::{Filter, Log, Logs};
 use anyhow::{Result, bail};
 use clap::{ValueEnum, ValueHint};
 use indicatif::DecimalBytes;
@@ -10,10 +12,8 @@ use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
 use super::output::Output;
 use super::profiles::WithArgument;
 use super::{Outcome, SUCCESS, console};
-use crate::read::{Filter, Log, Logs};
 use crate::trace::merged::Merge;
 use crate::trace::{Clock, Options, Summary, Trace, insight};
-use crate::words::{counted, numbered};
 
 pub const DEFAULT_OUTPUT: &str = "trace.json";
 pub const HOW_TO_OPEN: &str = "Open it at ui.perfetto.dev, or import it in MindStudio Insight.";

@@ -18,13 +18,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> super::Outcome {
-    let examination = doctor::examine();
+    let examination = host::doctor::examine();
     let mut out = std::io::stdout().lock();
     if arguments.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&examination)?)?;
     } else {
         let colour = console::wants_colour(&out);
-        doctor::text::write(&mut out, &examination, colour)?;
+        doctor::write(&mut out, &examination, colour)?;
     }
     Ok(super::SUCCESS)
 }

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
+use analysis::format::{counted, escape_control};
 use monitor_core::counters::{CatalogEntry, catalog};
 use serde_json::json;
 
-use crate::doctor::text::wrapped;
-use crate::words::{counted, inert};
+use crate::doctor::wrapped;
 
 const WIDTH: usize = 98;
 /// Events that fail for one reason are named only up to this many.
@@ -48,7 +48,7 @@ fn write_text(out: &mut impl Write, events: &[CatalogEntry]) -> io::Result<()> {
     for event in events {
         match &event.counts {
             Ok(()) if event.aliases.is_empty() => {
-                writeln!(out, "  {:9} {}", event.kind.name(), inert(&event.name))?
+                writeln!(out, "  {:9} {}", event.kind.name(), escape_control(&event.name))?
             }
             Ok(()) => {
                 writeln!(out, "  {:9} {} (or {})", event.kind.name(), event.name, event.aliases.join(", "))?

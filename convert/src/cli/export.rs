@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use analysis::format::counted;
 use anyhow::{anyhow, bail, ensure};
-use monitor_core::log::meta::OTHER_NAMES;
+use log_format::meta::OTHER_NAMES;
 
 use super::inputs::{LogArguments, OffsetArgument};
 use super::interrupt::Deferred;
 use super::{Outcome, SUCCESS, UsageError, console, output};
 use crate::export::{self, WriteError};
-use crate::words::counted;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

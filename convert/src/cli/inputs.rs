@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use analysis::read::{Filter, Logs, NamePattern, RunChoice};
 use anyhow::Result;
 use clap::{Args, ValueHint};
-use monitor_core::ranges::Ranges;
+use log_format::ranges::Ranges;
 use monitor_core::settings::Settings;
 
 use super::console;
-use crate::read::{Filter, Logs, NamePattern, RunChoice};
 
 #[derive(Args)]
 pub struct LogArguments {

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use analysis::profiles::{Kind, Profile, Profiles, ascend};
+use analysis::read::{Filter, Logs};
 use anyhow::{Result, bail};
 
 use super::convert::{DEFAULT_OUTPUT, HOW_TO_OPEN, write};
 use super::{Outcome, SUCCESS, UsageError, console};
-use crate::profiles::{Kind, Profile, Profiles, ascend};
-use crate::read::{Filter, Logs};
 use crate::trace::merged::Merge;
 use crate::trace::{Clock, Options};
 

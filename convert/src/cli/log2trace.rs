@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use analysis::read::{Filter, RunChoice};
 use clap::{Parser, ValueHint};
 
 use super::{Outcome, convert, inputs, output};
-use crate::read::{Filter, RunChoice};
 use crate::trace::{Clock, Options};
 
 /// Turn one log into a Chrome trace on the raw clock. `funcmon convert` takes many logs, and has filters

@@ -25,8 +25,7 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use clap::{Parser, Subcommand};
-
-pub use crate::launch::note_ignored_signals;
+pub use host::launch::note_ignored_signals;
 
 const SUCCESS: u8 = 0;
 const FAILURE: u8 = 1;

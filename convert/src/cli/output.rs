@@ -43,7 +43,7 @@ impl Output {
                 bail!("{} is one of the inputs; give the output another name", path.display());
             }
             // As when the shell expands `-o logs/*`.
-            if crate::read::has_a_logs_name(path) {
+            if analysis::read::has_a_logs_name(path) {
                 bail!("{} is a log; give the output another name", path.display());
             }
         }

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use analysis::profiles::{self, Found, Profiles};
+use analysis::read::Logs;
 use anyhow::Result;
 use clap::{Args, ValueHint};
 
 use super::console;
-use crate::profiles::{self, Found, Profiles};
-use crate::read::Logs;
 
 #[derive(Args)]
 pub struct WithArgument {

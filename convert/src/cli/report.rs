@@ -3,13 +3,14 @@
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
+use analysis::Analysis;
+use analysis::format::shell_word;
+
 use super::console;
 use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
 use super::output::{self, Output};
 use super::profiles::WithArgument;
-use crate::analysis::{self, Analysis};
 use crate::report::{Document, html, json, text};
-use crate::words::shell_word;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
+use analysis::Analysis;
+use analysis::format::shell_word;
+use analysis::profiles::Profiles;
+use analysis::read::{Filter, Logs, RunChoice};
 use clap::ValueHint;
+use host::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
 use monitor_core::settings::Settings;
 
 use super::{Outcome, console};
-use crate::analysis::{self, Analysis};
-use crate::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
-use crate::profiles::Profiles;
-use crate::read::{Filter, Logs, RunChoice};
 use crate::report::{Document, text};
-use crate::words::shell_word;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

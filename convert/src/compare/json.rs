@@ -1,8 +1,8 @@
 //! `compare --json`. Scripts read these keys, so each is kept for ever.
 
+use analysis::compare::{Change, Comparison, Figures, Verdict};
 use serde_json::{Value, json};
 
-use super::{Change, Comparison, Figures, Verdict};
 use crate::report::json::ms;
 
 pub fn of(comparison: &Comparison) -> Value {

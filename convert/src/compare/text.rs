@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use analysis::compare::{Change, Comparison, Figures, Verdict};
+use analysis::format::{counted, duration, few, quoted, shortened};
 use indicatif::HumanCount;
 
-use super::{Change, Comparison, Figures, Verdict};
 use crate::report::{Document, Section, Sentence, Table, phrases};
-use crate::words::{counted, duration, few, quoted, shortened};
 
 const MOST_NAMED: usize = 3;
 /// Noise above this could hide a change that matters.

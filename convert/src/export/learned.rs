@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use monitor_core::log::meta::OTHER_NAMES;
-
-use crate::analysis::yardstick::{Calibration, Yardstick};
-use crate::analysis::{LOADER_WORKER, MOST_NAMES};
-use crate::read::{Log, ProcessId, Record};
+use analysis::read::{Log, ProcessId, Record};
+use analysis::yardstick::{Calibration, Yardstick};
+use analysis::{LOADER_WORKER, MOST_NAMES};
+use log_format::meta::OTHER_NAMES;
 
 /// One function in one process.
 #[derive(Default)]

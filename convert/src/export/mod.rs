@@ -11,9 +11,10 @@ mod table;
 use std::io;
 use std::path::Path;
 
+use analysis::read::{Filter, Log, Logs};
 use anyhow::Result;
 use foldhash::HashMap;
-use monitor_core::log::meta::OTHER_NAMES;
+use log_format::meta::OTHER_NAMES;
 use parquet::errors::ParquetError;
 use rayon::prelude::*;
 
@@ -21,7 +22,6 @@ use self::folder::{CALLS, Folder, TOTALS};
 use self::learned::Functions;
 use self::rows::Source;
 use self::table::Table;
-use crate::read::{Filter, Log, Logs};
 
 /// Each holds a group of rows in memory.
 const MOST_THREADS: usize = 8;

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use monitor_core::causes::Part;
+use analysis::cause::{Cause, believable};
+use analysis::read::{Field, Kind, Log, ProcessId, Record};
+use log_format::Part;
 
 use super::learned::Learned;
 use super::table::{Row, map_column};
-use crate::analysis::cause::{Cause, believable};
-use crate::read::{Field, Kind, Log, ProcessId, Record};
 
 /// The columns with which both tables start.
 const PROCESS: &str = "
@@ -95,5 +95,5 @@ pub fn totals(row: &mut Row<'_>, source: &Source<'_>, name: &str, process: Proce
     source.start_row(row, name, process, function);
     row.required(all.calls).required(learner.records()).required(learner.has_totals()).required(all.total_ns);
     row.required(all.quantile_ns(0.5)).required(all.quantile_ns(0.99)).required(all.max_ns);
-    row.optional(learner.first_ns()).map(all.distribution.iter());
+    row.optional(learner.first_ns()).map(all.histogram.iter());
 }

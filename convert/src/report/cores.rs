@@ -1,9 +1,10 @@
 //! What ftrace says of the slow calls: who had their cores.
 
+use analysis::Analysis;
+use analysis::format::{counted, duration, listed, quoted};
+use analysis::profiles::ftrace::scheduler::Holder;
+
 use super::{Sentence, Table, phrases};
-use crate::analysis::Analysis;
-use crate::profiles::ftrace::scheduler::Holder;
-use crate::words::{counted, duration, listed, quoted};
 
 const MOST_NAMED: usize = 3;
 

@@ -1,9 +1,10 @@
 //! What a profile says of the device: its shares, its limit, and the stalls that starved it.
 
+use analysis::Analysis;
+use analysis::device_idle::{Limit, Shares, StallEffect};
+use analysis::format::{counted, duration, listed, percent, quoted, shortened};
+
 use super::{Sentence, Table, phrases};
-use crate::analysis::Analysis;
-use crate::analysis::device_idle::{Limit, Shares, StallEffect};
-use crate::words::{counted, duration, listed, percent, quoted, shortened};
 
 const MOST_TOLD: usize = 3;
 

@@ -4,20 +4,20 @@
 
 use std::io::Write;
 
+use analysis::Analysis;
+use analysis::baseline::AllCalls;
+use analysis::cause::Cause;
+use analysis::format::{duration, shortened};
+use analysis::plot::{Plot, Point};
+use analysis::ranks::HeatMap;
+use analysis::run::Run;
+use analysis::stalls::Stall;
 use anyhow::Result;
-use monitor_core::causes::Part;
+use log_format::Part;
 use serde_json::{Value, json};
 
 use super::json::{ms, parts_ms};
 use super::{Document, phrases};
-use crate::analysis::Analysis;
-use crate::analysis::baseline::AllCalls;
-use crate::analysis::cause::Cause;
-use crate::analysis::plot::{Plot, Point};
-use crate::analysis::ranks::HeatMap;
-use crate::analysis::run::Run;
-use crate::analysis::stalls::Stall;
-use crate::words::{duration, shortened};
 
 const STYLES: [&str; 2] =
     [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
@@ -119,7 +119,7 @@ fn histogram(all: &AllCalls) -> Value {
     // A bar narrower than two buckets would catch one here and none there.
     let ratio = (most / least).powf(1.0 / HISTOGRAM_BARS as f64).max(1.03);
     let mut bars = [0u64; HISTOGRAM_BARS];
-    for (ns, calls) in all.distribution.iter() {
+    for (ns, calls) in all.histogram.iter() {
         let bar = &mut bars[((ns as f64 / least).log(ratio) as usize).min(HISTOGRAM_BARS - 1)];
         *bar = bar.saturating_add(calls);
     }

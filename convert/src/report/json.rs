@@ -4,13 +4,12 @@ mod profiled;
 
 use std::collections::BTreeMap;
 
-use monitor_core::causes::Parts;
+use analysis::Analysis;
+use analysis::cause::Cause;
+use analysis::run::{Process, Run};
+use analysis::stalls::{Stall, Wait};
+use log_format::Parts;
 use serde::Serialize;
-
-use crate::analysis::Analysis;
-use crate::analysis::cause::Cause;
-use crate::analysis::run::{Process, Run};
-use crate::analysis::stalls::{Stall, Wait};
 
 #[derive(Serialize)]
 pub struct Report<'a> {

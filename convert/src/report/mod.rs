@@ -13,10 +13,9 @@ mod ranks;
 mod sections;
 pub mod text;
 
+use analysis::Analysis;
+use analysis::cause::Cause;
 use serde::Serialize;
-
-use crate::analysis::Analysis;
-use crate::analysis::cause::Cause;
 
 /// Every string in it is plain text, which may hold anything that a user wrote.
 #[derive(Debug, Default, Serialize)]

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use analysis::cause::Cause;
+use analysis::format::{counted, duration, listed, numbered, percent, quoted};
+use analysis::losses::Loss;
+use analysis::run::Process;
+use analysis::stalls::Wait;
+use analysis::survey::{Role, UnrecordedSlow};
+use analysis::{Analysis, OpenCall, total};
 use indicatif::HumanCount;
 
 use super::{Sentence, patterns, phrases, ranks};
-use crate::analysis::cause::Cause;
-use crate::analysis::losses::Loss;
-use crate::analysis::run::Process;
-use crate::analysis::stalls::Wait;
-use crate::analysis::survey::{Role, UnrecordedSlow};
-use crate::analysis::{Analysis, OpenCall, total};
-use crate::words::{counted, duration, listed, numbered, percent, quoted};
 
 const MOST_CAUSES: usize = 5;
 const MOST_HANGS: usize = 3;

@@ -2,12 +2,13 @@
 
 use std::mem::discriminant;
 
+use analysis::Analysis;
+use analysis::format::{duration, quoted};
+use analysis::losses::Loss;
+use analysis::patterns::{Pattern, Shape};
+use analysis::run::Run;
+
 use super::{Sentence, phrases};
-use crate::analysis::Analysis;
-use crate::analysis::losses::Loss;
-use crate::analysis::patterns::{Pattern, Shape};
-use crate::analysis::run::Run;
-use crate::words::{duration, quoted};
 
 const MOST_PATTERNS: usize = 3;
 

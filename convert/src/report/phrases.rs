@@ -1,12 +1,11 @@
 //! The report's words for causes, processes and parts.
 
-use monitor_core::causes::{Part, Parts};
-
-use crate::analysis::cause::Cause;
-use crate::analysis::ranks::Unlike;
-use crate::analysis::run::{FunctionId, Process, Run};
-use crate::analysis::stalls::{Stall, Wait};
-use crate::words::{duration, few, numbered, quoted, shortened};
+use analysis::cause::Cause;
+use analysis::format::{duration, few, numbered, quoted, shortened};
+use analysis::ranks::Unlike;
+use analysis::run::{FunctionId, Process, Run};
+use analysis::stalls::{Stall, Wait};
+use log_format::{Part, Parts};
 
 /// What time went to, with the cause's own name.
 pub fn cause(cause: Cause) -> String {

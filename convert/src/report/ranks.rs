@@ -1,10 +1,11 @@
 //! What the report says of stragglers.
 
+use analysis::Analysis;
+use analysis::format::{counted, duration, numbered, percent, quoted, ranges, shortened};
+use analysis::ranks::{Finding, Habit};
+use analysis::survey::Role;
+
 use super::{Block, Section, Sentence, Table, phrases};
-use crate::analysis::Analysis;
-use crate::analysis::ranks::{Finding, Habit};
-use crate::analysis::survey::Role;
-use crate::words::{counted, duration, numbered, percent, quoted, ranges, shortened};
 
 const MOST_FINDINGS: usize = 4;
 const MOST_UNLIKE: usize = 4;

@@ -1,15 +1,15 @@
 //! What follows the answer: the tables and the advice.
 
+use analysis::Analysis;
+use analysis::cause::Signal;
+use analysis::format::{duration, percent, shortened};
+use analysis::functions::{CountSummary, FunctionSummary};
+use analysis::run::FunctionId;
+use analysis::survey::Role;
 use foldhash::HashMap;
 use indicatif::HumanCount;
 
 use super::{Block, Section, Table, phrases, ranks};
-use crate::analysis::Analysis;
-use crate::analysis::cause::Signal;
-use crate::analysis::functions::{CountSummary, FunctionSummary};
-use crate::analysis::run::FunctionId;
-use crate::analysis::survey::Role;
-use crate::words::{duration, percent, shortened};
 
 /// A weaker correlation is not worth a row.
 const LEAST_CORRELATION: f64 = 0.5;

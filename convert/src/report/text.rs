@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
+use analysis::format::escape_control;
 use comfy_table::{CellAlignment, presets};
 use textwrap::{Options, WordSplitter};
 
 use super::{Block, Document, Sentence, Table};
-use crate::words::inert;
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -22,11 +22,11 @@ impl Style {
 
     /// `lead` starts the first line, and the others are indented as far.
     fn wrap(self, lead: &str, text: &str) -> String {
-        let Some(width) = self.width else { return format!("{lead}{}", inert(text)) };
+        let Some(width) = self.width else { return format!("{lead}{}", escape_control(text)) };
         let indent = " ".repeat(lead.len());
         // Names, paths and flags stay whole, to be copied.
         let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
-        textwrap::fill(&inert(text), options.initial_indent(lead).subsequent_indent(&indent))
+        textwrap::fill(&escape_control(text), options.initial_indent(lead).subsequent_indent(&indent))
     }
 }
 
@@ -52,7 +52,7 @@ pub fn write(document: &Document, style: Style, out: &mut impl Write) -> io::Res
                         out,
                         "{}\n      {}",
                         style.wrap("  ", &(label + text)),
-                        style.bold(&inert(line))
+                        style.bold(&escape_control(line))
                     )?;
                 }
                 Block::Table(table) => write_table(table, out)?,
@@ -65,7 +65,8 @@ pub fn write(document: &Document, style: Style, out: &mut impl Write) -> io::Res
 fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {
     let mut drawn = comfy_table::Table::new();
     drawn.load_style(presets::NOTHING).set_header(table.columns.iter().map(|column| column.title));
-    drawn.add_rows(table.rows.iter().take(table.shown).map(|row| row.iter().map(|cell| inert(cell))));
+    drawn
+        .add_rows(table.rows.iter().take(table.shown).map(|row| row.iter().map(|cell| escape_control(cell))));
     for (drawn, column) in drawn.column_iter_mut().zip(&table.columns) {
         drawn.set_padding((2, 0));
         drawn.set_cell_alignment(if column.numeric { CellAlignment::Right } else { CellAlignment::Left });

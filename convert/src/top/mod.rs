@@ -1,9 +1,7 @@
 //! The live view. [`Source`] turns the ends of growing logs into a [`State`], by the report's own analysis;
 //! `view` puts that into words, and `screen` draws it.
 
-mod functions;
 mod screen;
-mod state;
 mod terminal;
 mod view;
 
@@ -11,13 +9,13 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
+use analysis::live::State;
+use analysis::live::functions::History;
+use analysis::read::{Logs, RunChoice, Watch};
 use anyhow::{Result, bail};
 
-use self::functions::History;
 use self::screen::{Screen, Showing};
-use self::state::State;
 use self::terminal::{Key, Terminal};
-use crate::read::{Logs, RunChoice, Watch};
 use crate::report::Document;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -1,15 +1,15 @@
 //! Fits the view to the terminal.
 
+use analysis::format::escape_control;
+use analysis::live::State;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Borders, Paragraph, Row};
 
-use super::state::State;
 use super::view::{self, Order};
 use crate::report::{Block, Column, Document, Section, Table};
-use crate::words::inert;
 
 const GAP: usize = 2;
 /// Names are cut to this width before a column is left out.
@@ -77,13 +77,15 @@ impl Screen {
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         let sentences = self.document.opening.iter().map(|sentence| &sentence.text).chain(&self.trouble);
         let style = |index| if index == 0 { Style::new().bold() } else { self.tinted(Color::Yellow) };
-        let opening: Vec<_> =
-            sentences.enumerate().map(|(index, text)| Line::styled(inert(text), style(index))).collect();
+        let opening: Vec<_> = sentences
+            .enumerate()
+            .map(|(index, text)| Line::styled(escape_control(text), style(index)))
+            .collect();
         let parts = [Constraint::Length(opening.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
         let [top, body, bottom] = Layout::vertical(parts).areas(frame.area());
         frame.render_widget(Paragraph::new(opening), top);
         let pause = if self.paused { "PAUSED: space resumes" } else { "space pause" };
-        let keys = format!(" q quit   {pause}   s sort   ↑↓ scroll   {}", inert(&self.place));
+        let keys = format!(" q quit   {pause}   s sort   ↑↓ scroll   {}", escape_control(&self.place));
         frame.render_widget(Line::styled(keys, Style::new().reversed()), bottom);
 
         let wanted: Vec<_> =
@@ -138,7 +140,7 @@ impl Screen {
     ) -> widgets::Table<'a> {
         let widths = widths(table, width.into());
         let cell = |column: usize, text: &str, style: Style| {
-            let line = Line::styled(cut(&inert(text), widths[column]), style);
+            let line = Line::styled(cut(&escape_control(text), widths[column]), style);
             if table.columns[column].numeric { line.right_aligned() } else { line }
         };
         let title = |column: usize| {
@@ -170,7 +172,7 @@ fn notes(section: &Section, width: u16) -> Vec<Line<'static>> {
     for block in &section.blocks {
         if let Block::Paragraph { text } = block {
             lines.extend(
-                textwrap::wrap(&inert(text), usize::from(width.max(1)))
+                textwrap::wrap(&escape_control(text), usize::from(width.max(1)))
                     .iter()
                     .map(|line| line.to_string().into()),
             );
@@ -205,7 +207,7 @@ fn widths(table: &Table, available: usize) -> Vec<usize> {
         table
             .rows
             .iter()
-            .map(|row| Span::raw(inert(&row[index])).width())
+            .map(|row| Span::raw(escape_control(&row[index])).width())
             .fold(column.title.len(), usize::max)
     };
     let wanted: Vec<_> = table.columns.iter().enumerate().map(widest).collect();

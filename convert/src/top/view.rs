@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 
+use analysis::format::{counted, duration, few, numbered, quoted, shortened};
+use analysis::live::functions::Function;
+use analysis::live::{Pulse, State, span_ns};
+use analysis::run::{Process, ProcessId};
+use analysis::survey::UnrecordedSlow;
 use chrono::{DateTime, Local};
 use indicatif::HumanCount;
 
-use super::functions::Function;
-use super::state::{Pulse, State, span_ns};
-use crate::analysis::run::{Process, ProcessId};
-use crate::analysis::survey::UnrecordedSlow;
 use crate::report::{Block, Document, Section, Table, phrases};
-use crate::words::{counted, duration, few, numbered, quoted, shortened};
 
 pub const OPEN: &str = "Open regions";
 pub const FUNCTIONS: &str = "Functions";

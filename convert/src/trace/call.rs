@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use monitor_core::counters::MAX_EVENTS;
+use analysis::cause::believable;
+use analysis::read::{Field, Kind, Record};
+use log_format::MAX_EVENTS;
 
 use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string};
 use super::slow::Slow;
 use super::timeline::Span;
-use crate::analysis::cause::believable;
-use crate::read::{Field, Kind, Record};
 
 /// Keys of `args` that an unknown key of `extraInfo` must not take. Insight takes any `ph` for the event's end.
 const RESERVED_KEYS: [&str; 7] =

@@ -1,10 +1,10 @@
 //! Counter lanes: a function's counts beside its durations, over time.
 
+use analysis::read::{Filter, Logs, Record};
 use anyhow::Result;
 
 use super::json::{push_escaped, push_integer, push_milliseconds};
 use super::timeline::Span;
-use crate::read::{Filter, Logs, Record};
 
 /// So many functions of a process have counter lanes.
 pub const MOST_FUNCTIONS: usize = 10;
@@ -82,7 +82,7 @@ impl Series {
             out.extend_from_slice(b"},\"ph\":\"C\"}\n");
         };
         push("duration", "ms", &|out| push_milliseconds(out, record.duration_ns));
-        for (event, count) in record.counts().take(monitor_core::counters::MAX_EVENTS) {
+        for (event, count) in record.counts().take(log_format::MAX_EVENTS) {
             push(&event, "count", &|out| push_integer(out, count));
         }
     }

@@ -5,6 +5,8 @@ use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::ops::Range;
 
+use analysis::cause::Cause;
+use analysis::read::{Batch, ProcessId, Record};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
@@ -14,8 +16,6 @@ use super::counters::Series;
 use super::lanes::Kin;
 use super::slow::Baselines;
 use super::timeline::{Span, Timeline};
-use crate::analysis::cause::Cause;
-use crate::read::{Batch, ProcessId, Record};
 
 /// So many functions of a process are weighed for counter lanes in each batch.
 const MOST_SERIES: usize = 1024;

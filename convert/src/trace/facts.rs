@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use monitor_core::log::meta::{Collection, OpenRegion};
+use analysis::read::Log;
+use log_format::meta::{Collection, OpenRegion};
 
 use super::json::{push_milliseconds, push_string};
 use super::layout::Owner;
 use super::timeline::{Span, Timeline};
 use super::{Options, Trace};
-use crate::read::Log;
 
 impl<W: Write> Trace<W> {
     /// They reach to the last that is known of their process, so they come before all of its calls.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use analysis::read::{Log, ProcessId};
 use foldhash::{HashMap, HashSet};
 
 use super::counters::{MOST_FUNCTIONS, Series};
 use super::events::{Events, HOST_LABEL, Ids, Track};
 use super::lanes::{Kin, Lanes};
 use super::timeline::Span;
-use crate::read::{Log, ProcessId};
 
 /// The ids of the whole trace.
 #[derive(Default)]

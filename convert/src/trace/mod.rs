@@ -20,9 +20,9 @@ mod timeline;
 
 use std::io::{self, Write};
 
+use analysis::read::{Batch, Direction, Filter, Logs};
 use anyhow::{Result, ensure};
 
-use crate::read::{Batch, Direction, Filter, Logs};
 use draft::Draft;
 use events::Events;
 use layout::{Layout, Owner, Registry};

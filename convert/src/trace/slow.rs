@@ -1,13 +1,12 @@
 //! Which calls are slow, and why.
 
+use analysis::cause::Cause;
+use analysis::read::{Log, Logs, ProcessId, Record};
+use analysis::yardstick::{Calibration, Yardstick};
 use anyhow::Result;
 use foldhash::HashMap;
-use monitor_core::totals::distribution::LEAST_EXCESS_NS;
+use log_format::histogram::LEAST_EXCESS_NS;
 use rayon::prelude::*;
-
-use crate::analysis::cause::Cause;
-use crate::analysis::yardstick::{Calibration, Yardstick};
-use crate::read::{Log, Logs, ProcessId, Record};
 
 /// Where totals do not give the baselines, this many batches of the log do, evenly spread.
 const SAMPLE_BATCHES: usize = 16;

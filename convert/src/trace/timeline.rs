@@ -1,7 +1,8 @@
 //! The trace's time axis.
 
+use analysis::read::{EpochClock, Log};
+
 use super::json::push_microseconds;
-use crate::read::{EpochClock, Log};
 
 /// Viewers read a fraction of a microsecond as part of a double, which is exact to the nanosecond only below this:
 /// 25 days. Later times, and so all on the epoch clock, are floored to whole microseconds.

@@ -2,9 +2,10 @@
 //!
 //! What a call did is the difference between the ledger at its end and at its start.
 
+use log_format::{Evidence, Part, Parts};
+
 use super::scheduler::Stretch;
 use super::shared_waits::GENERATIONS;
-use super::{Evidence, Part, Parts};
 use crate::counters::software::SoftwareCounts;
 use crate::sys::usage::Usage;
 

@@ -3,7 +3,6 @@
 mod cgroup;
 mod fault_cost;
 pub(crate) mod ledger;
-mod parts;
 pub(crate) mod quota;
 pub(crate) mod scheduler;
 mod shared_waits;
@@ -13,5 +12,4 @@ pub(crate) mod tracker;
 pub mod waits;
 pub(crate) mod watch;
 
-pub use parts::{Evidence, Part, Parts};
 pub use quota::Quota;

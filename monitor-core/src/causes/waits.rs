@@ -6,12 +6,13 @@
 use std::cell::Cell;
 
 use crossbeam_queue::ArrayQueue;
+use log_format::Part;
+use log_format::meta::Collection;
 
 use super::ledger::Activity;
+use super::shared_waits;
 use super::tracker::Tracker;
-use super::{Part, shared_waits};
 use crate::clock::raw_ns;
-use crate::log::meta::Collection;
 use crate::sys::leaked::Leaked;
 use crate::sys::process::forks;
 use crate::sys::usage::thread_id;

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use super::MAX_EVENTS;
+use log_format::MAX_EVENTS;
+use perf_event_open_sys::bindings as abi;
+
 use super::sample::{Sample, Samples};
 use crate::sys::perf::{Code, Counter, Kernel, Modes, Request, Target};
 use crate::sys::perf_page::CounterPage;
-use perf_event_open_sys::bindings as abi;
 
 /// The member count and the two times, which come before a group's counts.
 const HEADER_WORDS: usize = 3;

@@ -1,7 +1,6 @@
 //! Events as `perf` spells them, and how they are counted.
 
 mod catalog;
-mod counts;
 #[cfg(test)]
 pub(crate) mod fake;
 pub(crate) mod groups;
@@ -15,6 +14,5 @@ pub(crate) mod software;
 mod stopwatch;
 
 pub use catalog::{CatalogEntry, EventKind, catalog};
-pub use counts::{Counts, MAX_EVENTS};
 pub use host::Rung;
 pub use stopwatch::Stopwatch;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
-use super::Counts;
+use log_format::Counts;
+
 use super::groups::Groups;
 use super::sample::Samples;
 use super::selection::Selection;

@@ -1,6 +1,6 @@
 //! The values of perf events at one moment, and the counts between two such moments.
 
-use super::{Counts, MAX_EVENTS};
+use log_format::{Counts, MAX_EVENTS};
 
 /// The groups of a hybrid CPU's units are read one after another, so their times disagree by this much.
 const HYBRID_SLACK_NS: i64 = 5_000;

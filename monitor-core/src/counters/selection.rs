@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use log_format::{Counts, MAX_EVENTS};
+
 use super::groups::{Groups, Layout, PerfEvent};
 use super::host::{Host, Rung, needs_kernel};
 use super::names::{self, Event};
 use super::sample::Samples;
 use super::software::{Software, SoftwareCounts};
-use super::{Counts, MAX_EVENTS};
 use crate::clock::raw_ns;
 use crate::sys::perf::{Kernel, Modes, Target};
 

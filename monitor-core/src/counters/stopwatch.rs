@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use log_format::{Counts, MAX_EVENTS};
+
 use super::groups::Groups;
 use super::host::{Host, needs_other_process, needs_whole_cpu, no_descriptors};
 use super::process::threads_of;
 use super::sample::Samples;
 use super::selection::{Selection, Subject};
 use super::software::SoftwareCounts;
-use super::{Counts, MAX_EVENTS};
 use crate::sys::perf::Target;
 use crate::sys::usage::thread_id;
 
@@ -133,7 +134,7 @@ fn explain(pid: i32, target: Target, error: &io::Error) -> (String, String) {
 
 fn online_cpus() -> Vec<i32> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    let online: crate::ranges::Ranges = list.trim().parse().unwrap_or_default();
+    let online: log_format::ranges::Ranges = list.trim().parse().unwrap_or_default();
     let last = list.trim().rsplit([',', '-']).next().and_then(|last| last.parse().ok()).unwrap_or(0);
     (0..=last).filter(|cpu| online.contains(i64::from(*cpu))).collect()
 }

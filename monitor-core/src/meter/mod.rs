@@ -8,20 +8,20 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use plan::{Plan, PlanStatus};
-pub use survey::{Survey, survey};
+use log_format::{Measurement, Part, Parts};
 
+use crate::causes;
 use crate::causes::ledger::Ledger;
 use crate::causes::tracker::Tracker;
 use crate::causes::watch::Watch;
-use crate::causes::{self, Evidence, Part, Parts};
 use crate::clock::Clock;
-use crate::counters::Counts;
 use crate::counters::groups::Groups;
 use crate::counters::process::ProcessReading;
 use crate::counters::sample::Samples;
 use crate::counters::software::SoftwareCounts;
 use crate::sys::usage::{current_core, thread_count};
+pub use plan::{Plan, PlanStatus};
+pub use survey::{Survey, survey};
 
 /// Shorter throttling is not worth looking up the quota for.
 const NOTABLE_THROTTLING_NS: u64 = 500_000;
@@ -50,13 +50,6 @@ struct CounterReading {
     openings: u32,
     thread: Samples,
     process: ProcessReading,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Measurement {
-    pub counts: Counts,
-    pub parts: Option<Parts>,
-    pub evidence: Evidence,
 }
 
 /// One thread's instruments. It is opened, used and dropped on that thread, and leaked in a forked child.

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use log_format::MAX_EVENTS;
+use log_format::Part;
+
 use crate::causes::scheduler::RunDelay;
 use crate::causes::tracker::Tracker;
+use crate::causes::waits;
 use crate::causes::watch::Watch;
-use crate::causes::{Part, waits};
+use crate::counters::Rung;
 use crate::counters::groups::Groups;
 use crate::counters::host::{Host, needs_kernel};
 use crate::counters::process::ProcessCounters;
 use crate::counters::selection::{Selection, Subject};
-use crate::counters::{MAX_EVENTS, Rung};
 use crate::settings::{Causes, Scope};
 use crate::sys::perf::{Modes, Target};
 use crate::sys::usage::thread_id;
@@ -73,7 +76,7 @@ impl Plan {
         })
     }
 
-    /// The events' names as the user spelt them, in the order of [`Counts`](crate::counters::Counts).
+    /// The events' names as the user spelt them, in the order of [`Counts`](log_format::Counts).
     pub fn event_names(&self) -> &[String] {
         &self.events[..self.events.len().min(MAX_EVENTS)]
     }

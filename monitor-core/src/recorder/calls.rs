@@ -1,10 +1,11 @@
 //! Entering and leaving regions. An ordinary call takes no lock and allocates nothing here.
 
+use log_format::record::Extras;
+
 use super::ended::Ended;
 use super::site::Site;
 use super::state;
 use super::thread::{ThreadState, with_thread};
-use crate::log::record::Extras;
 
 /// An open region, good only on the thread that entered it.
 pub type Token = u32;

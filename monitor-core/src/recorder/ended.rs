@@ -1,16 +1,17 @@
 //! A call that has ended: counted in its totals and, if it is wanted, handed to the log.
 
+use log_format::Measurement;
+use log_format::record::Extras;
+
 use super::calls::Token;
 use super::lifecycle::start_if;
 use super::open_table::OpenTable;
 use super::site::Site;
 use super::state;
 use super::thread::with_thread;
-use crate::log::record::Extras;
-use crate::log::writer::Call;
-use crate::meter::Measurement;
 use crate::settings::Threshold;
 use crate::totals::Turn;
+use crate::writer::Call;
 
 /// A measurement, and the events that its counts stand for.
 pub(super) type Measured = (Measurement, &'static [String]);

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 
+use log_format::meta::OpenRegion;
+use log_format::record::decoded_name;
+
 use super::background;
 use super::open_table::OpenTable;
 use super::report::current_status;
 use super::requests::{Flush, Patience, Requests};
 use super::state::{self, State, warn};
 use crate::locks::unpoisoned;
-use crate::log::meta::OpenRegion;
-use crate::log::record::decoded_name;
-use crate::log::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
 use crate::settings::{Enabled, Threshold};
+use crate::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use log_format::meta::Status;
+
 use super::lifecycle::{BRIEFLY, flush_and_wait, start_if};
 use super::requests::{Flush, Patience};
 use super::state::{self, State};
-use crate::log::meta::Status;
 use crate::settings::{Enabled, Scope, Threshold};
 
 const STATUS_PATIENCE: Patience = Patience { stalled: BRIEFLY, in_all: BRIEFLY };

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use log_format::record::decoded_name;
+
 use super::state;
-use crate::log::record::decoded_name;
 use crate::settings::Threshold;
 use crate::totals::{Function, MAX_FUNCTIONS, Name};
 

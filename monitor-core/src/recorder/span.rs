@@ -1,13 +1,14 @@
 //! One call of a coroutine: measured only while it runs, and `blocked` while it is suspended.
 
+use log_format::Measurement;
+use log_format::record::Extras;
+use log_format::{Part, Parts};
+
 use super::calls::{Entry, Token, enter_with};
 use super::ended::Measured;
 use super::site::Site;
 use super::thread::with_thread;
 use super::ticket::{Ticket, enter_anywhere};
-use crate::causes::{Part, Parts};
-use crate::log::record::Extras;
-use crate::meter::Measurement;
 
 pub struct Span {
     ticket: Ticket,

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use log_format::Measurement;
+
 use super::instruments::Instruments;
 use super::lifecycle::Started;
 use super::open_table::{Open, OpenTable, VISIBLE};
@@ -12,7 +14,7 @@ use super::site::Site;
 use super::state::STEP;
 use crate::causes::waits;
 use crate::clock::Clock;
-use crate::meter::{Measurement, Meter, Reading};
+use crate::meter::{Meter, Reading};
 use crate::settings::Threshold;
 use crate::totals::Function;
 

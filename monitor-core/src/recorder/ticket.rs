@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use log_format::Measurement;
+use log_format::record::Extras;
+use log_format::{Part, Parts};
+
 use super::calls::{Entry, Token, enter_with, leave};
 use super::ended::{Ended, Measured};
 use super::open_table::OpenTable;
 use super::site::Site;
 use super::state;
 use super::thread::with_thread;
-use crate::causes::{Part, Parts};
-use crate::log::record::Extras;
-use crate::meter::Measurement;
 use crate::settings::Threshold;
 
 /// An open region that may end on any thread. Dropping it forgets the region.

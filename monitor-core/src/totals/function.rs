@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::distribution::{BUCKETS_PER_OCTAVE, Distribution, LEAST_EXCESS_NS, OCTAVES, bucket_of};
-use crate::log::meta::Totals;
+use log_format::histogram::{BUCKETS_PER_OCTAVE, Histogram, LEAST_EXCESS_NS, OCTAVES, bucket_of};
+use log_format::meta::Totals;
 
 /// The first calls are all sampled, so that a baseline is there early.
 const EARLY_SAMPLES: u32 = 16;
@@ -106,9 +106,9 @@ impl Function {
 
     /// Sets `auto` a little under the slow limit, since the report draws that from the whole run.
     pub fn update_auto_threshold(&self) {
-        let distribution = self.distribution();
-        if distribution.calls() >= CALLS_FOR_AUTO
-            && let Some((median, limit)) = distribution.median_and_slow_limit_ns()
+        let histogram = self.histogram();
+        if histogram.calls() >= CALLS_FOR_AUTO
+            && let Some((median, limit)) = histogram.median_and_slow_limit_ns()
         {
             self.auto_threshold_ns.store(limit - (limit - median) / 10, Relaxed);
         }
@@ -121,7 +121,7 @@ impl Function {
 
     /// The totals so far, without a time or a typical call.
     pub fn totals(&self) -> Totals {
-        let buckets = self.distribution();
+        let buckets = self.histogram();
         Totals {
             function: self.name.to_string(),
             calls: buckets.calls(),
@@ -145,7 +145,7 @@ impl Function {
         self.auto_threshold_ns.store(LEAST_EXCESS_NS, Relaxed);
     }
 
-    fn distribution(&self) -> Distribution {
+    fn histogram(&self) -> Histogram {
         let filled = self.buckets().map(|(bucket, calls)| (bucket as u16, calls.load(Relaxed)));
         filled.filter(|(_, calls)| *calls > 0).collect::<Vec<_>>().into()
     }

@@ -1,6 +1,5 @@
 //! Totals that cover every call of a function, recorded or not.
 
-pub mod distribution;
 mod function;
 mod names;
 mod sample;

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use log_format::meta::OTHER_NAMES;
+use log_format::record::{encoded_name, limited};
+
 use super::Function;
-use crate::log::meta::OTHER_NAMES;
-use crate::log::record::{encoded_name, limited};
 
 pub const MAX_FUNCTIONS: usize = 10_000;
 const MAX_FUNCTION_NAME_BYTES: usize = 4 << 20;

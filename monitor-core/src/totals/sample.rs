@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::causes::Part;
-use crate::log::meta::Typical;
-use crate::meter::Measurement;
+use log_format::Measurement;
+use log_format::Part;
+use log_format::meta::Typical;
 
 const KEPT: usize = 12;
 
@@ -67,7 +67,7 @@ impl Sample {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::causes::Parts;
+    use log_format::Parts;
 
     #[test]
     fn a_stall_in_the_sample_does_not_move_the_typical_call() {

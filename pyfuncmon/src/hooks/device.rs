@@ -4,7 +4,8 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use monitor_core::causes::{Part, waits};
+use log_format::Part;
+use monitor_core::causes::waits;
 use monitor_core::sys::leaked::Leaked;
 
 use super::elf::Object;

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::{Elf64_Sym, pthread_cond_t, pthread_mutex_t};
-use monitor_core::causes::{Part, waits};
+use log_format::Part;
+use monitor_core::causes::waits;
 use pyo3::prelude::*;
 
 use super::elf::Object;

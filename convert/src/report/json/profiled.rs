@@ -1,11 +1,11 @@
 //! The keys of `report --json` that `--with` fills. They are null or empty without it.
 
+use analysis::Analysis;
+use analysis::device_idle::Limit;
+use analysis::profiles::ftrace::scheduler::Holder;
 use serde::Serialize;
 
 use super::ms;
-use crate::analysis::Analysis;
-use crate::analysis::device_idle::Limit;
-use crate::profiles::ftrace::scheduler::Holder;
 
 #[derive(Serialize)]
 pub struct DeviceIdle<'a> {

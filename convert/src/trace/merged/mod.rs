@@ -9,16 +9,16 @@ mod sorter;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use analysis::format::counted;
+use analysis::profiles::ftrace::Recording;
+use analysis::profiles::{Profile, Progress, title};
+use analysis::read::{Logs, ProcessId};
 use anyhow::{Context, Result};
 
 use self::sheet::Sheet;
 use super::events::HOST_LABEL;
 use super::timeline::{Span, Timeline};
 use super::{Clock, Options, Trace};
-use crate::profiles::ftrace::Recording;
-use crate::profiles::{Profile, Progress, title};
-use crate::read::{Logs, ProcessId};
-use crate::words::counted;
 
 /// The viewers' positions that each monitored process has: its calls, its threads' states, then its profile.
 pub(super) const POSITIONS: usize = 100;

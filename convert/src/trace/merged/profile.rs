@@ -2,14 +2,14 @@
 
 use std::hash::BuildHasher;
 
+use analysis::profiles::event::Event;
+use analysis::profiles::{Profile, Progress};
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
 use super::render;
 use super::sheet::Sheet;
-use crate::profiles::event::Event;
-use crate::profiles::{Profile, Progress};
 use crate::trace::timeline::Span;
 
 /// A profile with more slices that are begun and not yet ended, or more bytes in them, is refused.

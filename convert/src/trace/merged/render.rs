@@ -4,8 +4,9 @@
 
 use std::borrow::Cow;
 
-use crate::profiles::chrome::scan;
-use crate::profiles::event::Event;
+use analysis::profiles::chrome::scan;
+use analysis::profiles::event::Event;
+
 use crate::trace::json::{push_integer, push_string};
 use crate::trace::timeline::Span;
 

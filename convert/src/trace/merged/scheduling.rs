@@ -1,15 +1,15 @@
 //! An ftrace recording on a [`Sheet`]: the states of the monitored threads, and a lane for each core.
 
+use analysis::profiles::event::Event;
+use analysis::profiles::ftrace::scheduler::{Holder, State, Stretch};
+use analysis::profiles::ftrace::{Recording, Watched};
+use analysis::profiles::{Progress, title};
+use analysis::read::ProcessId;
 use anyhow::Result;
 use foldhash::HashMap;
 
 use super::render;
 use super::sheet::Sheet;
-use crate::profiles::event::Event;
-use crate::profiles::ftrace::scheduler::{Holder, State, Stretch};
-use crate::profiles::ftrace::{Recording, Watched};
-use crate::profiles::{Progress, title};
-use crate::read::ProcessId;
 use crate::trace::events::HOST_LABEL;
 use crate::trace::timeline::Timeline;
 

@@ -5,11 +5,11 @@
 
 use std::io::{self, Write};
 
+use analysis::profiles::check_lanes;
 use anyhow::Result;
 use foldhash::HashMap;
 
 use super::sorter::Sorter;
-use crate::profiles::check_lanes;
 use crate::trace::Trace;
 use crate::trace::events::{Ids, Track};
 use crate::trace::lanes::Lanes;

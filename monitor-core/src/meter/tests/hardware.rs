@@ -1,5 +1,6 @@
+use log_format::Counts;
+
 use super::*;
-use crate::counters::Counts;
 use crate::counters::fake::{FIRST_PMU, FakeCpu, sysfs};
 
 /// They count 1, 2, 3 and 4 in each nanosecond.

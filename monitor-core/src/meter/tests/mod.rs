@@ -7,7 +7,9 @@ mod software;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Measurement, Meter, Plan, Reading};
+use log_format::Measurement;
+
+use super::{Meter, Plan, Reading};
 use crate::clock::{Clock, raw_ns};
 use crate::counters::fake::Restricted;
 use crate::counters::host::Host;

@@ -1,7 +1,9 @@
 use std::sync::mpsc;
 
+use log_format::Part;
+
 use super::*;
-use crate::causes::{Part, waits};
+use crate::causes::waits;
 use crate::sys::usage::thread_id;
 
 /// Tests run side by side, and these share the process's collector and autograd thread.

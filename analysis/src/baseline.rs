@@ -1,0 +1,230 @@
+//! What is usual for one function in one process, and so which of its calls are slow.
+//!
+//! Feed a [`Learner`] the function's records and totals in the log's order, then ask its [`Baseline`].
+
+use log_format::histogram::Histogram;
+use log_format::meta::{Totals, Typical};
+use log_format::{Part, Parts};
+
+use super::cause::{Cause, Signals, Usage, add_parts, believable};
+
+/// The typical call is worked out from between half this many records and this many.
+const SAMPLE_SIZE: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Baseline {
+    pub median_ns: u64,
+    /// A call that lasts longer is slow, unless it is warm-up.
+    pub slow_limit_ns: u64,
+    pub typical: Usage,
+}
+
+impl Baseline {
+    pub fn is_slow(&self, duration_ns: u64) -> bool {
+        duration_ns > self.slow_limit_ns
+    }
+
+    pub fn cause(&self, call: &Usage) -> Cause {
+        call.cause(&self.typical)
+    }
+}
+
+/// All calls of a function, recorded or not, as far as the log knows of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AllCalls {
+    pub calls: u64,
+    pub total_ns: u64,
+    pub max_ns: u64,
+    pub histogram: Histogram,
+}
+
+impl AllCalls {
+    pub fn of_totals(totals: &Totals) -> Self {
+        let &Totals { calls, total_ns, max_ns, .. } = totals;
+        Self { calls, total_ns, max_ns, histogram: totals.buckets.clone() }
+    }
+
+    pub fn add(&mut self, duration_ns: u64) {
+        self.calls = self.calls.saturating_add(1);
+        self.total_ns = self.total_ns.saturating_add(duration_ns);
+        self.max_ns = self.max_ns.max(duration_ns);
+        self.histogram.add(duration_ns);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.histogram.merge(&other.histogram);
+    }
+
+    /// Within 0.8%, and never above the longest call.
+    pub fn quantile_ns(&self, fraction: f64) -> u64 {
+        self.histogram.quantile_ns(fraction).unwrap_or(0).min(self.max_ns)
+    }
+}
+
+/// Its memory does not grow with the number of calls.
+#[derive(Clone, Debug, Default)]
+pub struct Learner {
+    /// The last totals, and the records that ended after them.
+    all: AllCalls,
+    totals_at_ns: Option<u64>,
+    logged_typical: Option<Box<Usage>>,
+    first_ns: Option<u64>,
+    records: u64,
+    /// The records whose hashed number has at least `thinning` leading zeros.
+    sample: Vec<(u32, Usage)>,
+    thinning: u32,
+}
+
+impl Learner {
+    /// `usage` is asked for only when the record is sampled, which few are.
+    pub fn add_record(
+        &mut self,
+        end_ns: u64,
+        duration_ns: u64,
+        warm_up: bool,
+        usage: impl FnOnce() -> Usage,
+    ) {
+        if self.totals_at_ns.is_none_or(|at_ns| end_ns > at_ns) {
+            self.all.add(duration_ns);
+        }
+        self.records += 1;
+        if warm_up {
+            self.first_ns = Some(duration_ns);
+            return;
+        }
+        // Hashed, so that the sample cannot fall in with a rhythm of the job.
+        let rarity = self.records.wrapping_mul(0x9E37_79B9_7F4A_7C15).leading_zeros();
+        if rarity >= self.thinning {
+            self.sample.push((rarity, usage()));
+            if self.sample.len() > SAMPLE_SIZE {
+                self.thinning += 1;
+                self.sample.retain(|(rarity, _)| *rarity >= self.thinning);
+            }
+        }
+    }
+
+    pub fn add_totals(&mut self, totals: &Totals) {
+        if totals.calls == 0 || self.totals_at_ns.is_some_and(|at_ns| totals.at_ns < at_ns) {
+            return;
+        }
+        self.all = AllCalls::of_totals(totals);
+        self.totals_at_ns = Some(totals.at_ns);
+        self.first_ns = Some(totals.first_ns).filter(|ns| *ns > 0).or(self.first_ns);
+        self.logged_typical = totals.typical.as_ref().map(|typical| Box::new(usage_of(typical)));
+    }
+
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// Without totals, calls under the threshold are missing from every figure.
+    pub fn has_totals(&self) -> bool {
+        self.totals_at_ns.is_some()
+    }
+
+    /// The duration of the function's first call, which is warm-up.
+    pub fn first_ns(&self) -> Option<u64> {
+        self.first_ns
+    }
+
+    pub fn all_calls(&self) -> &AllCalls {
+        &self.all
+    }
+
+    pub fn baseline(&self) -> Baseline {
+        let (median_ns, slow_limit_ns) =
+            self.all.histogram.median_and_slow_limit_ns().unwrap_or((0, u64::MAX));
+        let median_ns = median_ns.min(self.all.max_ns);
+        // Either sample may hold nothing but stalls.
+        let ordinary = |usage: &Usage| usage.duration_ns <= slow_limit_ns;
+        let logged = self.logged_typical.as_deref().copied().filter(ordinary);
+        let typical = logged
+            .filter(|usage| usage.parts.is_some())
+            .or_else(|| middle_mean(self.sample.iter().map(|(_, usage)| *usage).filter(ordinary).collect()))
+            .or(logged)
+            .unwrap_or(Usage { duration_ns: median_ns, ..Usage::default() });
+        Baseline { median_ns, slow_limit_ns, typical }
+    }
+}
+
+fn usage_of(typical: &Typical) -> Usage {
+    let part_ns = |part: Part| typical.parts_ns.get(part.name()).copied().unwrap_or(0);
+    let parts = (!typical.parts_ns.is_empty()).then(|| Parts(Part::ALL.map(part_ns)));
+    Usage {
+        duration_ns: typical.duration_ns,
+        parts: believable(parts, typical.duration_ns),
+        signals: Signals::of_events(typical.counts.iter().map(|(event, count)| (event, *count))),
+    }
+}
+
+/// The means over the middle half, by duration.
+fn middle_mean(mut sample: Vec<Usage>) -> Option<Usage> {
+    sample.sort_unstable_by_key(|usage| usage.duration_ns);
+    let middle = &sample[sample.len() / 4..sample.len() - sample.len() / 4];
+    let (mut parts, mut split_calls) = (Parts::default(), 0);
+    for call_parts in middle.iter().filter_map(|usage| usage.parts.as_ref()) {
+        add_parts(&mut parts, call_parts);
+        split_calls += 1;
+    }
+    Some(Usage {
+        duration_ns: mean(middle.iter().map(|usage| usage.duration_ns))?,
+        parts: (split_calls > 0).then(|| Parts(parts.0.map(|ns| ns / split_calls))),
+        signals: Signals(std::array::from_fn(|signal| {
+            mean(middle.iter().filter_map(|usage| usage.signals.0[signal]))
+        })),
+    })
+}
+
+fn mean(values: impl Iterator<Item = u64>) -> Option<u64> {
+    let (sum, count) = values.fold((0u64, 0), |(sum, count), value| (sum.saturating_add(value), count + 1));
+    sum.checked_div(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::cause::tests::{MS, split};
+    use super::*;
+
+    fn record(learner: &mut Learner, end_ms: u64, usage: Usage) {
+        learner.add_record(end_ms * MS, usage.duration_ns, false, || usage);
+    }
+
+    #[test]
+    fn records_alone_give_a_baseline_in_bounded_memory() {
+        let (usual, stall) = (split(&[(Part::Cpu, 20)]), split(&[(Part::Cpu, 20), (Part::Io, 15)]));
+        let mut learner = Learner::default();
+        (0..10_000).for_each(|call| record(&mut learner, call, if call % 8 == 0 { stall } else { usual }));
+        let baseline = learner.baseline();
+        assert!(learner.sample.len() <= SAMPLE_SIZE);
+        assert_eq!(baseline.typical, usual);
+        assert!(baseline.is_slow(stall.duration_ns) && !baseline.is_slow(21 * MS));
+        assert_eq!(baseline.cause(&stall).name(), "io");
+    }
+
+    #[test]
+    fn totals_count_the_unrecorded_calls_and_later_records_add_to_them() {
+        let stall = split(&[(Part::Cpu, 2), (Part::Gc, 80)]);
+        let mut all = AllCalls::default();
+        (0..99).for_each(|_| all.add(2 * MS));
+        all.add(stall.duration_ns);
+        let AllCalls { calls, total_ns, max_ns, histogram: buckets } = all;
+        let mut learner = Learner::default();
+        learner.add_totals(&Totals {
+            at_ns: 500 * MS,
+            calls,
+            total_ns,
+            max_ns,
+            buckets,
+            ..Totals::default()
+        });
+        record(&mut learner, 400, stall);
+        record(&mut learner, 600, stall);
+        let baseline = learner.baseline();
+        assert_eq!((learner.all_calls().calls, learner.records()), (101, 2));
+        assert!(baseline.median_ns.abs_diff(2 * MS) < MS / 50);
+        assert_eq!(baseline.cause(&stall).name(), "gc");
+    }
+}

@@ -1,0 +1,232 @@
+//! Why a call took longer than its function's typical call.
+
+use log_format::{Part, Parts};
+
+use crate::read::Record;
+
+/// What a small page's fault costs, for calls that have counts but no parts.
+const FAULT_NS: f64 = 1_600.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Cause {
+    Part(Part),
+    /// `cpu`, where cache misses grew and instructions did not.
+    Cache,
+    Unknown,
+}
+
+impl Cause {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Part(part) => part.name(),
+            Self::Cache => "cache",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    /// Whether this is how a wait for another thread or rank would look.
+    pub fn may_be_a_wait(self) -> bool {
+        matches!(self, Self::Part(Part::Blocked | Part::Device) | Self::Unknown)
+    }
+}
+
+impl serde::Serialize for Cause {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// The kinds of event that bear on a cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    PageFaults,
+    TaskClock,
+    Cycles,
+    Instructions,
+    CacheMisses,
+}
+
+impl Signal {
+    /// Takes a name as `perf` spells it, with or without a PMU and modifiers.
+    pub fn of_event(event: &str) -> Option<Self> {
+        let bare = event.split('/').nth(1).unwrap_or(event);
+        match bare.split(':').next()? {
+            "page-faults" | "faults" | "minor-faults" => Some(Self::PageFaults),
+            "task-clock" | "cpu-clock" => Some(Self::TaskClock),
+            "cycles" | "cpu-cycles" | "cpu_cycles" => Some(Self::Cycles),
+            "instructions" | "inst_retired" => Some(Self::Instructions),
+            name if name.contains("cache") || name.starts_with("LLC") => {
+                (name.contains("miss") || name.contains("refill")).then_some(Self::CacheMisses)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// One count for each [`Signal`], where it was counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Signals(pub(super) [Option<u64>; 5]);
+
+impl Signals {
+    /// Of several events of one kind, the first holds.
+    pub fn of_events<S: AsRef<str>>(counts: impl IntoIterator<Item = (S, u64)>) -> Self {
+        let mut signals = Self::default();
+        for (event, count) in counts {
+            if let Some(signal) = Signal::of_event(event.as_ref()) {
+                signals.0[signal as usize].get_or_insert(count);
+            }
+        }
+        signals
+    }
+
+    pub fn get(&self, signal: Signal) -> Option<u64> {
+        self.0[signal as usize]
+    }
+}
+
+/// What a call used: all that its cause is judged by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub duration_ns: u64,
+    pub parts: Option<Parts>,
+    pub signals: Signals,
+}
+
+impl Usage {
+    pub fn of_record(record: &Record<'_>) -> Self {
+        Self {
+            duration_ns: record.duration_ns,
+            parts: believable(record.parts(), record.duration_ns),
+            signals: Signals::of_events(record.counts().filter(|_| !record.has_false_counts)),
+        }
+    }
+
+    /// By how much each part exceeds the typical call's. Where that call was not split, any part may have
+    /// filled it, so only what exceeds its whole duration counts.
+    pub fn growth(&self, typical: &Self) -> Option<Parts> {
+        let usual = typical.parts.unwrap_or(Parts([typical.duration_ns; Part::ALL.len()]));
+        Some(saturating_difference(&self.parts?, &usual))
+    }
+
+    /// The part that grew most against the typical call.
+    pub fn cause(&self, typical: &Self) -> Cause {
+        let unexplained_ns = self.in_no_part_ns().saturating_sub(typical.in_no_part_ns());
+        let cause = match self.growth(typical) {
+            Some(growth) => match Part::ALL.into_iter().rev().max_by_key(|part| growth[*part]) {
+                Some(part) if growth[part] > unexplained_ns => Cause::Part(part),
+                _ => Cause::Unknown,
+            },
+            None => self.cause_by_counts(typical),
+        };
+        if cause == Cause::Part(Part::Cpu) && self.missed_the_cache(typical) { Cause::Cache } else { cause }
+    }
+
+    /// A damaged record may have lost a part.
+    fn in_no_part_ns(&self) -> u64 {
+        self.parts.map_or(0, |parts| self.duration_ns.saturating_sub(parts.total()))
+    }
+
+    /// Counts can show that a thread ran for longer, but not what it waited for.
+    fn cause_by_counts(&self, typical: &Self) -> Cause {
+        let excess = self.duration_ns.saturating_sub(typical.duration_ns) as f64;
+        let more = |signal| self.pair(typical, signal).map(|(count, usual)| count - usual);
+        let in_proportion = |signal| Some(self.rise(typical, signal)? * typical.duration_ns as f64);
+        let more_running = more(Signal::TaskClock)
+            .or_else(|| in_proportion(Signal::Cycles))
+            .or_else(|| in_proportion(Signal::Instructions));
+        let explains = |ns: f64| ns > excess / 2.0;
+        let more_faulting = more(Signal::PageFaults).map(|faults| faults * FAULT_NS);
+        // Cycles and instructions may leave out the kernel, so only the task clock can rule faults out.
+        if more_faulting.is_some_and(explains) && more(Signal::TaskClock).is_none_or(explains) {
+            Cause::Part(Part::PageFaults)
+        } else if more_running.is_some_and(explains) {
+            Cause::Part(Part::Cpu)
+        } else {
+            Cause::Unknown
+        }
+    }
+
+    fn missed_the_cache(&self, typical: &Self) -> bool {
+        let longer = self.duration_ns as f64 / typical.duration_ns.max(1) as f64 - 1.0;
+        self.rise(typical, Signal::CacheMisses).is_some_and(|rise| rise > (longer / 2.0).min(0.5))
+            && self.rise(typical, Signal::Instructions).is_some_and(|rise| rise < longer / 4.0)
+    }
+
+    /// The growth of a count, as a fraction of the typical one.
+    pub fn rise(&self, typical: &Self, signal: Signal) -> Option<f64> {
+        self.pair(typical, signal).map(|(count, usual)| (count - usual) / usual.max(1.0))
+    }
+
+    fn pair(&self, typical: &Self, signal: Signal) -> Option<(f64, f64)> {
+        Some((self.signals.get(signal)? as f64, typical.signals.get(signal)? as f64))
+    }
+}
+
+/// Parts that come to more than their call, rounding aside, are damaged, and nothing shows which of them is.
+#[inline]
+pub fn believable(parts: Option<Parts>, duration_ns: u64) -> Option<Parts> {
+    const ROUNDING_NS: u64 = 1000;
+    parts.filter(|parts| parts.total().saturating_sub(duration_ns) <= ROUNDING_NS.max(duration_ns / 50))
+}
+
+pub fn saturating_difference(parts: &Parts, less: &Parts) -> Parts {
+    Parts(std::array::from_fn(|index| parts.0[index].saturating_sub(less.0[index])))
+}
+
+pub fn add_parts(sum: &mut Parts, more: &Parts) {
+    sum.0.iter_mut().zip(more.0).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub const MS: u64 = 1_000_000;
+
+    pub fn split(parts_ms: &[(Part, u64)]) -> Usage {
+        let mut parts = Parts::default();
+        parts_ms.iter().for_each(|(part, ms)| parts[*part] = ms * MS);
+        Usage { duration_ns: parts.total(), parts: Some(parts), signals: Signals::default() }
+    }
+
+    fn counted(ms: u64, counts: &[(&str, u64)]) -> Usage {
+        Usage { duration_ns: ms * MS, parts: None, signals: Signals::of_events(counts.iter().copied()) }
+    }
+
+    #[test]
+    fn the_cause_is_the_part_that_grew_and_not_the_largest() {
+        let typical = split(&[(Part::Cpu, 100)]);
+        assert_eq!(split(&[(Part::Cpu, 101), (Part::Gc, 30)]).cause(&typical).name(), "gc");
+        let sleep = split(&[(Part::Cpu, 100), (Part::Gc, 1), (Part::Blocked, 999)]);
+        assert_eq!(sleep.cause(&typical).name(), "blocked");
+    }
+
+    #[test]
+    fn without_typical_parts_only_a_part_beyond_the_median_is_named() {
+        let typical = counted(100, &[]);
+        assert_eq!(split(&[(Part::Cpu, 100), (Part::Gc, 30)]).cause(&typical), Cause::Unknown);
+        assert_eq!(split(&[(Part::Cpu, 100), (Part::Gc, 300)]).cause(&typical).name(), "gc");
+    }
+
+    #[test]
+    fn cpu_is_cache_where_misses_grew_and_instructions_did_not() {
+        let call = |ms, instructions, misses| Usage {
+            signals: Signals::of_events([("instructions:u", instructions), ("LLC-load-misses", misses)]),
+            ..split(&[(Part::Cpu, ms)])
+        };
+        let typical = call(10, 1000, 50);
+        assert_eq!(call(30, 1010, 900).cause(&typical), Cause::Cache);
+        assert_eq!(call(30, 3000, 150).cause(&typical).name(), "cpu");
+        assert_eq!(call(30, 1000, 50).cause(&typical).name(), "cpu");
+    }
+
+    #[test]
+    fn counts_alone_name_only_what_they_show() {
+        let call = |ms, faults, cpu_ms| counted(ms, &[("page-faults", faults), ("task-clock", cpu_ms * MS)]);
+        let typical = call(10, 5, 10);
+        assert_eq!(call(60, 30_000, 60).cause(&typical).name(), "page-faults");
+        assert_eq!(call(60, 40, 60).cause(&typical).name(), "cpu");
+        assert_eq!(call(60, 40, 11).cause(&typical), Cause::Unknown);
+        assert_eq!(counted(60, &[]).cause(&counted(10, &[])), Cause::Unknown);
+    }
+}

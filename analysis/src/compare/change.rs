@@ -1,0 +1,209 @@
+//! Judges one function that both runs have.
+
+use log_format::Part;
+use serde::Serialize;
+
+use super::noise::{BESIDE_A_NEIGHBOUR, Estimate, absorbs_waits, running_share};
+use super::profile::Profile;
+use crate::cause::{Cause, Signal, Usage};
+
+/// Warm-up aside.
+const LEAST_CALLS: u64 = 5;
+/// The most that the buckets' width adds to a ratio, with a little room.
+pub const BUCKETS_ERROR: f64 = 0.02;
+/// A tail has grown if this many calls, and one in a hundred, are past twice the other run's p99 by 1 ms.
+const LEAST_TAIL_CALLS: u64 = 10;
+const LEAST_TAIL_NS: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Regression,
+    Improvement,
+    /// It changed by what the functions inside it did.
+    Inherited,
+    LongerTail,
+    ShorterTail,
+    /// Its whole median changed mainly by waiting for a core.
+    HostLoad,
+    Same,
+    TooFewCalls,
+    /// One run has all of its calls, and the other only those over a threshold.
+    Incomparable,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Figures {
+    pub calls: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub name: String,
+    pub base: Figures,
+    pub new: Figures,
+    pub verdict: Verdict,
+    /// A median within this share of the base's may be noise.
+    pub noise: Option<f64>,
+    /// The ratio of the medians without waits for a core, where it is beyond noise.
+    pub own_ratio: Option<f64>,
+    pub cause: Option<Cause>,
+    /// The part that changed most in a typical call, and by how much.
+    pub part: Option<(Part, i64)>,
+    /// The count that changed most, and its typical values.
+    pub count: Option<(String, u64, u64)>,
+    /// The inner function that an inherited change comes from.
+    pub through: Option<String>,
+    /// A host that ran evenly slower or faster would look the same.
+    pub may_be_the_host: bool,
+    /// Most of a typical call runs on the CPU.
+    pub(super) computes: bool,
+    /// By how much the median moved, without waits for a core.
+    pub(super) moved_ns: f64,
+}
+
+/// What holds for all functions.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    /// From 0 to 1: how far other work took cores from the base run, and from the new one.
+    pub crowding: [f64; 2],
+    /// The runs were set up to share cores differently, so waits for a core count.
+    pub waits_count: bool,
+}
+
+impl Figures {
+    pub fn of(profile: &Profile) -> Self {
+        let p50_ns = profile.median_ns();
+        Self { calls: profile.all.calls, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
+    }
+}
+
+impl Change {
+    pub fn ratio(&self) -> f64 {
+        self.new.p50_ns.max(1) as f64 / self.base.p50_ns.max(1) as f64
+    }
+
+    pub fn tail_ratio(&self) -> f64 {
+        self.new.p99_ns.max(1) as f64 / self.base.p99_ns.max(1) as f64
+    }
+
+    pub fn of(name: &str, base: &Profile, new: &Profile, setting: Setting) -> Self {
+        let mut change = Self {
+            name: name.into(),
+            base: Figures::of(base),
+            new: Figures::of(new),
+            verdict: Verdict::Same,
+            noise: None,
+            own_ratio: None,
+            cause: None,
+            part: None,
+            count: None,
+            through: None,
+            may_be_the_host: false,
+            computes: running_share(base).min(running_share(new)) > 0.5,
+            moved_ns: 0.0,
+        };
+        let judged = |it: &Profile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
+        if judged(base).min(judged(new)) < LEAST_CALLS {
+            change.verdict = Verdict::TooFewCalls;
+        } else if base.has_totals != new.has_totals && (base.needs_totals || new.needs_totals) {
+            change.verdict = Verdict::Incomparable;
+        } else {
+            change.judge(base, new, setting);
+        }
+        change
+    }
+
+    fn judge(&mut self, base: &Profile, new: &Profile, setting: Setting) {
+        let estimates =
+            |of: fn(&Profile, f64) -> Estimate| (of(base, setting.crowding[0]), of(new, setting.crowding[1]));
+        let (whole, undisturbed) = (estimates(Estimate::whole), estimates(Estimate::undisturbed));
+        let by_whole = setting.waits_count || absorbs_waits(base) || absorbs_waits(new);
+        let (before, after) = if by_whole { whole } else { undisturbed };
+        (self.noise, self.moved_ns) =
+            (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
+        // The whole median is what the user sees, so it must have gone the same way.
+        let agrees = self.ratio().ln() * before.change(after).signum() > BUCKETS_ERROR;
+        let mut usual = [base, new].map(|profile| profile.middle.usage());
+        let waited_ns = usual.map(|usage| usage.parts.map_or(0.0, |parts| parts[Part::Preempted] as f64));
+        let waits_explain =
+            (waited_ns[1] - waited_ns[0]) / (self.new.p50_ns as f64 - self.base.p50_ns as f64) > 0.25;
+        // No call absorbs a wait that is longer than itself.
+        let overran = by_whole && !setting.waits_count && waits_explain;
+        let moved = before.differs_from(after) && !overran;
+        self.own_ratio = moved.then(|| match before.change(after) {
+            own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
+            own => own.exp(),
+        });
+        let beyond_noise = self.ratio().ln().abs() > before.limit(after);
+        self.verdict = match () {
+            () if moved && agrees && self.moved_ns > 0.0 => Verdict::Regression,
+            () if moved && agrees => Verdict::Improvement,
+            () if moved => Verdict::HostLoad,
+            () if has_longer_tail(new, base) => Verdict::LongerTail,
+            () if has_longer_tail(base, new) => Verdict::ShorterTail,
+            () if waits_explain && beyond_noise => Verdict::HostLoad,
+            () => Verdict::Same,
+        };
+        if !setting.waits_count && self.verdict != Verdict::HostLoad {
+            usual = usual.map(without_waits_for_a_core);
+        }
+        let [was, is] = usual;
+        self.cause = match self.verdict {
+            Verdict::Regression => Some(is.cause(&was)),
+            Verdict::Improvement => Some(was.cause(&is)),
+            Verdict::LongerTail => Some(without_waits_for_a_core(new.slow.usage()).cause(&is)),
+            Verdict::ShorterTail => Some(without_waits_for_a_core(base.slow.usage()).cause(&was)),
+            Verdict::HostLoad => Some(Cause::Part(Part::Preempted)),
+            _ => None,
+        };
+        self.part = was.parts.zip(is.parts).and_then(|(was, is)| {
+            let moves =
+                Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
+            moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
+        });
+        self.count = most_changed_count(base, new);
+        self.may_be_the_host = self.has_moved() && self.looks_like_speed(&was, &is);
+    }
+
+    pub fn has_moved(&self) -> bool {
+        matches!(self.verdict, Verdict::Regression | Verdict::Improvement)
+    }
+
+    /// Whether it only ran for longer or shorter, within what a host does, and no count shows other work.
+    fn looks_like_speed(&self, was: &Usage, is: &Usage) -> bool {
+        let change = self.ratio().ln();
+        let other_work = is.rise(was, Signal::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
+        let ran = matches!(self.cause, Some(Cause::Part(Part::Cpu) | Cause::Cache | Cause::Unknown));
+        self.computes && ran && !other_work && change.abs() <= BESIDE_A_NEIGHBOUR.ln()
+    }
+}
+
+fn without_waits_for_a_core(mut usage: Usage) -> Usage {
+    if let Some(parts) = &mut usage.parts {
+        usage.duration_ns = usage.duration_ns.saturating_sub(std::mem::take(&mut parts[Part::Preempted]));
+    }
+    usage
+}
+
+fn has_longer_tail(profile: &Profile, other: &Profile) -> bool {
+    let theirs = if other.needs_totals { &other.all.histogram } else { &other.undisturbed };
+    let limit_ns =
+        theirs.quantile_ns(0.99).unwrap_or(u64::MAX).saturating_mul(2).saturating_add(LEAST_TAIL_NS);
+    let long: u64 = profile.undisturbed.iter().filter(|(ns, _)| *ns > limit_ns).map(|(_, calls)| calls).sum();
+    // A short run may just have missed what the long one met.
+    let missed = long as f64 / profile.all.calls as f64 * theirs.calls() as f64;
+    long >= LEAST_TAIL_CALLS.max(profile.all.calls / 100) && missed >= LEAST_TAIL_CALLS as f64 / 2.0
+}
+
+/// By ratio, where that is a tenth at least. The cushion keeps a few page faults from winning over cycles.
+fn most_changed_count(base: &Profile, new: &Profile) -> Option<(String, u64, u64)> {
+    const CUSHION: f64 = 20.0;
+    let size =
+        |(_, was, is): &(&str, u64, u64)| ((*is as f64 + CUSHION) / (*was as f64 + CUSHION)).ln().abs();
+    let both = |(event, was)| Some((event, was, new.middle.counts().find(|(other, _)| *other == event)?.1));
+    let most = base.middle.counts().filter_map(both).max_by(|a, b| size(a).total_cmp(&size(b)));
+    most.filter(|count| size(count) > 0.1).map(|(event, was, is)| (event.into(), was, is))
+}

@@ -1,0 +1,188 @@
+//! What changed between two runs.
+//!
+//! `profile` sums up each function in each run, `noise` says how far a median moves by itself, and `change`
+//! judges. [`Comparison`] is plain data, which `text` and `json` present.
+
+mod change;
+mod noise;
+mod profile;
+mod setup;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use log_format::Part;
+use log_format::histogram::Histogram;
+use log_format::meta::OTHER_NAMES;
+
+use self::change::{BUCKETS_ERROR, Setting};
+pub use self::change::{Change, Figures, Verdict};
+use self::noise::LEAST_CHANGE;
+use self::profile::Profile;
+use self::setup::Difference;
+use crate::ranks;
+use crate::read::{Filter, Logs};
+use crate::run::Run;
+
+/// A run whose calls waited for a core for this share of their time had a fully crowded host.
+const CROWDED_SHARE: f64 = 0.25;
+
+/// One of the two runs.
+pub struct Side {
+    run: Run,
+    profiles: Vec<Profile>,
+}
+
+pub struct Comparison {
+    /// The functions of both runs: by verdict, and then by the time that their change comes to.
+    pub changes: Vec<Change>,
+    /// The functions of one run alone, the most time first.
+    pub added: Vec<(String, Figures)>,
+    pub removed: Vec<(String, Figures)>,
+    pub differences: Vec<Difference>,
+    pub crowded: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Side {
+    pub fn read(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Self> {
+        let run = crate::load(logs, filter, progress)?;
+        Ok(Self { profiles: profile::profiles(&run, &logs.logs)?, run })
+    }
+
+    fn functions(&self) -> impl Iterator<Item = (&str, &Profile)> {
+        let all = self.run.functions.iter().map(|function| function.name.as_str()).zip(&self.profiles);
+        all.filter(|(name, profile)| profile.all.calls > 0 && *name != OTHER_NAMES)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.functions().next().is_none()
+    }
+
+    /// From 0 to 1, by the records' waits for a core or the typical calls', whichever show more.
+    fn crowding(&self) -> f64 {
+        let (mut waited_ns, mut all_ns) = (0.0, 0.0);
+        for profile in &self.profiles {
+            let sum =
+                |calls: &Histogram| calls.iter().map(|(ns, calls)| ns as f64 * calls as f64).sum::<f64>();
+            let typical = profile.middle.usage().parts.map_or(0.0, |parts| parts[Part::Preempted] as f64);
+            waited_ns +=
+                (sum(&profile.recorded) - sum(&profile.undisturbed)).max(typical * profile.all.calls as f64);
+            all_ns += profile.all.total_ns as f64;
+        }
+        (waited_ns / all_ns.max(1.0) / CROWDED_SHARE).min(1.0)
+    }
+
+    /// Main processes with one rank come from repeats of the run.
+    fn has_repeats(&self) -> bool {
+        let mains =
+            self.run.processes.iter().filter(|process| !process.worker && !process.functions.is_empty());
+        mains.clone().zip(mains.skip(1)).any(|(process, next)| process.rank == next.rank)
+    }
+
+    fn warnings(&self, which: &str) -> Vec<String> {
+        let mut warnings = self.run.warnings.clone();
+        warnings.extend(ranks::gaps(&self.run));
+        let mut mains = self.run.processes.iter().filter(|process| !process.worker);
+        if mains.any(|process| process.header.is_some() && !process.ended_in_order) {
+            warnings.push("it is cut short or still running, so its last quick calls are not counted".into());
+        }
+        if self.functions().any(|(_, profile)| !profile.has_totals) {
+            warnings.push("its logs lack totals, so calls under the threshold are not counted".into());
+        }
+        warnings.into_iter().map(|warning| format!("{which}: {warning}")).collect()
+    }
+
+    fn not_in(&self, others: &HashMap<&str, &Profile>) -> Vec<(String, Figures)> {
+        let mut own: Vec<_> = self.functions().filter(|(name, _)| !others.contains_key(name)).collect();
+        own.sort_by_key(|(name, profile)| (std::cmp::Reverse(profile.all.total_ns), *name));
+        own.into_iter().map(|(name, profile)| (name.into(), Figures::of(profile))).collect()
+    }
+}
+
+impl Comparison {
+    pub fn of(base: &Side, new: &Side) -> Self {
+        let differences = setup::differences(&base.run, &new.run);
+        let setting = Setting {
+            crowding: [base, new].map(Side::crowding),
+            waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
+        };
+        let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
+        let judge = |(name, profile)| Some(Change::of(name, in_base.get(name)?, profile, setting));
+        let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
+        for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
+            (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
+        }
+        let rules_out_the_host =
+            base.has_repeats() && new.has_repeats() || changes.iter().any(kept_its_speed);
+        for change in &mut changes {
+            change.may_be_the_host &= change.has_moved() && !rules_out_the_host;
+        }
+        let weight = |change: &Change| {
+            let from_ns = if change.has_moved() { change.base.p50_ns } else { 0 };
+            change.new.p50_ns.abs_diff(from_ns).saturating_mul(change.new.calls)
+        };
+        changes.sort_by_cached_key(|change| {
+            (change.verdict, std::cmp::Reverse(weight(change)), change.name.clone())
+        });
+
+        let mut warnings = [base.warnings("BASE"), new.warnings("NEW")].concat();
+        if setup::has_headers(&base.run) != setup::has_headers(&new.run) {
+            warnings.push("only one run's logs have headers, so hosts and versions are not compared".into());
+        }
+        let (added, removed) = (new.not_in(&in_base), base.not_in(&in_new));
+        Self {
+            changes,
+            added,
+            removed,
+            differences,
+            crowded: setting.crowding.iter().any(|crowding| *crowding > 0.2),
+            warnings,
+        }
+    }
+
+    pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &Change> + Clone {
+        self.changes.iter().filter(move |change| change.verdict == verdict)
+    }
+}
+
+/// A function that computes, and surely took as long as before, shows that the host was as fast.
+fn kept_its_speed(change: &Change) -> bool {
+    change.computes && change.verdict == Verdict::Same && (change.ratio() - 1.0).abs() < LEAST_CHANGE
+}
+
+/// The changes that those of their inner functions account for: each one's position, and the main such function.
+fn inherited(changes: &[Change], sides: [(&Side, &HashMap<&str, &Profile>); 2]) -> Vec<(usize, String)> {
+    let by_name: HashMap<_, _> = changes
+        .iter()
+        .filter(|change| change.has_moved())
+        .map(|change| (change.name.as_str(), change))
+        .collect();
+    let source = |outer: &Change| {
+        // How often a typical call of the outer function calls each inner one.
+        let [before, after] = sides.map(|(side, profiles)| {
+            let profile = profiles[outer.name.as_str()];
+            let each = |calls: u64| (calls as f64 / profile.all.calls as f64).round();
+            profile
+                .inner
+                .iter()
+                .map(|(id, calls)| (side.run.name(*id), each(*calls)))
+                .collect::<HashMap<_, _>>()
+        });
+        let share = |(name, calls): (&&str, &f64)| {
+            let inner = by_name
+                .get(name)
+                .filter(|inner| inner.name != outer.name && inner.new.p50_ns <= outer.new.p50_ns)?;
+            Some((inner.moved_ns * calls.min(*before.get(name)?) / outer.moved_ns, &inner.name))
+        };
+        let shares: Vec<_> = after.iter().filter_map(share).collect();
+        let explained = shares.iter().map(|(share, _)| share).sum::<f64>();
+        let rest_ns = (1.0 - explained) * outer.moved_ns.abs();
+        let (_, name) = shares.into_iter().max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))?;
+        // The inner change is known only as well as the longer of the medians.
+        let room_ns = (outer.noise? * outer.base.p50_ns as f64)
+            .max(BUCKETS_ERROR * outer.base.p50_ns.max(outer.new.p50_ns) as f64);
+        (explained > 0.0 && rest_ns < room_ns).then(|| name.clone())
+    };
+    let candidates = changes.iter().enumerate().filter(|(_, change)| change.has_moved());
+    candidates.filter_map(|(position, change)| Some((position, source(change)?))).collect()
+}

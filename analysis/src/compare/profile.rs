@@ -1,0 +1,218 @@
+//! All that is compared of one function in one run, gathered in one pass over the calls.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use log_format::histogram::{Histogram, bucket_of};
+use log_format::meta::Typical;
+use log_format::{Part, Parts};
+
+use crate::baseline::AllCalls;
+use crate::call::Call;
+use crate::cause::{Signals, Usage, add_parts};
+use crate::nesting::{Nesting, Summable};
+use crate::read::Log;
+use crate::run::{Function, FunctionId, Process, Run};
+
+/// A function's calls are cut into this many stretches of the run, for each of as many repeats of the run.
+const STRETCHES: u64 = 8;
+const MOST_REPEATS: usize = 8;
+/// Past this many different inner functions, a call's further ones are not noted.
+const MOST_INNER: usize = 256;
+
+#[derive(Default)]
+pub struct Profile {
+    pub all: AllCalls,
+    pub has_totals: bool,
+    /// The records alone would leave out a twentieth of its calls, or more.
+    pub needs_totals: bool,
+    /// The recorded calls without warm-up, and the same less their waits for a core.
+    pub recorded: Histogram,
+    pub undisturbed: Histogram,
+    /// `undisturbed`, by stretch. Totals have no order in time, so where it needs them a stretch is a whole repeat.
+    pub stretches: Vec<Histogram>,
+    /// How often each function was called directly inside it, in all of its recorded calls.
+    pub inner: HashMap<FunctionId, u64>,
+    /// The parts of its slow calls.
+    pub slow: Means,
+    /// The middle half of its calls, by duration.
+    pub middle: Means,
+    quartiles_ns: [u64; 3],
+    /// The sum and the number of the records in the median's bucket.
+    at_median: (u128, u64),
+}
+
+/// Sums from which a mean call is made.
+#[derive(Default)]
+pub struct Means {
+    duration_ns: Mean,
+    parts: Parts,
+    split_calls: u64,
+    counts: BTreeMap<String, Mean>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mean {
+    sum: f64,
+    weight: f64,
+}
+
+impl Mean {
+    fn add(&mut self, value: u64, weight: u64) {
+        self.sum += value as f64 * weight as f64;
+        self.weight += weight as f64;
+    }
+
+    fn get(self) -> u64 {
+        (self.sum / self.weight).round() as u64
+    }
+}
+
+impl Means {
+    fn add<'a>(
+        &mut self,
+        duration_ns: u64,
+        parts: Option<Parts>,
+        counts: impl Iterator<Item = (&'a str, u64)>,
+        calls: u64,
+    ) {
+        self.duration_ns.add(duration_ns, calls);
+        if let Some(parts) = parts {
+            add_parts(&mut self.parts, &Parts(parts.0.map(|ns| ns.saturating_mul(calls))));
+            self.split_calls = self.split_calls.saturating_add(calls);
+        }
+        for (event, count) in counts {
+            match self.counts.get_mut(event) {
+                Some(mean) => mean.add(count, calls),
+                None => self.counts.entry(event.into()).or_default().add(count, calls),
+            }
+        }
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.counts.iter().map(|(event, mean)| (&**event, mean.get()))
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            duration_ns: self.duration_ns.get(),
+            parts: (self.split_calls > 0).then(|| Parts(self.parts.0.map(|ns| ns / self.split_calls))),
+            signals: Signals::of_events(self.counts()),
+        }
+    }
+}
+
+impl Profile {
+    /// Finer than the bucket's middle, where the calls in that bucket have records.
+    pub fn median_ns(&self) -> u64 {
+        let (sum, calls) = self.at_median;
+        sum.checked_div(calls.into())
+            .filter(|_| !self.needs_totals)
+            .map_or(self.quartiles_ns[1], |ns| ns as u64)
+    }
+
+    fn stretch(&mut self, number: usize) -> &mut Histogram {
+        self.stretches.resize_with(self.stretches.len().max(number + 1), Histogram::default);
+        &mut self.stretches[number]
+    }
+
+    fn add_record(&mut self, run: &Run, process: &Process, call: &Call, stretch: usize, true_counts: bool) {
+        let undisturbed_ns =
+            call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
+        self.recorded.add(call.duration_ns);
+        self.undisturbed.add(undisturbed_ns);
+        if !self.needs_totals {
+            self.stretch(stretch).add(undisturbed_ns);
+        }
+        if process.function(call).baseline.is_slow(undisturbed_ns) {
+            self.slow.add(call.duration_ns, call.parts, std::iter::empty(), 1);
+        }
+        let ([low, median, high], bucket) = (self.quartiles_ns.map(bucket_of), bucket_of(call.duration_ns));
+        if bucket == median {
+            self.at_median = (self.at_median.0 + u128::from(call.duration_ns), self.at_median.1 + 1);
+        }
+        if (low..=high).contains(&bucket) && !self.needs_totals {
+            let events = process.events.iter().enumerate().filter(|_| true_counts);
+            let counts =
+                events.filter_map(|(index, event)| Some((&*run.events[*event], call.counts.get(index)?)));
+            self.middle.add(call.duration_ns, call.parts, counts, 1);
+        }
+    }
+}
+
+/// The functions called directly inside a call, and how often.
+#[derive(Default)]
+struct Inner(Vec<(FunctionId, u64)>);
+
+impl Summable for Inner {
+    fn add(&mut self, other: &Self) {
+        for (function, calls) in &other.0 {
+            match self.0.iter().position(|(known, _)| known == function) {
+                Some(position) => self.0[position].1 += calls,
+                None if self.0.len() < MOST_INNER => self.0.push((*function, *calls)),
+                None => {}
+            }
+        }
+    }
+}
+
+/// One for each of the run's functions.
+pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
+    let start = |function: &Function| Profile {
+        all: function.all.clone(),
+        needs_totals: function.recorded < function.all.calls - function.all.calls / 20,
+        quartiles_ns: [0.25, 0.5, 0.75].map(|fraction| function.all.quantile_ns(fraction)),
+        ..Profile::default()
+    };
+    let mut profiles: Vec<_> = run.functions.iter().map(start).collect();
+    // Main processes with one rank come from repeats of the run.
+    let mut seen = HashMap::<i64, usize>::default();
+    for process in run.processes.iter().filter(|process| !process.functions.is_empty()) {
+        let mut repeat = 0;
+        if !process.worker {
+            repeat =
+                *seen.entry(process.rank).and_modify(|earlier| *earlier += 1).or_default() % MOST_REPEATS;
+        }
+        add_process(&mut profiles, run, process, &logs[process.log], repeat)?;
+    }
+    Ok(profiles)
+}
+
+fn add_process(
+    profiles: &mut [Profile],
+    run: &Run,
+    process: &Process,
+    log: &Log,
+    repeat: usize,
+) -> Result<()> {
+    for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
+        let profile = &mut profiles[function.id];
+        profile.has_totals = true;
+        let Some(totals) = log.facts.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
+        else {
+            continue;
+        };
+        profile.stretch(repeat).merge(&totals.buckets);
+        if let Some(Typical { counts, .. }) = &totals.typical {
+            let (typical, counts) =
+                (function.baseline.typical, counts.iter().map(|(event, count)| (&**event, *count)));
+            profile.middle.add(typical.duration_ns, typical.parts, counts, function.calls());
+        }
+    }
+    let mut numbers = vec![0; process.functions.len()];
+    let mut nesting = Nesting::<Inner>::default();
+    run.for_each_call(process, |call| {
+        let (function, number) = (process.function(call), &mut numbers[call.function as usize]);
+        let (profile, inner) = (&mut profiles[function.id], nesting.take_inner(call));
+        let stretch = repeat * STRETCHES as usize + (*number * STRETCHES / function.records) as usize;
+        *number += 1;
+        if !call.warm_up {
+            profile.add_record(run, process, call, stretch, !(process.original && inner.is_some()));
+            for (function, calls) in inner.unwrap_or_default().0 {
+                *profile.inner.entry(function).or_default() += calls;
+            }
+        }
+        nesting.leave(call, Inner(vec![(function.id, 1)]));
+    })
+}

@@ -1,0 +1,133 @@
+//! One batch of a log, parsed into calls whose names are numbered within the batch.
+
+use foldhash::HashMap;
+use log_format::MAX_EVENTS;
+use log_format::Parts;
+
+use crate::call::Call;
+use crate::cause::believable;
+use crate::read::{Batch, Filter, Kind, ProcessId, Record};
+
+/// The name that PyTorch gives a `DataLoader`'s workers.
+pub const LOADER_WORKER: &str = "pt_data_worker";
+
+/// It keeps its memory from batch to batch.
+#[derive(Default)]
+pub struct Parsed {
+    pieces: Vec<Piece>,
+    positions: HashMap<ProcessId, usize>,
+    spare_calls: Vec<Call>,
+}
+
+/// One process's share of a batch.
+pub struct Piece {
+    pub process: ProcessId,
+    pub calls: Vec<Call>,
+    pub names: Vec<String>,
+    pub events: Vec<String>,
+    pub threads: HashMap<u32, String>,
+    pub original: bool,
+    pub loader_worker: bool,
+    /// How many of the calls had parts that cannot be true, and now have none.
+    pub with_false_parts: u64,
+}
+
+/// Where the last record's texts were found, which is where most of the next one's are.
+#[derive(Default)]
+struct Lookup {
+    names: HashMap<String, u32>,
+    event_keys: Vec<String>,
+    tid: Option<u32>,
+}
+
+impl Parsed {
+    pub fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
+    pub fn fill(&mut self, batch: &Batch<'_>, filter: &Filter) {
+        self.spare_calls = self.pieces.drain(..).next().map(|piece| piece.calls).unwrap_or_default();
+        self.spare_calls.clear();
+        self.positions.clear();
+        let (mut lookups, mut at) = (Vec::<Lookup>::new(), 0);
+        batch.for_each(filter, |record| {
+            let process = batch.log.process_of(record);
+            if self.pieces.get(at).is_none_or(|piece| piece.process != process) {
+                at = *self.positions.entry(process).or_insert(self.pieces.len());
+                if at == self.pieces.len() {
+                    self.pieces.push(Piece::new(process, record, std::mem::take(&mut self.spare_calls)));
+                    lookups.push(Lookup::default());
+                }
+            }
+            self.pieces[at].add(record, &mut lookups[at]);
+        });
+    }
+}
+
+impl Piece {
+    fn new(process: ProcessId, record: &Record<'_>, calls: Vec<Call>) -> Self {
+        Self {
+            process,
+            calls,
+            names: Vec::new(),
+            events: Vec::new(),
+            threads: HashMap::default(),
+            original: !record.encoded,
+            loader_worker: record.process_name() == LOADER_WORKER,
+            with_false_parts: 0,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, record: &Record<'_>, lookup: &mut Lookup) {
+        let function = lookup.names.get(record.raw_name).copied().unwrap_or_else(|| {
+            lookup.names.insert(record.raw_name.into(), self.names.len() as u32);
+            self.names.push(record.name().into_owned());
+            self.names.len() as u32 - 1
+        });
+        if lookup.tid.replace(record.tid) != Some(record.tid) {
+            self.threads.entry(record.tid).or_insert_with(|| record.thread_name().into_owned());
+        }
+        let Record { tid, start_ns, duration_ns, step, first: warm_up, asynchronous, .. } = *record;
+        self.calls.push(Call {
+            function,
+            tid,
+            start_ns,
+            duration_ns,
+            step,
+            warm_up,
+            asynchronous,
+            ..Call::default()
+        });
+        let Some(call) = self.calls.last_mut() else { return };
+        let (mut next_event, mut has_evidence) = (0, false);
+        for field in &record.fields {
+            match field.kind {
+                Kind::Count if !record.has_false_counts => {
+                    let keys = &mut lookup.event_keys;
+                    if keys.get(next_event).is_none_or(|key| key != field.raw_key) {
+                        next_event = keys.iter().position(|key| key == field.raw_key).unwrap_or(keys.len());
+                        if next_event == MAX_EVENTS {
+                            continue;
+                        } else if next_event == keys.len() {
+                            keys.push(field.raw_key.into());
+                            self.events.push(field.name().into_owned());
+                        }
+                    }
+                    call.counts.set(next_event, field.integer);
+                    next_event += 1;
+                }
+                Kind::Part(part) => call.parts.get_or_insert_with(Parts::default)[part] = field.integer,
+                Kind::Evidence => has_evidence = true,
+                _ => {}
+            }
+        }
+        if call.parts.is_some() && believable(call.parts, duration_ns).is_none() {
+            call.parts = None;
+            self.with_false_parts += 1;
+        }
+        if has_evidence {
+            call.evidence = record.evidence();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! From logs to a [`Run`], in one pass: batches are parsed on all cores, and taken in one at a time.
+
+mod batch;
+mod process;
+mod unrecorded;
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use log_format::meta::OTHER_NAMES;
+
+pub use self::batch::LOADER_WORKER;
+use self::batch::Parsed;
+use self::process::Loading;
+use super::run::{Function, Process, Run};
+use crate::format::counted;
+use crate::read::{self, Direction, Filter, Log, Logs};
+
+/// Further names share one row, and none of their calls is judged.
+pub const MOST_NAMES: usize = 20_000;
+
+/// Baselines cover every call whatever `filter` says. `progress` is told each batch's bytes.
+pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Run> {
+    let mut loader = Loader {
+        filter,
+        run: Run { ranks_filtered: !filter.ranks.is_all(), min_ns: filter.min_ns, ..Run::default() },
+        names: Names::default(),
+        loading: HashMap::default(),
+        with_false_parts: 0,
+    };
+    loader.run.filtered = !filter.is_all();
+    loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
+    let whole_functions =
+        Filter { ranks: filter.ranks.clone(), names: filter.names.clone(), ..Filter::default() };
+    logs.pass(
+        Direction::Forward,
+        |parsed: &mut Parsed, batch| parsed.fill(batch, &whole_functions),
+        |parsed, batch| {
+            loader.take(parsed, batch.log)?;
+            progress(batch.bytes());
+            if batch.is_last { loader.end_log(batch.log) } else { Ok(()) }
+        },
+    )?;
+
+    let Loader { mut run, names, with_false_parts, .. } = loader;
+    run.warnings = logs.warnings();
+    if names.overflowed {
+        let limit = counted(MOST_NAMES as u64, "name");
+        run.warnings.push(format!(
+            "there are more than {limit}, and the rest share the row {OTHER_NAMES}; \
+             put what varies in a tag, or choose some with --name"
+        ));
+    }
+    if with_false_parts > 0 {
+        let records = counted(with_false_parts, "damaged record");
+        run.warnings.push(format!("the parts of {records} come to more than the duration, and are left out"));
+    }
+    tell_workers(&mut run);
+    Ok(run)
+}
+
+struct Loader<'a> {
+    filter: &'a Filter,
+    run: Run,
+    names: Names,
+    /// The processes of the log that is being read.
+    loading: HashMap<read::ProcessId, Loading>,
+    with_false_parts: u64,
+}
+
+impl Loader<'_> {
+    fn take(&mut self, parsed: &Parsed, log: &Log) -> Result<()> {
+        for piece in parsed.pieces() {
+            self.with_false_parts += piece.with_false_parts;
+            let loading = self.loading.entry(piece.process).or_insert_with(|| {
+                Loading::new(log, piece.process, self.filter, &mut self.names, &mut self.run)
+            });
+            loading.take(piece, log, self.filter, &mut self.names, &mut self.run)?;
+        }
+        Ok(())
+    }
+
+    fn end_log(&mut self, log: &Log) -> Result<()> {
+        let own = log.process();
+        if log.facts.header.is_some() && self.filter.ranks.contains(own.rank) {
+            (self.loading.entry(own))
+                .or_insert_with(|| Loading::new(log, own, self.filter, &mut self.names, &mut self.run));
+        }
+        let mut processes: Vec<_> = self.loading.drain().collect();
+        processes.sort_unstable_by_key(|(id, _)| *id);
+        processes.into_iter().try_for_each(|(_, loading)| loading.finish(log, &mut self.run))
+    }
+}
+
+/// Gives each function's name its position in [`Run::functions`].
+#[derive(Default)]
+struct Names {
+    ids: HashMap<String, usize>,
+    overflowed: bool,
+}
+
+impl Names {
+    fn id(&mut self, mut name: &str, run: &mut Run) -> usize {
+        if self.ids.len() >= MOST_NAMES && !self.ids.contains_key(name) {
+            (name, self.overflowed) = (OTHER_NAMES, true);
+        }
+        self.ids.get(name).copied().unwrap_or_else(|| {
+            self.ids.insert(name.into(), run.functions.len());
+            run.functions.push(Function { name: name.into(), ..Function::default() });
+            run.functions.len() - 1
+        })
+    }
+}
+
+/// Without headers, a rank's main process is the one that takes steps and runs the most, and those that run
+/// other functions than it does are its workers.
+fn tell_workers(run: &mut Run) {
+    let standing = |process: &Process| {
+        let busy_ns = process.functions.iter().map(|f| f.baseline.median_ns.saturating_mul(f.calls())).max();
+        (process.rank, process.worker, Reverse((process.takes_steps(), process.functions.len(), busy_ns)))
+    };
+    run.processes.sort_by_cached_key(standing);
+    for rank in run.processes.chunk_by_mut(|a, b| a.rank == b.rank && a.rank >= 0) {
+        let [main, others @ ..] = rank else { continue };
+        for other in others.iter_mut().filter(|other| other.header.is_none()) {
+            let shared = |id| main.functions.iter().any(|function| function.id == id);
+            other.worker |= !other.functions.iter().all(|function| shared(function.id));
+        }
+    }
+}

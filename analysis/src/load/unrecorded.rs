@@ -1,0 +1,84 @@
+//! The calls that never got a record, told apart from those whose records were dropped or rotated out.
+
+use log_format::histogram::{bucket_middle, bucket_of};
+use log_format::meta::Totals;
+
+use crate::baseline::{Baseline, Learner};
+use crate::run::Unrecorded;
+
+/// Totals come every ten seconds, for each function that was called since.
+const STALE_NS: u64 = 15_000_000_000;
+
+/// How one process's records lie against its totals.
+pub enum Coverage {
+    /// Every record is there. If it did not end in good order, some came after the last totals.
+    Whole { from_ns: u64, last_record_ns: u64 },
+    /// Only this share of the records is there, and none from before `from_ns`.
+    Partial { share: f64, from_ns: u64, last_record_ns: u64 },
+}
+
+impl Coverage {
+    pub fn unrecorded(
+        &self,
+        totals: Option<&Totals>,
+        learner: &Learner,
+        baseline: &Baseline,
+        recorded_ns: u64,
+    ) -> Unrecorded {
+        match (self, totals) {
+            (&Self::Partial { share, from_ns, last_record_ns }, Some(totals)) => {
+                let is_over = totals.at_ns < from_ns.min(last_record_ns.saturating_sub(STALE_NS));
+                let (slow_calls, slow_excess_ns) = surely_slow(learner, baseline);
+                Unrecorded {
+                    slow_calls,
+                    slow_excess_ns,
+                    ..quickest(totals, if is_over { 0.0 } else { share })
+                }
+            }
+            (&Self::Whole { from_ns, last_record_ns }, Some(totals))
+                if (1..STALE_NS).contains(&last_record_ns.saturating_sub(totals.at_ns)) =>
+            {
+                let counted = beside_records(learner, baseline, recorded_ns);
+                let ns_until = |ns: u64| ns.saturating_sub(from_ns).max(1) as f64;
+                let calls = counted.calls as f64 * ns_until(last_record_ns) / ns_until(totals.at_ns);
+                Unrecorded { calls: calls as u64, ..counted }
+            }
+            _ => beside_records(learner, baseline, recorded_ns),
+        }
+    }
+}
+
+fn beside_records(learner: &Learner, baseline: &Baseline, recorded_ns: u64) -> Unrecorded {
+    let all = learner.all_calls();
+    let calls = all.calls.saturating_sub(learner.records());
+    let mean_ns = all.total_ns.saturating_sub(recorded_ns).checked_div(calls).unwrap_or(0);
+    let (slow_calls, slow_excess_ns) = surely_slow(learner, baseline);
+    Unrecorded { calls, mean_ns, slow_calls, slow_excess_ns }
+}
+
+/// The totals say how many calls got no record, and those were the quickest.
+fn quickest(totals: &Totals, share: f64) -> Unrecorded {
+    let calls = totals.calls.saturating_sub(totals.recorded);
+    let (_, sum_ns) = totals.buckets.iter().fold((calls, 0.0), |(left, sum), (ns, in_bucket)| {
+        (left - in_bucket.min(left), sum + ns as f64 * in_bucket.min(left) as f64)
+    });
+    Unrecorded {
+        calls: (calls as f64 * share).round() as u64,
+        mean_ns: (sum_ns / calls as f64) as u64,
+        ..Unrecorded::default()
+    }
+}
+
+/// A bucket near the limit has calls on both sides of it, and `auto` judged by the limit of its day.
+fn surely_slow(learner: &Learner, baseline: &Baseline) -> (u64, u64) {
+    let limit_ns = baseline.slow_limit_ns.saturating_add(baseline.slow_limit_ns / 2);
+    let warm_up = learner.first_ns().map(|ns| bucket_middle(bucket_of(ns)));
+    let slow = learner.all_calls().histogram.iter().filter(|(ns, _)| *ns > limit_ns);
+    slow.fold((0, 0), |(all_calls, excess_ns): (u64, u64), (ns, calls)| {
+        let calls = calls - u64::from(Some(ns) == warm_up);
+        (
+            all_calls.saturating_add(calls),
+            excess_ns.saturating_add(calls.saturating_mul(ns - baseline.median_ns)),
+        )
+    })
+}

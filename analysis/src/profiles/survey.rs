@@ -1,0 +1,249 @@
+//! The first reading of a profiler's events: whose they are, when they were, and when the devices worked.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+
+use super::database;
+use super::event::Event;
+use super::work::{Activity, Device, Work};
+use crate::worst::Worst;
+
+/// A profile with more threads and streams is refused.
+const MAX_LANES: usize = 100_000;
+const MOST_LANDMARKS: usize = 256;
+/// A kernel whose time was lost stands at 0. That is told from a true start by how long it is before all else.
+const LONGEST_LEAD_NS: i64 = 3_600_000_000_000;
+
+const HOST_CATEGORIES: [&str; 8] = [
+    "cpu_op",
+    "user_annotation",
+    "python_function",
+    "cuda_runtime",
+    "cuda_driver",
+    "enqueue",
+    "dequeue",
+    database::RUNTIME,
+];
+const WORK_CATEGORIES: [&str; 6] =
+    [database::COMPUTING, "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"];
+const OVERLAP_ANALYSIS: &str = "Overlap Analysis";
+const ASCEND_PROCESSES: [&str; 3] = ["Ascend Hardware", "CANN", OVERLAP_ANALYSIS];
+/// `msprof` makes its pids of the true one, five bits for the layer, and five for the device.
+const LAYER_AND_DEVICE_BITS: u32 = 10;
+const DEVICE_MASK: u64 = 31;
+
+pub fn check_lanes(count: usize) -> Result<()> {
+    ensure!(count <= MAX_LANES, "it has more threads and streams than the limit of {MAX_LANES}");
+    Ok(())
+}
+
+/// The trace was made from logs, by funcmon or the original.
+#[derive(Debug, thiserror::Error)]
+#[error("it is a trace of logs, and no profile; give the logs that it was made from")]
+pub struct TraceOfLogs;
+
+/// A long slice of a host thread, which regions may be held against.
+#[derive(Clone, Copy, Debug)]
+pub struct Landmark {
+    pub tid: u32,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+pub struct Survey {
+    with_work: bool,
+    /// Counted from the profile's base, like all times here.
+    span: Option<Range<i64>>,
+    /// The latest end of the events that start at 0, which `span` leaves out.
+    end_from_zero_ns: Option<i64>,
+    pub is_ascend: bool,
+    pub has_operators: bool,
+    processes: HashMap<String, Process>,
+    threads: HashMap<(u32, u32), Thread>,
+    landmarks: Worst<i64, Landmark>,
+}
+
+#[derive(Default)]
+struct Process {
+    name: String,
+    slices: u64,
+    host_slices: u64,
+    kernels: Work,
+    /// Slices with the names that Ascend's Overlap Analysis gives to work.
+    overlap: Work,
+}
+
+#[derive(Default)]
+struct Thread {
+    launches: u64,
+    is_autograd: bool,
+}
+
+impl Survey {
+    /// Only `with_work` does its memory grow with the profile.
+    pub fn new(with_work: bool) -> Self {
+        let (processes, threads, landmarks) =
+            (HashMap::default(), HashMap::default(), Worst::new(MOST_LANDMARKS));
+        Self {
+            with_work,
+            span: None,
+            end_from_zero_ns: None,
+            is_ascend: false,
+            has_operators: false,
+            processes,
+            threads,
+            landmarks,
+        }
+    }
+
+    pub fn add(&mut self, event: &Event<'_>) -> Result<()> {
+        if event.phase != b'M' && event.start_ns == 0 {
+            self.end_from_zero_ns = self.end_from_zero_ns.max(Some(event.end_ns()));
+        } else if event.phase != b'M' {
+            let span = self.span.get_or_insert(event.start_ns..event.end_ns());
+            *span = span.start.min(event.start_ns)..span.end.max(event.end_ns());
+        }
+        match event.phase {
+            b'M' if event.name == "process_name" => {
+                let name = event.argument("name").unwrap_or_default();
+                self.is_ascend |= ASCEND_PROCESSES.contains(&&*name);
+                self.process(&event.pid).name = name.chars().take(64).collect();
+            }
+            b'X' | b'B' => self.add_slice(event)?,
+            _ => {}
+        }
+        check_lanes(self.processes.len().max(self.threads.len()))
+    }
+
+    fn add_slice(&mut self, event: &Event<'_>) -> Result<()> {
+        let category = &*event.category;
+        ensure!(category != "function" || event.argument("rankId").is_none(), TraceOfLogs);
+        let on_host = HOST_CATEGORIES.contains(&category);
+        self.has_operators |= category == "cpu_op";
+        let with_work = self.with_work && !on_host && event.phase == b'X';
+        let process = self.process(&event.pid);
+        process.slices += 1;
+        process.host_slices += u64::from(on_host);
+        if with_work {
+            process.add_work(event);
+        }
+        if on_host && let (Ok(pid), Ok(tid)) = (event.pid.parse(), event.tid.parse()) {
+            let thread = self.threads.entry((pid, tid)).or_default();
+            let is_runtime = category.starts_with("cuda_") || category == database::RUNTIME;
+            let launches = is_runtime && ["aunch", "emcpy"].iter().any(|part| event.name.contains(part));
+            thread.launches += u64::from(launches || category == "enqueue");
+            thread.is_autograd |= tid != pid && event.name.starts_with("autograd::engine");
+            if matches!(category, "cpu_op" | "user_annotation") {
+                self.landmarks.push(
+                    event.duration_ns,
+                    Landmark { tid, start_ns: event.start_ns, end_ns: event.end_ns() },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn process(&mut self, pid: &str) -> &mut Process {
+        if !self.processes.contains_key(pid) {
+            self.processes.insert(pid.into(), Process::default());
+        }
+        self.processes.get_mut(pid).expect("it was just put in")
+    }
+
+    pub fn span(&self) -> Option<Range<i64>> {
+        match (self.span.clone(), self.end_from_zero_ns) {
+            (Some(span), Some(end_ns)) if span.start <= LONGEST_LEAD_NS => {
+                Some(span.start.min(0)..span.end.max(end_ns))
+            }
+            (span, end_ns) => span.or(end_ns.map(|end_ns| 0..end_ns)),
+        }
+    }
+
+    /// The PID of the process that was profiled.
+    pub fn pid(&self) -> Option<u32> {
+        let numbered =
+            || self.processes.iter().filter_map(|(pid, process)| Some((pid.parse::<u64>().ok()?, process)));
+        let (pid, process) =
+            numbered().max_by_key(|(pid, process)| (process.host_slices, process.slices, *pid))?;
+        let packed = numbered().find(|(_, process)| ASCEND_PROCESSES.contains(&&*process.name));
+        let unpacked =
+            packed.filter(|_| process.host_slices == 0).map(|(pid, _)| pid >> LAYER_AND_DEVICE_BITS);
+        let is_device = process.host_slices == 0 && pid <= DEVICE_MASK;
+        unpacked.or((!is_device).then_some(pid))?.try_into().ok().filter(|pid| *pid > 0)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// The threads that may feed the device, the likeliest first. Autograd's work for the caller of `backward()`.
+    pub fn feeders(&self, pid: u32) -> Vec<u32> {
+        let mut threads: Vec<_> =
+            self.threads.iter().filter(|((owner, _), thread)| *owner == pid && thread.launches > 0).collect();
+        threads.sort_by_key(|((_, tid), thread)| (Reverse(thread.launches), *tid));
+        let tids = |autograd| {
+            threads.iter().filter(move |(_, thread)| thread.is_autograd == autograd).map(|((_, tid), _)| *tid)
+        };
+        tids(false).chain([pid]).chain(tids(true)).collect()
+    }
+
+    /// Both are moved by `base_ns`.
+    pub fn finish(self, base_ns: i64) -> (Vec<Device>, Vec<Landmark>) {
+        let earliest_ns = self.span().map_or(0, |span| span.start);
+        let has_overlap = self.processes.values().any(|process| process.name == OVERLAP_ANALYSIS);
+        let mut works: BTreeMap<String, Work> = BTreeMap::new();
+        for (pid, process) in self.processes {
+            let name = match pid.parse::<u64>() {
+                Ok(number) if self.is_ascend => format!("NPU {}", number & DEVICE_MASK),
+                Ok(number) => format!("GPU {number}"),
+                Err(_) => pid,
+            };
+            if !has_overlap || process.name == OVERLAP_ANALYSIS {
+                works.entry(name).or_default().append(if has_overlap {
+                    process.overlap
+                } else {
+                    process.kernels
+                });
+            }
+        }
+        let devices =
+            works.into_iter().filter_map(|(name, work)| work.into_device(name, earliest_ns, base_ns));
+        let moved = |mark: Landmark| Landmark {
+            start_ns: mark.start_ns.saturating_add(base_ns),
+            end_ns: mark.end_ns.saturating_add(base_ns),
+            ..mark
+        };
+        (devices.collect(), self.landmarks.into_sorted().into_iter().map(moved).collect())
+    }
+}
+
+impl Process {
+    fn add_work(&mut self, event: &Event<'_>) {
+        let (category, name) = (&*event.category, &*event.name);
+        // Ascend's own tasks, which have no category, count where a timeline lacks the Overlap Analysis.
+        let computes =
+            |kind: &str| kind.starts_with("AI_") || kind.starts_with("KERNEL_") || kind.starts_with("MIX_");
+        let (work, activity) = match name {
+            _ if category == database::COMMUNICATION => (&mut self.kernels, Activity::Communication),
+            _ if WORK_CATEGORIES.contains(&category) => {
+                let communicates = name.strip_prefix("void ").unwrap_or(name).starts_with("nccl");
+                (&mut self.kernels, if communicates { Activity::Communication } else { Activity::Computing })
+            }
+            "Computing" => (&mut self.overlap, Activity::Computing),
+            "Communication" | "Communication(Not Overlapped)" => (&mut self.overlap, Activity::Communication),
+            _ if !category.is_empty() => return,
+            _ if name.starts_with("hcom_") && event.argument("alg_type").is_some() => {
+                (&mut self.kernels, Activity::Communication)
+            }
+            _ if event.argument("Task Type").is_some_and(|kind| computes(&kind)) => {
+                (&mut self.kernels, Activity::Computing)
+            }
+            _ => return,
+        };
+        work.add(event.start_ns, event.duration_ns, activity);
+    }
+}

@@ -1,0 +1,220 @@
+//! From single late steps to a row for each rank and function, and from rows to what a person would say.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use foldhash::HashMap;
+use log_format::{Evidence, Part};
+use rayon::prelude::*;
+
+use super::lateness::Late;
+use super::members::Members;
+use crate::cause::{Cause, Usage};
+use crate::run::{FunctionId, ProcessId, Run};
+use crate::total;
+
+/// A stall that this many ranks have in turn, none of them mainly, moves.
+const RANKS_TO_MOVE: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Straggler {
+    pub process: ProcessId,
+    pub function: FunctionId,
+    pub cause: Cause,
+    /// Rising steps, and how much longer than the other ranks it took in each.
+    pub steps: Vec<(i64, u64)>,
+    pub excess_ns: u64,
+    pub always: bool,
+    /// Of its worst call.
+    pub evidence: Evidence,
+    /// The main process of a rank to hold it against.
+    pub healthy: ProcessId,
+}
+
+/// Stragglers that are one trouble.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub habit: Habit,
+    /// Positions in the list of stragglers, worst first.
+    pub rows: Vec<usize>,
+    pub ranks: Vec<i64>,
+    /// The ranks are all of this host's.
+    pub host: Option<String>,
+    pub steps: usize,
+    /// The sum over its steps of the latest rank's excess, which is what the job lost.
+    pub cost_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Habit {
+    Always,
+    NowAndThen,
+    Moving,
+}
+
+/// Beside a real straggler, a rank that is late by far less, in each step and in all, is the machine's noise.
+pub fn drop_slight(lates: &mut Vec<Late>) {
+    let mut rows: HashMap<(usize, usize), (f32, f32)> = HashMap::default();
+    for late in lates.iter() {
+        let (total, steps) = rows.entry((late.rank, late.function)).or_default();
+        (*total, *steps) = (*total + late.excess_ms, *steps + 1.0);
+    }
+    let Some((most, its_steps)) = rows.values().copied().max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+    lates.retain(|late| {
+        let (total, steps) = rows[&(late.rank, late.function)];
+        late.always || total >= most / 5.0 || total / steps >= most / its_steps / 2.0
+    });
+}
+
+pub fn rows(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Straggler>> {
+    let mut lates = lates.to_vec();
+    lates.sort_unstable_by_key(|late| (late.rank, late.function, late.step));
+    let by_rank = lates.par_chunk_by(|a, b| a.rank == b.rank).map(|lates| rows_of_rank(run, members, lates));
+    let mut rows = by_rank.collect::<Result<Vec<_>>>()?.concat();
+    rows.sort_by_key(|row| Reverse(row.excess_ns));
+    Ok(rows)
+}
+
+/// The cause is the part that grew most against a healthy rank's typical call.
+fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Straggler>> {
+    struct Inquiry {
+        row: Straggler,
+        typical: Usage,
+        votes: BTreeMap<Cause, u64>,
+        longest_ns: u64,
+    }
+    let inquiry = |lates: &[Late]| {
+        let (function, healthy) = (members.functions[lates[0].function], members.processes[lates[0].healthy]);
+        let steps: Vec<_> = lates.iter().map(|late| (members.steps[late.step], late.excess_ns())).collect();
+        let process = members.processes[lates[0].rank];
+        let baseline = |process: ProcessId| {
+            let found = run.processes[process].functions.iter().find(|it| it.id == function);
+            found.map(|it| it.baseline).unwrap_or_default()
+        };
+        let (own, theirs) = (baseline(process), baseline(healthy));
+        // Where only stalls are recorded, a rank is late in most of the steps that can be seen.
+        let only_seems_always =
+            own.median_ns < theirs.median_ns.saturating_add(theirs.median_ns / 20) && members.skip_steps(run);
+        let row = Straggler {
+            process,
+            function,
+            cause: Cause::Unknown,
+            excess_ns: total(steps.iter().map(|(_, ns)| *ns)),
+            steps,
+            always: lates.iter().filter(|late| late.always).count() * 2 > lates.len() && !only_seems_always,
+            evidence: Evidence::default(),
+            healthy,
+        };
+        Inquiry { row, typical: theirs.typical, votes: BTreeMap::new(), longest_ns: 0 }
+    };
+    let mut inquiries: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(inquiry).collect();
+    let process = &run.processes[members.processes[lates[0].rank]];
+    members.for_each_call(run, lates[0].rank, (i64::MIN, i64::MAX), |call, step| {
+        let function = process.function(call).id;
+        let Some(inquiry) = inquiries.iter_mut().find(|inquiry| inquiry.row.function == function) else {
+            return;
+        };
+        if inquiry.row.steps.binary_search_by_key(&step, |(step, _)| *step).is_ok() {
+            let usage = run.usage(process, call);
+            let grown_ns = usage.growth(&inquiry.typical).map(|growth| growth.total());
+            let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(inquiry.typical.duration_ns));
+            let votes = inquiry.votes.entry(root_cause(&usage, &inquiry.typical)).or_default();
+            *votes = votes.saturating_add(weight);
+            if weight > inquiry.longest_ns {
+                (inquiry.longest_ns, inquiry.row.evidence) = (weight, call.evidence);
+            }
+        }
+    })?;
+    let conclude = |Inquiry { row, votes, .. }| Straggler {
+        cause: votes.into_iter().max_by_key(|(_, ns)| *ns).map_or(Cause::Unknown, |(cause, _)| cause),
+        ..row
+    };
+    Ok(inquiries.into_iter().map(conclude).collect())
+}
+
+/// Ranks that spin while they wait take the late one's core. If it had much work that they had not, that work
+/// came first, and is the cause.
+fn root_cause(usage: &Usage, typical: &Usage) -> Cause {
+    let cause = usage.cause(typical);
+    let Some(growth) = usage.growth(typical).filter(|_| cause == Cause::Part(Part::Preempted)) else {
+        return cause;
+    };
+    let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
+    let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 10).max(usual_ns(*part));
+    let work = [Part::Cpu, Part::Gc, Part::PageFaults].into_iter().filter(is_much);
+    work.max_by_key(|part| growth[*part]).map_or(cause, Cause::Part)
+}
+
+/// What the rows of one finding share: their ranks, their cause, and whether they are always late.
+type Trouble = (Vec<i64>, Cause, bool);
+
+/// By falling cost.
+pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<Finding> {
+    let ranks_of = |rows: &[usize]| -> Vec<i64> {
+        let ranks = rows.iter().map(|row| run.processes[stragglers[*row].process].rank);
+        ranks.collect::<BTreeSet<_>>().into_iter().collect()
+    };
+    // A habit belongs to a function; a stall such as a collection may strike in any.
+    let mut alike: BTreeMap<(Option<FunctionId>, Cause), Vec<usize>> = BTreeMap::new();
+    for (row, straggler) in stragglers.iter().enumerate() {
+        alike.entry((straggler.always.then_some(straggler.function), straggler.cause)).or_default().push(row);
+    }
+    let mut troubles: BTreeMap<Trouble, (Habit, Vec<usize>)> = BTreeMap::new();
+    for ((function, cause), rows) in alike {
+        let mut by_rank: BTreeMap<ProcessId, Vec<usize>> = BTreeMap::new();
+        rows.iter().for_each(|row| by_rank.entry(stragglers[*row].process).or_default().push(*row));
+        let excess = |rows: &[usize]| rows.iter().map(|row| stragglers[*row].excess_ns as f64).sum::<f64>();
+        let spread_out = by_rank.values().all(|own| excess(own) <= excess(&rows) / 2.0);
+        let in_turn = total(cost_by_step(stragglers, &rows).into_values()) as f64 > excess(&rows) / 2.0;
+        let groups = match function {
+            Some(_) => vec![(Habit::Always, rows)],
+            None if !spread_out || by_rank.len() < RANKS_TO_MOVE => {
+                by_rank.into_values().map(|rows| (Habit::NowAndThen, rows)).collect()
+            }
+            None => vec![(if in_turn { Habit::Moving } else { Habit::NowAndThen }, rows)],
+        };
+        for (habit, rows) in groups {
+            let key = (ranks_of(&rows), cause, habit == Habit::Always);
+            troubles.entry(key).or_insert((habit, Vec::new())).1.extend(rows);
+        }
+    }
+
+    let mut ranks_on: HashMap<&str, Vec<i64>> = HashMap::default();
+    for process in members.processes.iter().map(|id| &run.processes[*id]) {
+        process.host.iter().for_each(|host| ranks_on.entry(host).or_default().push(process.rank));
+    }
+    let finding = |((ranks, ..), (habit, mut rows)): (Trouble, (Habit, Vec<usize>))| {
+        rows.sort_unstable();
+        let host = run.processes[stragglers[rows[0]].process].host.clone();
+        let is_whole =
+            |host: &String| ranks.len() > 1 && ranks_on.len() > 1 && ranks_on[host.as_str()] == ranks;
+        let costs = cost_by_step(stragglers, &rows);
+        Finding {
+            habit,
+            host: host.filter(is_whole),
+            steps: costs.len(),
+            cost_ns: total(costs.into_values()),
+            rows,
+            ranks,
+        }
+    };
+    let mut findings: Vec<_> = troubles.into_iter().map(finding).collect();
+    findings.sort_by_key(|finding| Reverse(finding.cost_ns));
+    findings
+}
+
+fn cost_by_step(stragglers: &[Straggler], rows: &[usize]) -> HashMap<i64, u64> {
+    let mut by_rank: HashMap<(i64, ProcessId), u64> = HashMap::default();
+    for straggler in rows.iter().map(|row| &stragglers[*row]) {
+        for (step, ns) in &straggler.steps {
+            let sum = by_rank.entry((*step, straggler.process)).or_default();
+            *sum = sum.saturating_add(*ns);
+        }
+    }
+    let mut costs: HashMap<i64, u64> = HashMap::default();
+    for ((step, _), ns) in by_rank {
+        costs.entry(step).and_modify(|cost| *cost = ns.max(*cost)).or_insert(ns);
+    }
+    costs
+}

@@ -1,0 +1,268 @@
+//! Which processes are compared, over which steps and functions, and what stands in the way.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use crate::call::Call;
+use crate::format::numbered;
+use crate::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
+use crate::total;
+
+/// Only this many functions are compared, those with the most time. The rest count towards their callers.
+const MOST_FUNCTIONS: usize = 48;
+const LEAST_CALLS_TO_MATCH: u64 = 3;
+
+pub struct Members {
+    /// Each rank's main process, by rising rank.
+    pub processes: Vec<ProcessId>,
+    /// Rising.
+    pub steps: Vec<i64>,
+    pub functions: Vec<FunctionId>,
+    /// A bit for each of those that no rank runs in most steps.
+    pub rare: u64,
+    /// Where the logs have no steps, each call of this function ends one.
+    pub matched_by: Option<FunctionId>,
+}
+
+impl Members {
+    pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Option<Self>> {
+        let processes = main_processes(run, warnings);
+        let mains: Vec<_> = processes.iter().map(|id| &run.processes[*id]).collect();
+        warnings.extend(missing_ranks(run, &mains));
+        if mains.len() < 2 {
+            return Ok(None);
+        }
+        let (steps, matched_by) = if mains.iter().any(|process| process.takes_steps()) {
+            warnings.extend(cut_short(run, &mains));
+            (steps_of(run, &mains)?, None)
+        } else if let Some((function, calls)) = pacing_function(run, &mains)? {
+            ((0..calls as i64).collect(), Some(function))
+        } else if mains[0].has_steps_filtered() && mains[0].steps().is_some() {
+            (steps_of(run, &mains)?, None)
+        } else {
+            warnings.push(
+                "ranks are not compared: the logs have no steps, and no function has the same number of \
+                 records on every rank, so their order may not match; call funcmon.step() in each step, \
+                 or record every call with a threshold of 0"
+                    .into(),
+            );
+            return Ok(None);
+        };
+        if is_too_sparse(&mains, steps.len()) && matched_by.is_none() {
+            warnings.push(
+                "ranks are not compared: they have many steps, and records in too few of the same ones; \
+                 number the steps alike on all ranks, or choose some with --steps"
+                    .into(),
+            );
+            return Ok(None);
+        }
+        let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0);
+        let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
+        functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
+        functions.truncate(MOST_FUNCTIONS);
+        let mut members = Self { processes, steps, functions, rare: 0, matched_by };
+        let mut frequent = HashSet::default();
+        for process in mains {
+            let steps = members.steps_of_calls(process);
+            let is_frequent = |function: &&ProcessFunction| function.calls() as f32 > steps / 2.0;
+            frequent.extend(process.functions.iter().filter(is_frequent).map(|function| function.id));
+        }
+        members.rare =
+            members.functions.iter().rfold(0, |bits, id| bits << 1 | u64::from(!frequent.contains(id)));
+        Ok(Some(members))
+    }
+
+    /// What a function's calls, recorded or not, are divided by to give its calls in a step.
+    pub fn steps_of_calls(&self, process: &Process) -> f32 {
+        let before = |step: i64| self.steps.partition_point(|known| *known < step);
+        let has_witness = || process.functions.iter().any(|function| is_in_every_step(process, function));
+        let known = match process.steps() {
+            _ if self.matched_by.is_some() => return self.steps.len() as f32,
+            _ if process.dropped > 0 && has_witness() => return process.recorded_steps.max(1) as f32,
+            _ if process.ended_in_order && !process.clipped => &self.steps[..],
+            Some((first, last)) => {
+                &self.steps[before(process.clipped_step.unwrap_or(first).min(last))
+                    ..self.steps.len().min(before(last) + 1)]
+            }
+            None => &[],
+        };
+        let (Some(first), Some(last)) = (known.first(), known.last()) else { return 1.0 };
+        // A filter leaves out steps, but a function's calls are counted in all.
+        let scale = process.recorded_steps.max(1) as f32 / process.kept_steps.max(1) as f32;
+        let (least, most) = (known.len() as f32 * scale, (first.abs_diff(*last) as f32 + 1.0) * scale);
+        // The numbers in between are steps in which nothing was recorded, as far as there were calls to fill them.
+        let calls = process.functions.iter().map(|function| function.calls() as f32);
+        calls.filter(|calls| *calls > least / 2.0).reduce(f32::min).unwrap_or(least).min(most).max(least)
+    }
+
+    /// Whether many steps are not among [`Self::steps`], because no rank has a record in them.
+    pub fn skip_steps(&self, run: &Run) -> bool {
+        let first = &run.processes[self.processes[0]];
+        !first.has_steps_filtered() && self.steps_of_calls(first) > 1.5 * self.steps.len() as f32
+    }
+
+    /// Where steps are made from the order of calls: when each ended, for each main process.
+    pub fn step_ends(&self, run: &Run) -> Result<HashMap<ProcessId, Vec<u64>>> {
+        let Some(pacing) = self.matched_by else { return Ok(HashMap::default()) };
+        let ends = |id: &ProcessId| {
+            let (process, mut ends) = (&run.processes[*id], Vec::new());
+            run.for_each_call_of_any_length(process, |call| {
+                ends.extend((process.function(call).id == pacing).then(|| call.end_ns()))
+            })?;
+            Ok((*id, ends))
+        };
+        self.processes.iter().map(ends).collect()
+    }
+
+    /// Goes through a rank's calls with their steps. It may leave out those outside `first..=last`.
+    pub fn for_each_call(
+        &self,
+        run: &Run,
+        rank: usize,
+        (first, last): (i64, i64),
+        mut each: impl FnMut(&Call, i64),
+    ) -> Result<()> {
+        let process = &run.processes[self.processes[rank]];
+        let Some(pacing) = self.matched_by else {
+            return run.for_each_call_near(process, &(first..=last), |call| {
+                call.step.into_iter().for_each(|step| each(call, step));
+            });
+        };
+        let mut step = 0;
+        run.for_each_call_of_any_length(process, |call| {
+            each(call, step);
+            step += i64::from(process.function(call).id == pacing);
+        })
+    }
+}
+
+/// Warnings of ranks that are missing or cut short, for a command that does not compare ranks.
+pub fn gaps(run: &Run) -> Vec<String> {
+    let mains: Vec<_> = main_processes(run, &mut Vec::new()).iter().map(|id| &run.processes[*id]).collect();
+    missing_ranks(run, &mains).into_iter().chain(cut_short(run, &mains)).collect()
+}
+
+/// Whether each step must have a record of the function, so that a step without one has lost its records.
+pub fn is_in_every_step(process: &Process, function: &ProcessFunction) -> bool {
+    function.records == function.calls()
+        && function.records >= (process.recorded_steps * 9 / 10).max(LEAST_CALLS_TO_MATCH)
+}
+
+/// The comparison takes time for each rank in each step, whether it has a record there or not.
+fn is_too_sparse(mains: &[&Process], steps: usize) -> bool {
+    const ALWAYS_COMPARED: u64 = 10_000_000;
+    const MOST_PER_RECORD: u64 = 100;
+
+    let records = total(mains.iter().flat_map(|process| &process.functions).map(|function| function.records));
+    (mains.len() * steps) as u64 > ALWAYS_COMPARED.max(records.saturating_mul(MOST_PER_RECORD))
+}
+
+fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
+    let (mut mains, mut repeated) = (Vec::<ProcessId>::new(), Vec::new());
+    for (id, process) in run.processes.iter().enumerate() {
+        if process.worker || process.rank < 0 || process.functions.is_empty() {
+            continue;
+        }
+        if mains.last().is_none_or(|main| run.processes[*main].rank != process.rank) {
+            mains.push(id);
+        } else if process.takes_steps() && repeated.last() != Some(&process.rank) {
+            repeated.push(process.rank);
+        }
+    }
+    if !repeated.is_empty() && mains.len() > 1 {
+        warnings.push(format!(
+            "several processes claim {}, and only one of each is compared; give the logs of one run",
+            numbered("rank", &repeated)
+        ));
+    }
+    mains
+}
+
+fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
+    /// Listing more would take long, and the logs are then plainly a sample of the ranks.
+    const MOST_LISTED: usize = 1 << 20;
+
+    let stated = mains.iter().find_map(|process| process.environment("WORLD_SIZE")?.parse::<i64>().ok());
+    let size = stated.unwrap_or(0).max(mains.last()?.rank + 1);
+    let present: HashSet<_> = mains.iter().map(|process| process.rank).collect();
+    let missing: Vec<_> = (0..size).take(MOST_LISTED).filter(|rank| !present.contains(rank)).collect();
+    (!missing.is_empty() && !run.ranks_filtered).then(|| {
+        format!(
+            "{} {} missing, of {size}: a straggler there would show only as the others' waiting; \
+             give every node's logs",
+            numbered("rank", &missing),
+            if missing.len() == 1 { "is" } else { "are" },
+        )
+    })
+}
+
+fn cut_short(run: &Run, mains: &[&Process]) -> Option<String> {
+    if run.calls_filtered || run.under_way {
+        return None;
+    }
+    let last_step = |process: &Process| process.steps().map(|(_, last)| last);
+    let end = mains.iter().filter_map(|process| last_step(process)).max()?;
+    // A rank that ended in good order may only have had nothing to record.
+    let short =
+        |process: &&&Process| !process.ended_in_order && last_step(process) < Some(end.saturating_sub(1));
+    let earliest = mains.iter().filter(short).min_by_key(|process| last_step(process))?;
+    let ranks: Vec<_> = mains.iter().filter(short).map(|process| process.rank).collect();
+    let stop = last_step(earliest).map_or("has no step".into(), |step| format!("stops at step {step}"));
+    Some(format!(
+        "the run is cut short on {}: rank {} {stop} and others reach step {end}; \
+         each step is compared among the ranks that have it",
+        numbered("rank", &ranks),
+        earliest.rank,
+    ))
+}
+
+fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
+    let add = |mut steps: HashSet<i64>, process: &&Process| {
+        let mut last = None;
+        run.for_each_call_of_any_length(process, |call| {
+            if call.step != last {
+                last = call.step;
+                steps.extend(last);
+            }
+        })?;
+        anyhow::Ok(steps)
+    };
+    let steps =
+        mains.par_iter().try_fold(HashSet::default, add).try_reduce(HashSet::default, |mut a, b| {
+            a.extend(b);
+            Ok(a)
+        })?;
+    let mut steps: Vec<_> = steps.into_iter().collect();
+    steps.sort_unstable();
+    Ok(steps)
+}
+
+/// A function that every rank recorded equally often, and that number. Any other may have lost calls to its
+/// threshold. Of those with the commonest number it is the one that comes last, so that it ends each step.
+fn pacing_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, u64)>> {
+    let mut ranks_with: HashMap<(FunctionId, u64), usize> = HashMap::default();
+    for function in
+        mains.iter().filter(|process| !process.lacks_records()).flat_map(|process| &process.functions)
+    {
+        if function.records == function.calls() && function.records >= LEAST_CALLS_TO_MATCH {
+            *ranks_with.entry((function.id, function.records)).or_default() += 1;
+        }
+    }
+    let even: HashMap<_, _> =
+        ranks_with.into_iter().filter(|(_, n)| *n == mains.len()).map(|(key, _)| key).collect();
+    let mut functions_with: HashMap<u64, usize> = HashMap::default();
+    even.values().for_each(|calls| *functions_with.entry(*calls).or_default() += 1);
+    let commonest = functions_with.into_iter().max_by_key(|(calls, functions)| (*functions, *calls));
+    let Some((calls, _)) = commonest.filter(|_| !mains[0].has_steps_filtered()) else { return Ok(None) };
+    let mut last = None;
+    run.for_each_call_of_any_length(mains[0], |call| {
+        let id = mains[0].function(call).id;
+        if even.get(&id) == Some(&calls) {
+            last = Some((id, calls));
+        }
+    })?;
+    Ok(last)
+}

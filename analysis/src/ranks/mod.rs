@@ -1,0 +1,125 @@
+//! Stragglers: the ranks that the others wait for.
+//!
+//! Ranks are compared by step and function, on lengths of time alone, so no two clocks need to agree.
+//! [`members`] lines the steps up, [`table`] holds each rank's time, [`groups`] finds the ranks that do like work,
+//! [`lateness`] holds each against its like, and [`blame`] turns the result into rows and findings.
+
+mod blame;
+mod comparison;
+mod groups;
+mod heat;
+mod lateness;
+mod members;
+mod statistics;
+mod table;
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use self::lateness::Late;
+use self::members::Members;
+use self::table::Table;
+use super::run::{FunctionId, ProcessId, Run};
+use super::stalls::Stall;
+pub use blame::{Finding, Habit, Straggler};
+pub use groups::Unlike;
+pub use heat::HeatMap;
+pub use members::gaps;
+
+#[derive(Debug, Default)]
+pub struct Ranks {
+    /// How many ranks were compared, and over how many steps. 0 where there was no comparison.
+    pub compared: usize,
+    pub steps: usize,
+    /// The run had many more steps, in which no rank has a record.
+    pub skips_steps: bool,
+    /// The logs have no steps, so the calls of this function stand for them.
+    pub matched_by: Option<FunctionId>,
+    /// Worst first.
+    pub stragglers: Vec<Straggler>,
+    pub findings: Vec<Finding>,
+    /// Ranks that are late with what they do for all, such as saving. They are no stragglers.
+    pub duties: Vec<Straggler>,
+    /// The widest gap first.
+    pub unlike: Vec<Unlike>,
+    /// The functions in which ranks wait for each other.
+    pub meeting_points: HashSet<FunctionId>,
+    pub heat_map: Option<HeatMap>,
+    pub warnings: Vec<String>,
+    /// For each step, the latest rank's main process and by how much it was late.
+    latest: HashMap<i64, (ProcessId, u64)>,
+    late: HashSet<(ProcessId, FunctionId, i64)>,
+    step_ends: HashMap<ProcessId, Vec<u64>>,
+}
+
+pub fn compare(run: &Run) -> Result<Ranks> {
+    let mut ranks = Ranks::default();
+    let Some(members) = Members::of(run, &mut ranks.warnings)? else { return Ok(ranks) };
+    let mut heat_map = HeatMap::new(run, &members);
+    let mut lates: Vec<Late> = Vec::new();
+    let mut compared = vec![false; members.processes.len()];
+    for window in table::windows(&members) {
+        let table = Table::read(run, &members, window)?;
+        for group in groups::of(run, &members, &table, &mut ranks.unlike) {
+            let found = lateness::find(run, &members, &table, &group);
+            heat_map.add(&table, &group.ranks, &found.behind_ms);
+            lates.extend(found.lates);
+            ranks.meeting_points.extend(group.meeting_points(&members));
+            group.ranks.iter().for_each(|rank| compared[*rank] = true);
+        }
+    }
+    ranks.compared = compared.iter().filter(|compared| **compared).count();
+    if ranks.compared == 0 {
+        ranks.warnings.push("ranks are not compared: no two of them run the same functions".into());
+        return Ok(ranks);
+    }
+    (ranks.steps, ranks.matched_by) = (members.steps.len(), members.matched_by);
+    ranks.unlike.sort_by_key(|unlike| Reverse(unlike.own_ns.saturating_sub(unlike.others_ns)));
+    ranks.skips_steps = members.skip_steps(run);
+    ranks.note_late_steps(&members, &lates);
+    ranks.step_ends = members.step_ends(run)?;
+    let duties: Vec<_> = lates.extract_if(.., |late| late.duty).collect();
+    ranks.duties = blame::rows(run, &members, &duties)?;
+    blame::drop_slight(&mut lates);
+    ranks.stragglers = blame::rows(run, &members, &lates)?;
+    ranks.findings = blame::findings(run, &members, &ranks.stragglers);
+    ranks.heat_map = Some(heat_map);
+    Ok(ranks)
+}
+
+impl Ranks {
+    fn note_late_steps(&mut self, members: &Members, lates: &[Late]) {
+        let mut totals: HashMap<(i64, ProcessId), u64> = HashMap::default();
+        for late in lates {
+            let (process, step) = (members.processes[late.rank], members.steps[late.step]);
+            let sum = totals.entry((step, process)).or_default();
+            *sum = sum.saturating_add(late.excess_ns());
+            self.late.insert((process, members.functions[late.function], step));
+        }
+        for ((step, process), ns) in totals {
+            let latest = self.latest.entry(step).or_insert((process, ns));
+            if (ns, process) > (latest.1, latest.0) {
+                *latest = (process, ns);
+            }
+        }
+    }
+
+    /// The main process of the rank that a slow call waited for: in the step in which that rank was late, or
+    /// in the next.
+    pub fn waited_for(&self, run: &Run, stall: &Stall) -> Option<ProcessId> {
+        let by_order = |ends: &Vec<u64>| ends.partition_point(|end_ns| *end_ns < stall.end_ns()) as i64;
+        let step = self.step_ends.get(&stall.process).map(by_order).or(stall.step);
+        let step = step.filter(|_| !run.processes[stall.process].worker)?;
+        let looks_like_a_wait = self.meeting_points.contains(&stall.function) || stall.cause.may_be_a_wait();
+        if !looks_like_a_wait || self.late.contains(&(stall.process, stall.function, step)) {
+            return None;
+        }
+        [step, step.saturating_sub(1)].into_iter().find_map(|step| {
+            let (process, late_ns) = *self.latest.get(&step)?;
+            (process != stall.process && (late_ns / 4..late_ns.saturating_mul(2)).contains(&stall.excess_ns))
+                .then_some(process)
+        })
+    }
+}

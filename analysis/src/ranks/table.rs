@@ -1,0 +1,237 @@
+//! Each rank's time in each function and step, for a window of steps.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use log_format::Part;
+use rayon::prelude::*;
+
+use super::members::{Members, is_in_every_step};
+use crate::nesting::{Nesting, Summable};
+use crate::run::{Process, ProcessFunction, Run};
+
+/// A window has as many steps as keep it to this many cells, but no fewer than the other.
+const MOST_CELLS: usize = 2 << 20;
+const LEAST_STEPS: usize = 32;
+
+/// In milliseconds. NaN is missing.
+#[derive(Clone, Copy)]
+pub struct Cell {
+    /// Without the calls inside.
+    pub own: f32,
+    /// The share of `own` that was asleep or waiting for the device; missing where calls are not split.
+    pub waiting: f32,
+    /// From the start of the function's first call in the step before to that in this one; the same for its end.
+    pub since_start: f32,
+    pub since_end: f32,
+}
+
+const MISSING: Cell = Cell { own: f32::NAN, waiting: f32::NAN, since_start: f32::NAN, since_end: f32::NAN };
+
+impl Cell {
+    pub fn active(&self) -> f32 {
+        self.own - self.waiting
+    }
+}
+
+pub struct Table {
+    /// Positions in [`Members::steps`].
+    pub window: Range<usize>,
+    pub rows: Vec<Row>,
+}
+
+/// One rank. Functions go by their position in [`Members::functions`].
+pub struct Row {
+    cells: Vec<Cell>,
+    /// A bit for each function that it runs in most steps.
+    pub regular: u64,
+    /// For each function, where its last call came among the rank's calls, which orders them within a step.
+    pub order: Vec<u32>,
+}
+
+pub fn windows(members: &Members) -> impl Iterator<Item = Range<usize>> + use<> {
+    let steps = members.steps.len();
+    let most = (MOST_CELLS / (members.processes.len() * members.functions.len()).max(1)).max(LEAST_STEPS);
+    let count = steps.div_ceil(most);
+    (0..count).map(move |index| index * steps / count..(index + 1) * steps / count)
+}
+
+impl Table {
+    pub fn read(run: &Run, members: &Members, window: Range<usize>) -> Result<Self> {
+        let steps = &members.steps[window.clone()];
+        let rows =
+            (0..members.processes.len()).into_par_iter().map(|rank| Row::read(run, members, rank, steps));
+        Ok(Self { rows: rows.collect::<Result<_>>()?, window })
+    }
+
+    pub fn steps(&self) -> usize {
+        self.window.len()
+    }
+
+    /// One for each step of the window.
+    pub fn cells(&self, rank: usize, function: usize) -> &[Cell] {
+        &self.rows[rank].cells[function * self.steps()..][..self.steps()]
+    }
+}
+
+/// What the calls inside a call take from its own time.
+#[derive(Default)]
+struct Taken {
+    ms: f32,
+    waiting_ms: f32,
+}
+
+impl Summable for Taken {
+    fn add(&mut self, other: &Self) {
+        self.ms += other.ms;
+        self.waiting_ms += other.waiting_ms;
+    }
+}
+
+/// A function's unrecorded calls hide in the calls around them, so a recorded one leaves as much there, and
+/// counts only for what it took beyond that.
+#[derive(Clone, Copy, Default)]
+struct Hidden {
+    call: f32,
+    waiting_share: f32,
+}
+
+impl Hidden {
+    fn of(function: &ProcessFunction) -> Self {
+        let call = ms(function.unrecorded.map_or(0, |unrecorded| unrecorded.mean_ns));
+        let typical = function.baseline.typical.parts;
+        let share = typical.map(|parts| ms(waiting_ns(&parts)) / ms(parts.total().max(1)));
+        Self { call, waiting_share: share.unwrap_or(0.0) }
+    }
+}
+
+impl Row {
+    fn read(run: &Run, members: &Members, rank: usize, steps: &[i64]) -> Result<Self> {
+        let process = &run.processes[members.processes[rank]];
+        let column = |function: &ProcessFunction| members.functions.iter().position(|id| *id == function.id);
+        let columns: Vec<_> =
+            process.functions.iter().map(|f| column(f).map(|at| (at, Hidden::of(f)))).collect();
+        let functions = members.functions.len();
+        let mut row =
+            Self { cells: vec![MISSING; functions * steps.len()], regular: 0, order: vec![0; functions] };
+        let mut previous = vec![None::<(usize, u64, u64)>; functions];
+        let mut nesting = Nesting::<Taken>::default();
+        let (mut number, mut position) = (0, 0);
+        members.for_each_call(run, rank, (steps[0], steps[steps.len() - 1]), |call, step| {
+            let Some((function, hidden)) = columns[call.function as usize].filter(|_| !call.asynchronous)
+            else {
+                return;
+            };
+            let inner = nesting.take_inner(call).unwrap_or_default();
+            let waiting_ms = call.parts.map_or(f32::NAN, |parts| ms(waiting_ns(&parts)));
+            let taken = Taken {
+                ms: ms(call.duration_ns) - hidden.call,
+                waiting_ms: waiting_ms - hidden.call * hidden.waiting_share,
+            };
+            if steps[position] != step {
+                position = steps.partition_point(|known| *known < step).min(steps.len() - 1);
+            }
+            if steps[position] == step {
+                let cell = &mut row.cells[function * steps.len() + position];
+                if cell.own.is_nan() {
+                    (cell.own, cell.waiting) = (0.0, 0.0);
+                    let before = previous[function].replace((position, call.start_ns, call.end_ns()));
+                    if let Some((_, start_ns, end_ns)) = before.filter(|(at, ..)| at + 1 == position) {
+                        cell.since_start = ms(call.start_ns.abs_diff(start_ns));
+                        cell.since_end = ms(call.end_ns().abs_diff(end_ns));
+                    }
+                }
+                cell.own += taken.ms - inner.ms;
+                cell.waiting += taken.waiting_ms - inner.waiting_ms;
+                number += 1;
+                if position + 1 < steps.len() || row.order[function] == 0 {
+                    row.order[function] = number;
+                }
+            }
+            nesting.leave(call, taken);
+        })?;
+
+        let (first, last) = match members.matched_by {
+            Some(_) => (0, members.steps.len() as i64),
+            None => process.steps().unwrap_or((0, -1)),
+        };
+        let all_steps = members.steps_of_calls(process);
+        let whole = row.whole_steps(process, &columns, steps);
+        // A rank that did not end in good order may have stopped within its last step.
+        let lived = |step: &i64| process.ended_in_order || (first..last).contains(step);
+        for (function, column) in process.functions.iter().zip(columns) {
+            let Some((at, hidden)) = column else { continue };
+            let cells = &mut row.cells[at * steps.len()..][..steps.len()];
+            let calls_a_step = function.calls() as f32 / all_steps;
+            add_unrecorded(cells.iter_mut().zip(steps.iter().map(lived)), function, hidden, calls_a_step);
+            row.regular |= u64::from(calls_a_step > 0.5) << at;
+        }
+        // Another rank's rare function took no time here.
+        for (at, id) in members.functions.iter().enumerate() {
+            if process.functions.iter().all(|function| function.id != *id) && members.rare >> at & 1 == 1 {
+                let cells = row.cells[at * steps.len()..].iter_mut().zip(steps);
+                cells.filter(|(_, step)| lived(step)).for_each(|(cell, _)| cell.own = 0.0);
+            }
+        }
+        for cells in row.cells.chunks_mut(steps.len()) {
+            cells.iter_mut().zip(&whole).filter(|(_, whole)| !**whole).for_each(|(cell, _)| *cell = MISSING);
+        }
+        Ok(row)
+    }
+
+    /// In a step of which a rank has lost some records, the others would seem to take longer.
+    fn whole_steps(
+        &self,
+        process: &Process,
+        columns: &[Option<(usize, Hidden)>],
+        steps: &[i64],
+    ) -> Vec<bool> {
+        // Without steps, all records say step 0, and `steps` are counts of calls.
+        let mut whole: Vec<_> =
+            steps.iter().map(|step| process.recorded_steps < 2 || process.covers(*step)).collect();
+        let witnesses = process
+            .functions
+            .iter()
+            .zip(columns)
+            .filter(|(it, _)| process.dropped > 0 && is_in_every_step(process, it));
+        for (at, _) in witnesses.filter_map(|(_, column)| *column) {
+            let cells = self.cells[at * steps.len()..][..steps.len()].iter().enumerate();
+            for (lost, _) in cells.filter(|(_, cell)| cell.own.is_nan()) {
+                whole[lost.saturating_sub(1)..steps.len().min(lost + 2)].fill(false);
+            }
+        }
+        whole
+    }
+}
+
+fn add_unrecorded<'a>(
+    cells: impl Iterator<Item = (&'a mut Cell, bool)>,
+    function: &ProcessFunction,
+    hidden: Hidden,
+    calls_a_step: f32,
+) {
+    /// Without totals, a function this quick is taken to have stayed under its threshold when it has no record.
+    const NEAR_THRESHOLD_NS: u64 = 2_000_000;
+
+    let was_called = match function.unrecorded {
+        Some(unrecorded) => unrecorded.calls > 0,
+        None => function.quick_ns < NEAR_THRESHOLD_NS || calls_a_step < 0.5,
+    };
+    let step_ms = hidden.call * calls_a_step.round().max(1.0);
+    let split = function.baseline.typical.parts.is_some();
+    for (cell, lived) in cells {
+        if cell.own.is_nan() && lived && was_called {
+            (cell.own, cell.waiting) = (0.0, if split { 0.0 } else { f32::NAN });
+        }
+        cell.own += step_ms;
+        cell.waiting += step_ms * hidden.waiting_share;
+    }
+}
+
+fn waiting_ns(parts: &log_format::Parts) -> u64 {
+    parts[Part::Blocked].saturating_add(parts[Part::Device])
+}
+
+fn ms(ns: u64) -> f32 {
+    ns as f32 / 1e6
+}

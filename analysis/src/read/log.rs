@@ -1,0 +1,136 @@
+//! One process's log, and what its lines other than records say.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use log_format::meta::{Anchor, Collection, Header, Meta, OpenRegion, Status, Totals};
+
+use super::chunk::Chunk;
+use super::{EpochClock, Record};
+
+/// A log with all of its rotated parts.
+pub struct Log {
+    /// Its position in [`super::Logs::logs`].
+    pub index: usize,
+    /// The file of its newest part.
+    pub path: PathBuf,
+    /// From the header and the status, or else from the last record.
+    pub pid: u32,
+    pub rank: i64,
+    pub facts: Facts,
+    /// From raw to epoch time: by the anchors, or by an offset that was given.
+    pub clock: Option<EpochClock>,
+    /// Passes miss its earlier records: its first parts are gone, or [`Self::keep_last`] left them out.
+    pub clipped: bool,
+    pub(super) chunks: Vec<Chunk>,
+}
+
+/// Keeps apart processes that have the same PID. A file with no header may hold several processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessId {
+    /// A [`Log::index`].
+    pub log: usize,
+    pub pid: u32,
+    /// The rank that the process came to have: its early records may say -1.
+    pub rank: i64,
+}
+
+impl Log {
+    /// The process that the facts are about.
+    pub fn process(&self) -> ProcessId {
+        ProcessId { log: self.index, pid: self.pid, rank: self.rank }
+    }
+
+    #[inline]
+    pub fn process_of(&self, record: &Record<'_>) -> ProcessId {
+        let own = record.pid == self.pid && (record.rank < 0 || self.facts.header.is_some());
+        ProcessId { log: self.index, pid: record.pid, rank: if own { self.rank } else { record.rank } }
+    }
+
+    pub fn host(&self) -> Option<&str> {
+        self.facts.header.as_ref().map(|header| header.host.as_str())
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.facts.header.as_ref().is_some_and(|header| header.worker)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.length as u64).sum()
+    }
+}
+
+/// The original's logs and bare records leave all of this empty.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub header: Option<Header>,
+    pub status: Option<Status>,
+    pub anchors: Vec<Anchor>,
+    /// The last of each function.
+    pub totals: BTreeMap<String, Totals>,
+    /// Begun and never ended. Each was still open at `last_seen_ns`.
+    pub open_regions: Vec<OpenRegion>,
+    pub collections: Vec<Collection>,
+    pub dropped: u64,
+    /// The process ended in good order.
+    pub ended: bool,
+    /// The latest raw time at which the process is known to have lived.
+    pub last_seen_ns: u64,
+}
+
+impl Facts {
+    /// Takes in the log's next line.
+    pub fn add(&mut self, meta: Meta) {
+        match meta {
+            Meta::Header(header) => self.header = Some(header),
+            Meta::Dropped { count } => self.dropped = self.dropped.max(count),
+            Meta::Status(status) => self.status = Some(status),
+            Meta::Anchor(anchor) => {
+                self.seen_at(anchor.raw_ns);
+                self.anchors.push(anchor);
+            }
+            Meta::Totals(totals) => {
+                self.seen_at(totals.at_ns);
+                self.totals.insert(totals.function.clone(), totals);
+            }
+            Meta::Open { at_ns, regions } => {
+                self.seen_at(at_ns);
+                self.open_regions = regions;
+            }
+            Meta::Collection(collection) => {
+                self.seen_at(collection.start_ns.saturating_add(collection.duration_ns));
+                self.collections.push(collection);
+            }
+            Meta::End { at_ns } => {
+                self.seen_at(at_ns);
+                self.ended = true;
+            }
+            Meta::Unknown => {}
+        }
+    }
+
+    /// Takes in a record, which may be the end of a region that was listed as open.
+    pub fn add_record(&mut self, record: &Record<'_>) {
+        self.seen_at(record.end_ns());
+        self.open_regions.retain(|open| open.start_ns != record.start_ns || open.function != record.name());
+    }
+
+    /// Takes in the facts of the log's next part.
+    pub(super) fn append(&mut self, later: Self, lists_open_regions: bool) {
+        self.header = later.header.or(self.header.take());
+        self.status = later.status.or(self.status.take());
+        self.anchors.extend(later.anchors);
+        self.totals.extend(later.totals);
+        self.collections.extend(later.collections);
+        if lists_open_regions {
+            self.open_regions = later.open_regions;
+        }
+        self.dropped = self.dropped.max(later.dropped);
+        self.ended |= later.ended;
+        self.seen_at(later.last_seen_ns);
+    }
+
+    pub(super) fn seen_at(&mut self, raw_ns: u64) {
+        self.last_seen_ns = self.last_seen_ns.max(raw_ns);
+    }
+}

@@ -1,0 +1,241 @@
+//! The one reading of a file from start to end. It parses only `META` lines and the last records.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use log_format::FORMAT_VERSION;
+use log_format::MAX_LINE_BYTES;
+use log_format::meta::Meta;
+use log_format::parse::{Damage, Line, parse_lines};
+use memchr::{memchr2, memrchr, memrchr2};
+
+use super::Facts;
+use super::chunk::{Chunk, LineCounter, Origin, Store, text_of};
+use super::metas::{self, LastTotals};
+use super::problems::{Problem, Problems};
+use super::source::{self, Source};
+
+/// Small enough that a chunk and what is made of it stay in a core's cache.
+const CHUNK_BYTES: usize = 512 << 10;
+/// How much of a file with an unlikely name is searched for a log's line.
+const GLANCE_BYTES: usize = 64 << 10;
+
+/// A file's lines from one header to the next. Most files are one section; `cat` makes more.
+#[derive(Default)]
+pub struct Section {
+    pub facts: Facts,
+    pub chunks: Vec<Chunk>,
+    /// The chunk that has the last list of open regions.
+    pub open_regions_in: Option<usize>,
+    /// The pid and rank of the last record.
+    pub last_caller: Option<(u32, i64)>,
+    /// It has a line that funcmon or the original wrote.
+    pub has_log_lines: bool,
+    pub problems: Problems,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("is no log: it seems to be {0}")]
+    NoLog(&'static str),
+    #[error(
+        "has format {0}, from funcmon {1}, which is newer than this one reads ({FORMAT_VERSION}); upgrade funcmon"
+    )]
+    Newer(u32, String),
+    #[error("has a line ({0}) longer than the limit of {mib} MiB; remove it, as with `sed {0}d`", mib = MAX_LINE_BYTES >> 20)]
+    LongLine(u64),
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+}
+
+/// An empty file has no section. With `glance`, a file is given up unless it starts like a log.
+pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> Result<Vec<Section>, Refusal> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let mut source = Source::new(file)?;
+    if let Some(kind) = source::binary_kind(&source.head) {
+        return Err(Refusal::NoLog(kind));
+    }
+    let no_log = |source: &Source| Refusal::NoLog(source::other_kind(&source.head));
+    let inode = (source.verbatim && metadata.is_file()).then_some(metadata.ino());
+    let origin = Arc::new(Origin { path: path.into(), inode });
+    let mut skimmer = Skimmer {
+        origin,
+        store,
+        done: Vec::new(),
+        section: Section::default(),
+        totals: LastTotals::default(),
+        offset: 0,
+        line: 1,
+        blank: true,
+    };
+
+    buffer.clear();
+    let mut more = skimmer.fill(&mut source, buffer, GLANCE_BYTES)?;
+    if !has_log_lines(&buffer[..buffer.len().min(1024)]) && !has_log_lines(buffer) {
+        match source::trace_kind(&source.head) {
+            Some(kind) => return Err(Refusal::NoLog(kind)),
+            None if glance => return Err(no_log(&source)),
+            None => {}
+        }
+    }
+    while more {
+        more = skimmer.fill(&mut source, buffer, CHUNK_BYTES.max(buffer.len() / 2))?;
+        if memchr2(b'\n', 0, buffer).unwrap_or(buffer.len()) > MAX_LINE_BYTES {
+            return Err(if skimmer.found_a_log() {
+                Refusal::LongLine(skimmer.line)
+            } else {
+                no_log(&source)
+            });
+        }
+        // The last chunk is never small: a torn last line is held against the others in it.
+        let cut = if more { cut_point(&buffer[..buffer.len().saturating_sub(GLANCE_BYTES)]) } else { 0 };
+        skimmer.take(&buffer[..cut], false)?;
+        buffer.drain(..cut);
+    }
+    skimmer.take(buffer, true)?;
+    if !skimmer.found_a_log() && !skimmer.blank {
+        return Err(no_log(&source));
+    }
+    skimmer.end_section();
+    Ok(skimmer.done)
+}
+
+struct Skimmer<'a> {
+    origin: Arc<Origin>,
+    store: &'a Store,
+    done: Vec<Section>,
+    section: Section,
+    totals: LastTotals,
+    offset: u64,
+    line: u64,
+    /// Nothing but white space and NULs has been read.
+    blank: bool,
+}
+
+impl Skimmer<'_> {
+    /// Appends up to `bytes` more, and tells whether the file may go on.
+    fn fill(&mut self, source: &mut Source, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<bool> {
+        buffer.reserve(bytes);
+        match source.reader.by_ref().take(bytes as u64).read_to_end(buffer) {
+            Err(error) if source::is_damage(&error) => {
+                // Whatever follows the last newline is cut at a place that need not show.
+                buffer.truncate(memrchr(b'\n', buffer).map_or(0, |end| end + 1));
+                if !self.found_a_log() && !has_log_lines(buffer) {
+                    return Err(error);
+                }
+                self.section.problems.add(Problem::CutGzip, &self.origin.path, 0, "");
+                Ok(false)
+            }
+            result => Ok(result? == bytes),
+        }
+    }
+
+    fn found_a_log(&self) -> bool {
+        self.section.has_log_lines || !self.done.is_empty()
+    }
+
+    /// Takes in whole lines.
+    fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<(), Refusal> {
+        let mut lines = LineCounter::new(bytes, self.line);
+        let mut start = 0;
+        for (at, json) in metas::find(bytes) {
+            let line = lines.line_at(at);
+            if !self.totals.hold(&json, line) {
+                let meta = metas::parse(&json)?;
+                if matches!(meta, Some(Meta::Header(_))) {
+                    self.add_chunk(&bytes[start..at], true)?;
+                    self.end_section();
+                    (start, self.line) = (at, line);
+                }
+                self.add_meta(meta, line);
+            }
+            self.section.has_log_lines = true;
+        }
+        self.add_chunk(&bytes[start..], is_last)?;
+        self.line = lines.line_at(bytes.len());
+        Ok(())
+    }
+
+    fn add_meta(&mut self, meta: Option<Meta>, line: u64) {
+        if matches!(meta, Some(Meta::Open { .. })) {
+            self.section.open_regions_in = Some(self.section.chunks.len());
+        }
+        match meta {
+            Some(meta) => self.section.facts.add(meta),
+            None => self.section.problems.add(Problem::BadMeta, &self.origin.path, line, ""),
+        }
+    }
+
+    fn add_chunk(&mut self, bytes: &[u8], is_last: bool) -> io::Result<()> {
+        let offset = self.offset;
+        self.offset += bytes.len() as u64;
+        if bytes.iter().all(|byte| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf".contains(byte)) {
+            return Ok(());
+        }
+        self.blank = false;
+        if is_last || self.section.last_caller.is_none() {
+            self.read_last_records(bytes);
+        }
+        if self.section.has_log_lines {
+            let offset = if self.origin.inode.is_some() { offset } else { self.store.keep(bytes)? };
+            let (origin, first_line) = (self.origin.clone(), self.line);
+            self.section.chunks.push(Chunk {
+                origin,
+                offset,
+                length: bytes.len(),
+                first_line,
+                reported: false.into(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Looks ever further back from the end of `bytes`, until it finds a record.
+    fn read_last_records(&mut self, bytes: &[u8]) {
+        let section = &mut self.section;
+        let (mut reach, mut found) = (512, false);
+        while !found && reach < bytes.len() * 8 + 512 {
+            let start = memrchr(b'\n', &bytes[..bytes.len().saturating_sub(reach)]).map_or(0, |end| end + 1);
+            parse_lines(&text_of(&bytes[start..]), |_, line| {
+                section.has_log_lines |= is_telling(&line);
+                if let Line::Record(record) = line {
+                    section.facts.seen_at(record.end_ns());
+                    (section.last_caller, found) = (Some((record.pid, record.rank)), true);
+                }
+            });
+            reach *= 8;
+        }
+    }
+
+    fn end_section(&mut self) {
+        for (json, line) in self.totals.take() {
+            self.add_meta(Meta::parse(&json).ok(), line);
+        }
+        if self.section.has_log_lines {
+            self.done.push(std::mem::take(&mut self.section));
+        }
+    }
+}
+
+/// Any program's last line may look like the start of a torn one.
+fn is_telling(line: &Line<'_>) -> bool {
+    !matches!(line, Line::Damaged(Damage::TornHead))
+}
+
+fn has_log_lines(bytes: &[u8]) -> bool {
+    let mut found = false;
+    parse_lines(&text_of(bytes), |_, line| found |= is_telling(&line));
+    found
+}
+
+/// A line's start near the end of `bytes`; if it can, one that is not inside a record of several lines.
+fn cut_point(bytes: &[u8]) -> usize {
+    let last = memrchr2(b'\n', 0, bytes).map_or(0, |end| end + 1);
+    let near = last.saturating_sub(4096);
+    let head = memchr::memmem::rfind(&bytes[near..last], b"][INFO][");
+    head.and_then(|head| memrchr(b'\n', &bytes[..near + head])).map_or(last, |end| end + 1)
+}

@@ -1,0 +1,48 @@
+//! A set of cores or of NUMA nodes, as the kernel lists them: `0-3,8`.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use log_format::ranges::Ranges;
+
+/// The most cores that Linux can be built for.
+const MOST_CORES: usize = 8192;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cores(pub BTreeSet<usize>);
+
+impl Cores {
+    pub fn parse(list: &str) -> Option<Self> {
+        let ranges: Ranges = list.parse().ok()?;
+        Some((0..MOST_CORES).filter(|core| ranges.contains(*core as i64)).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().copied()
+    }
+
+    pub fn among(&self, others: &Self) -> Self {
+        Self(&self.0 & &others.0)
+    }
+}
+
+impl FromIterator<usize> for Cores {
+    fn from_iter<I: IntoIterator<Item = usize>>(cores: I) -> Self {
+        Self(cores.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Cores {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cores: Vec<usize> = self.iter().collect();
+        let runs = cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        out.write_str(&runs.collect::<Vec<_>>().join(","))
+    }
+}

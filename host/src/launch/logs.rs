@@ -1,0 +1,88 @@
+//! Where the run logs, what it is called, and which of the folder's logs are its own.
+
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use analysis::format::shell_word;
+use anyhow::{Context, Result};
+use log_format::MAX_LINE_BYTES;
+use log_format::meta::Meta;
+use monitor_core::settings::{Enabled, Settings};
+use monitor_core::writer::scheduler_job_id;
+use nix::unistd::{AccessFlags, access};
+
+/// A launcher that has one of these is one task of many.
+const TASK_NUMBERS: [&str; 3] = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
+
+pub struct RunLogs {
+    pub folder: PathBuf,
+    run_id: String,
+    id_is_shared: bool,
+    earlier: HashSet<PathBuf>,
+}
+
+impl RunLogs {
+    /// Switches monitoring on, unless it is on standby.
+    pub fn prepare(folder: Option<PathBuf>, command: &mut Command) -> Result<Self> {
+        let settings = Settings::from_environment().0;
+        let folder = match folder {
+            Some(folder) => make_writable(&folder).with_context(|| {
+                format!("cannot write logs in {}; give -o another folder", folder.display())
+            })?,
+            None => settings.log_dir().to_path_buf(),
+        };
+        // The launchers of one job on several nodes must agree, so the scheduler's id stands.
+        let given = settings.run_id.or_else(scheduler_job_id);
+        let id_is_shared = given.is_some();
+        let run_id = given.unwrap_or_else(|| {
+            format!("run-{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), std::process::id())
+        });
+        if settings.enabled != Enabled::Standby {
+            command.env("ENABLE_FUNCTION_MONITOR", "1");
+        }
+        command.env("FUNCTION_MONITOR_LOG_PATH", &folder).env("FUNCMON_RUN_ID", &run_id);
+        Ok(Self { earlier: logs_in(&folder).collect(), folder, run_id, id_is_shared })
+    }
+
+    /// Where each task of a job has a launcher, only the first one reads them all.
+    pub fn is_ours_to_sum_up(&self) -> bool {
+        let task = TASK_NUMBERS.into_iter().find_map(std::env::var_os);
+        !self.id_is_shared || task.is_none_or(|number| number == "0")
+    }
+
+    /// Only headers are read: the folder may hold many earlier runs.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let new = logs_in(&self.folder).filter(|path| !self.earlier.contains(path));
+        new.filter(|path| run_id_of(path).is_some_and(|id| id == self.run_id)).collect()
+    }
+
+    /// What to type to give this run to another command.
+    pub fn shell_words(&self) -> String {
+        format!("{} --run {}", shell_word(&self.folder.to_string_lossy()), shell_word(&self.run_id))
+    }
+}
+
+fn make_writable(folder: &Path) -> std::io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+    access(folder, AccessFlags::W_OK | AccessFlags::X_OK)?;
+    std::path::absolute(folder)
+}
+
+fn logs_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|ending| ending == "log"))
+}
+
+fn run_id_of(log: &Path) -> Option<String> {
+    let mut line = String::new();
+    BufReader::new(File::open(log).ok()?.take(MAX_LINE_BYTES as u64)).read_line(&mut line).ok()?;
+    match Meta::parse(&line[line.find('{')?..]).ok()? {
+        Meta::Header(header) => header.run_id,
+        _ => None,
+    }
+}

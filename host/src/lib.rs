@@ -1,0 +1,4 @@
+//! What acts on this machine: checking it, and launching a job on it.
+
+pub mod doctor;
+pub mod launch;

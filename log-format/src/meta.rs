@@ -1,0 +1,190 @@
+//! The lines that are not records: `[date][META][funcmon] ` and one JSON object.
+//!
+//! A reader ignores keys and kinds that it does not know, so adding one needs no new format version.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::histogram::Histogram;
+
+pub const LEVEL: &str = "META";
+
+/// The row of totals that names past the limit share.
+pub const OTHER_NAMES: &str = "(other names)";
+
+/// Each of a log's rotated parts starts with a header, `Dropped`, a status, an anchor and all totals.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Meta {
+    Header(Header),
+    /// How many records are in no part of the log: never written, rotated out, or in a deleted file.
+    /// The line is rewritten in place, which works on a full disk too. The largest count holds.
+    Dropped {
+        count: u64,
+    },
+    Status(Status),
+    Anchor(Anchor),
+    Totals(Totals),
+    /// All regions that have been open for `hang_s` at `at_ns`. It replaces the line of this kind before it.
+    Open {
+        at_ns: u64,
+        regions: Vec<OpenRegion>,
+    },
+    Collection(Collection),
+    /// The process ended in good order.
+    End {
+        at_ns: u64,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Header {
+    pub format: u32,
+    pub version: String,
+    /// The same in all parts of one process's log, and in no other log.
+    pub log_id: String,
+    /// 0 for the first part; each rotation or new file adds one.
+    pub part: u32,
+    pub run_id: Option<String>,
+    pub host: String,
+    /// Logs with the same one share their raw clock.
+    pub boot_id: String,
+    pub pid: u32,
+    pub parent_pid: u32,
+    /// A forked or `multiprocessing` child without a rank of its own. Its `rank` is its parent's.
+    pub worker: bool,
+    /// When the process began, and the log's dates' distance from UTC then.
+    pub started_epoch_ns: u64,
+    pub utc_offset_s: i32,
+    /// Versions, hardware and variables that bear on speed, such as `python`, `kernel` and `OMP_NUM_THREADS`.
+    pub environment: BTreeMap<String, String>,
+}
+
+/// Written again whenever it changes. The last one holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Here rather than in the header, because `torch.distributed` may give it late.
+    pub rank: i64,
+    /// `ok`, or why the event or part is not measured.
+    pub events: BTreeMap<String, String>,
+    pub causes: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+    /// For regions that give none; `None` is `auto`.
+    pub threshold_ns: Option<u64>,
+    /// `thread` or `process`.
+    pub scope: String,
+}
+
+/// One moment on three clocks. Written at the start, every ten seconds, at the end, and after a clock step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Anchor {
+    pub raw_ns: u64,
+    pub epoch_ns: u64,
+    pub monotonic_ns: u64,
+    pub error_ns: u64,
+}
+
+/// All calls of one function in the process so far, on every thread. A function's last line holds.
+/// Records that ended after `at_ns` are not in it: a process that was killed leaves some.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub function: String,
+    pub at_ns: u64,
+    pub calls: u64,
+    /// Calls that reached their threshold, whether their records were kept or dropped.
+    pub recorded: u64,
+    pub total_ns: u64,
+    pub max_ns: u64,
+    /// The duration of the first call, which is warm-up. The other figures include it.
+    pub first_ns: u64,
+    pub buckets: Histogram,
+    pub typical: Option<Typical>,
+}
+
+/// The means over the middle half, by duration, of a thin sample of a function's calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Typical {
+    pub duration_ns: u64,
+    /// By the part's name; empty where calls are not split.
+    pub parts_ns: BTreeMap<String, u64>,
+    pub counts: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenRegion {
+    pub function: String,
+    pub tid: u32,
+    pub thread: String,
+    /// Exactly the `start` of the call's record, if it ever ends.
+    pub start_ns: u64,
+    pub step: i64,
+}
+
+/// One run of Python's collector, if it was a full one or took half a millisecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Collection {
+    pub tid: u32,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub generation: u8,
+}
+
+impl Meta {
+    /// Appends the JSON object, without the line's prefix or newline.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        // Writing plain structures to memory cannot fail.
+        let _ = self.serialize(&mut serde_json::Serializer::with_formatter(out, InertText));
+    }
+
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+}
+
+/// Escapes colons and Unicode's line breaks in strings, so that no tool takes users' text for a record.
+struct InertText;
+
+impl serde_json::ser::Formatter for InertText {
+    fn write_string_fragment<W>(&mut self, writer: &mut W, fragment: &str) -> std::io::Result<()>
+    where
+        W: ?Sized + std::io::Write,
+    {
+        fragment.chars().try_for_each(|character| match character {
+            ':' | '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' => {
+                write!(writer, "\\u{:04x}", character as u32)
+            }
+            _ => writer.write_all(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_a_record() {
+        let meta = Meta::Totals(Totals { function: "x name:y start:1\u{2028}".into(), ..Totals::default() });
+        let mut out = Vec::new();
+        meta.write(&mut out);
+        let text = String::from_utf8(out).unwrap();
+        assert!(!text.contains("name:") && text.is_ascii());
+        assert_eq!(Meta::parse(&text).unwrap(), meta);
+    }
+
+    #[test]
+    fn later_kinds_and_keys_are_ignored() {
+        assert_eq!(Meta::parse(r#"{"kind":"later","x":1}"#).unwrap(), Meta::Unknown);
+        assert_eq!(Meta::parse(r#"{"kind":"end","at_ns":1,"x":1}"#).unwrap(), Meta::End { at_ns: 1 });
+    }
+}

@@ -1,0 +1,104 @@
+//! What a log's header says about the process and its host.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+
+use log_format::FORMAT_VERSION;
+use log_format::meta::Header;
+use log_format::record::limited;
+use nix::time::ClockId;
+use nix::unistd::{Pid, SysconfVar, sysconf};
+
+use crate::sys::time::read_ns;
+
+/// The variables in which Slurm, PBS and LSF give a job's id.
+const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+
+/// Only these are logged: the environment as a whole holds secrets.
+const VARIABLES: [&str; 15] = [
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OMP_WAIT_POLICY",
+    "LD_PRELOAD",
+    "MALLOC_ARENA_MAX",
+    "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_MMAP_THRESHOLD_",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NPU_ALLOC_CONF",
+    "CUDA_LAUNCH_BLOCKING",
+    "TASK_QUEUE_ENABLE",
+    "CPU_AFFINITY_CONF",
+];
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn scheduler_job_id() -> Option<String> {
+    JOB_IDS.into_iter().find_map(variable)
+}
+
+/// Reads the environment, so it must run on one of the job's threads.
+pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String, String>) -> Header {
+    let machine = nix::sys::utsname::uname().ok();
+    let huge_pages = start_of("/sys/kernel/mm/transparent_hugepage/enabled");
+    let facts = [
+        ("kernel", machine.map(|machine| machine.release().to_string_lossy().into_owned())),
+        ("architecture", Some(std::env::consts::ARCH.to_owned())),
+        ("cpu", cpu_model()),
+        ("cores", usable_cores().map(|cores| cores.to_string())),
+        ("governor", start_of("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+        ("huge_pages", huge_pages.and_then(|choices| Some(choices.split(['[', ']']).nth(1)?.to_owned()))),
+    ];
+    let facts = facts.into_iter().chain(VARIABLES.map(|name| (name, variable(name))));
+    environment
+        .extend(facts.filter_map(|(key, value)| Some((key.to_owned(), limited(&value?).into_owned()))));
+    let now_ns = read_ns(ClockId::CLOCK_REALTIME);
+    Header {
+        format: FORMAT_VERSION,
+        version: env!("CARGO_PKG_VERSION").into(),
+        log_id: start_of("/proc/sys/kernel/random/uuid")
+            .unwrap_or_else(|| format!("{}-{now_ns}", Pid::this())),
+        run_id: run_id.or_else(scheduler_job_id),
+        host: machine.map(|machine| machine.nodename().to_string_lossy().into_owned()).unwrap_or_default(),
+        boot_id: start_of("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+        pid: std::process::id(),
+        parent_pid: Pid::parent().as_raw() as u32,
+        started_epoch_ns: now_ns.saturating_sub(age_ns().unwrap_or(0)),
+        environment,
+        ..Header::default()
+    }
+}
+
+/// Rounded down, so that a process never seems to overlap one that ended before it began.
+fn age_ns() -> Option<u64> {
+    let stat = start_of("/proc/self/stat")?;
+    let start_ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    let tick_ns = 1_000_000_000 / sysconf(SysconfVar::CLK_TCK).ok()??.max(1) as u64;
+    read_ns(ClockId::CLOCK_BOOTTIME).checked_sub((start_ticks + 1) * tick_ns)
+}
+
+fn cpu_model() -> Option<String> {
+    let info = start_of("/proc/cpuinfo")?;
+    let field = |name| {
+        info.lines().find(|line| line.starts_with(name))?.split_once(':').map(|(_, value)| value.trim())
+    };
+    let arm = || Some(format!("implementer {} part {}", field("CPU implementer")?, field("CPU part")?));
+    field("model name").map(String::from).or_else(arm)
+}
+
+fn usable_cores() -> Option<usize> {
+    let cores = nix::sched::sched_getaffinity(Pid::from_raw(0)).ok()?;
+    Some((0..nix::sched::CpuSet::count()).filter(|core| cores.is_set(*core) == Ok(true)).count())
+}
+
+/// One read only: all of `/proc/cpuinfo` takes long on a large host.
+fn start_of(path: &str) -> Option<String> {
+    let mut bytes = [0; 1024];
+    let length = File::open(path).ok()?.read(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..length]).trim().to_owned())
+}

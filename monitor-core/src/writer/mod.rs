@@ -1,0 +1,277 @@
+//! Turns calls and the process's state into the log's lines, and gets them into its files.
+
+mod dates;
+mod files;
+mod header;
+mod lines;
+mod queue;
+mod summary;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use log_format::meta::{Header, Meta};
+
+use self::files::Files;
+pub use self::header::{describe_process, scheduler_job_id};
+use self::lines::Lines;
+pub use self::queue::{Call, Queue};
+use self::summary::Summary;
+pub use self::summary::{Due, Snapshot};
+use crate::clock::raw_ns;
+use crate::settings::Settings;
+
+const LARGEST_BATCH: u64 = 128 << 10;
+/// After a failure to make the file, records are dropped for this long before the next try.
+const RETRY_NS: u64 = 100_000_000;
+/// A deleted log is not made again for this long: the job may be removing its folder, which would then fail.
+const PAUSE_AFTER_LOSS_NS: u64 = 500_000_000;
+/// The header and the count of dropped records are padded to this much more than they first need.
+const START_PADDING: usize = 20;
+
+const OVERRUN: &str = "records came faster than the log could be written, so some were dropped and counted; \
+                       raise threshold_ms, or log to a faster disk";
+
+/// Gives the process's state, less the functions that the writer already knows.
+type TakeSnapshot<'a> = &'a dyn Fn(usize) -> Snapshot;
+
+pub struct Writer {
+    /// How many have been tried: a plain tally, by which other threads tell a slow disk from one that hangs.
+    pub batches: Arc<AtomicU64>,
+    files: Files,
+    lines: Lines,
+    summary: Summary,
+    header: Header,
+    /// The current part's first two lines, as they stand in the file.
+    start: Option<Start>,
+    preamble_bytes: u64,
+    retry_at_ns: u64,
+    paused_until_ns: u64,
+    /// The job has asked for what is being written, which ends a pause.
+    is_flushing: bool,
+    warning: Option<String>,
+    has_warned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Start {
+    at_ns: u64,
+    widths: [usize; 2],
+    worker: bool,
+    dropped: u64,
+}
+
+impl Writer {
+    /// Opens nothing yet, and must run on one of the job's threads.
+    pub fn new(mut header: Header, settings: &Settings) -> Self {
+        let lines = Lines::new(header.pid);
+        header.utc_offset_s = lines.dates.first_offset_s();
+        Self {
+            batches: Arc::default(),
+            files: Files::new(settings.log_dir(), &settings.default_log_dir, settings.max_log_bytes),
+            lines,
+            summary: Summary::default(),
+            header,
+            start: None,
+            preamble_bytes: 0,
+            retry_at_ns: 0,
+            paused_until_ns: 0,
+            is_flushing: false,
+            warning: None,
+            has_warned: false,
+        }
+    }
+
+    pub fn add(&mut self, call: &Call, rank: i64) {
+        if call.sampled {
+            self.summary.add_sample(call);
+        }
+        if call.recorded {
+            self.lines.add_record(call, rank);
+        }
+    }
+
+    /// Writes what is queued, then `last`, then the other lines that are due.
+    pub fn write(
+        &mut self,
+        queue: &Queue,
+        last: Option<&Call>,
+        rank: i64,
+        due: Due,
+        snapshot: TakeSnapshot<'_>,
+    ) {
+        self.is_flushing = due.everything;
+        if self.is_flushing {
+            self.retry_at_ns = 0;
+        }
+        for call in queue.drain() {
+            self.add(&call, rank);
+            self.commit_if_large(queue, snapshot);
+        }
+        last.iter().for_each(|call| self.add(call, rank));
+        if due.while_off && self.lines.records() == 0 && self.path().is_some_and(|path| !path.exists()) {
+            return;
+        }
+        // Lines that mark a moment must follow the records that ended before it, and a new part starts with all.
+        self.commit(queue, snapshot, self.start.is_none());
+        if self.lines.records() == 0 && self.summary.is_due(due) {
+            self.refresh(snapshot);
+            for meta in self.summary.changes(due, &mut self.lines.dates) {
+                self.lines.add_meta(&meta);
+                self.commit_if_large(queue, snapshot);
+            }
+            self.commit(queue, snapshot, true);
+        }
+        if queue.dropped() > 0 && !self.has_warned {
+            self.warning.get_or_insert_with(|| OVERRUN.into());
+        }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.files.path()
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.files.lost
+    }
+
+    /// Trouble with the log gives one warning, however long it lasts.
+    pub fn take_warning(&mut self) -> Option<String> {
+        let warning = self.files.notice.take().or(self.warning.take()).filter(|_| !self.has_warned)?;
+        self.has_warned = true;
+        Some(warning)
+    }
+
+    fn refresh(&mut self, snapshot: TakeSnapshot<'_>) {
+        let snapshot = snapshot(self.summary.known_functions());
+        self.files.max_bytes = snapshot.max_log_bytes;
+        self.header.worker = snapshot.worker;
+        self.summary.take_up(snapshot);
+    }
+
+    fn batch_is_large(&self) -> bool {
+        self.lines.bytes().len() as u64 >= LARGEST_BATCH.min(self.files.max_bytes / 16)
+    }
+
+    fn commit_if_large(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) {
+        if self.batch_is_large() {
+            self.commit(queue, snapshot, false);
+        }
+    }
+
+    /// With `check`, it looks at the file even if there is nothing to write.
+    fn commit(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>, check: bool) {
+        let count_is_old = self.start.is_some_and(|start| start.dropped != queue.dropped() + self.files.lost);
+        if self.lines.bytes().is_empty() && !check && !count_is_old {
+            return;
+        }
+        let is_lost = self.files.find_loss();
+        if matches!(is_lost, Ok(true)) {
+            self.paused_until_ns = raw_ns() + PAUSE_AFTER_LOSS_NS;
+        }
+        if !self.is_flushing && raw_ns() < self.paused_until_ns {
+            // One batch of records waits. The other lines would be stale, and the new file starts with them all.
+            if self.lines.records() == 0 || self.batch_is_large() {
+                self.files.lost += self.lines.records();
+                self.lines.clear();
+            }
+            return;
+        }
+        self.paused_until_ns = 0;
+        let result = match is_lost.and_then(|_| self.open(queue, snapshot)) {
+            Ok(()) => self.files.append(self.lines.bytes(), self.lines.records()),
+            Err(error) => {
+                self.files.lost += self.lines.records();
+                Err(error)
+            }
+        };
+        self.lines.clear();
+        self.batches.fetch_add(1, Relaxed);
+        if let Err(error) = result {
+            self.summary.forget_what_was_written();
+            self.warning.get_or_insert_with(|| describe_failure(self.files.folder(), &error));
+        }
+        self.update_start(queue.dropped() + self.files.lost);
+    }
+
+    fn open(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) -> io::Result<()> {
+        if self.start.is_none() && raw_ns() < self.retry_at_ns {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        if self.files.is_full(self.lines.bytes().len() as u64, self.preamble_bytes) {
+            self.files.rotate();
+        }
+        let opened = self.files.open();
+        if self.start.is_some() && self.files.has_lines() {
+            return opened;
+        }
+        self.header.part += u32::from(self.start.take().is_some());
+        self.retry_at_ns = raw_ns() + RETRY_NS;
+        opened?;
+        if self.files.has_lines() {
+            self.files.empty()?;
+        }
+        self.begin_part(queue, snapshot)
+    }
+
+    fn begin_part(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) -> io::Result<()> {
+        self.refresh(snapshot);
+        let waiting = self.lines.set_aside();
+        let dropped = queue.dropped() + self.files.lost;
+        let mut start = Start { at_ns: raw_ns(), widths: [0; 2], worker: self.header.worker, dropped };
+        start.widths = self.start_lines(&start).map(|meta| self.lines.width(&meta) + START_PADDING);
+        self.add_start(&start);
+        let mut result = self.files.append(self.lines.bytes(), 0);
+        if result.is_ok() {
+            self.start = Some(start);
+            self.preamble_bytes = self.lines.bytes().len() as u64;
+            self.lines.clear();
+            self.summary.everything(&mut self.lines.dates).iter().for_each(|meta| self.lines.add_meta(meta));
+            self.preamble_bytes += self.lines.bytes().len() as u64;
+            result = self.files.append(self.lines.bytes(), 0);
+        }
+        self.lines.take_back(waiting);
+        result
+    }
+
+    fn update_start(&mut self, dropped: u64) {
+        let Some(written) = self.start else { return };
+        let start = Start { worker: self.header.worker, dropped, ..written };
+        if start != written {
+            self.add_start(&start);
+            if self.files.rewrite_start(self.lines.bytes()).is_ok() {
+                self.start = Some(start);
+            }
+            self.lines.clear();
+        }
+    }
+
+    fn add_start(&mut self, start: &Start) {
+        for (meta, width) in self.start_lines(start).iter().zip(start.widths) {
+            self.lines.add_padded_meta(meta, start.at_ns, width);
+        }
+    }
+
+    fn start_lines(&self, start: &Start) -> [Meta; 2] {
+        [Meta::Header(self.header.clone()), Meta::Dropped { count: start.dropped }]
+    }
+}
+
+fn describe_failure(folder: &Path, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space there",
+        io::ErrorKind::FileTooLarge => {
+            "raise the limit on a file's size (ulimit -f), or set max_log_mb under it"
+        }
+        io::ErrorKind::Other => "raise max_log_mb",
+        _ => "make the folder writable, or set FUNCTION_MONITOR_LOG_PATH to another",
+    };
+    format!(
+        "cannot write the log in {}: {error}. The job goes on, and records are dropped and counted until it can be \
+         written; {remedy}",
+        folder.display()
+    )
+}

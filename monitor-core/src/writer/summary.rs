@@ -1,0 +1,163 @@
+//! Decides when the lines that are not records are written: status, anchors, totals and open regions.
+
+use log_format::meta::{Anchor, Meta, OpenRegion, Status, Totals};
+
+use super::dates::Dates;
+use super::queue::Call;
+use crate::causes::waits::take_collections;
+use crate::clock::{anchor, raw_ns};
+use crate::totals::{Function, Sample};
+
+const LOOK_EVERY_NS: u64 = 50_000_000;
+const SECOND_NS: u64 = 1_000_000_000;
+const TOTALS_EVERY_NS: u64 = 10 * SECOND_NS;
+/// Between two looks, the wall clock moves this much against the raw one only if it is stepped.
+const CLOCK_STEP_NS: u64 = 2_000_000;
+
+/// What is to be written now, without waiting for its time.
+#[derive(Clone, Copy, Default)]
+pub struct Due {
+    /// Status, open regions and collections.
+    pub everything: bool,
+    pub totals: bool,
+    pub end: bool,
+    /// Monitoring is off, so a log that the job has removed is not made again for these alone.
+    pub while_off: bool,
+}
+
+/// The state of the process at one moment.
+pub struct Snapshot {
+    pub at_ns: u64,
+    pub open: Vec<OpenRegion>,
+    pub new_functions: Vec<&'static Function>,
+    pub worker: bool,
+    /// The threshold for regions that give none is `auto`.
+    pub automatic: bool,
+    pub max_log_bytes: u64,
+    /// Costs more than the rest, so it is asked less often.
+    pub status: fn() -> Status,
+}
+
+#[derive(Default)]
+struct Row {
+    sample: Sample,
+    /// The function's progress when its totals were last written.
+    written: u64,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    functions: Vec<&'static Function>,
+    rows: Vec<Row>,
+    now: Option<Snapshot>,
+    /// What the log says so far; `None` where a write may have failed.
+    status: Option<Status>,
+    open: Option<Vec<OpenRegion>>,
+    /// The clocks at the last look.
+    clocks: Anchor,
+    status_at_ns: u64,
+    totals_at_ns: u64,
+    anchor_at_ns: u64,
+    ended: bool,
+}
+
+impl Summary {
+    pub fn known_functions(&self) -> usize {
+        self.functions.len()
+    }
+
+    pub fn add_sample(&mut self, call: &Call) {
+        let id = call.function.id as usize;
+        self.rows.resize_with(self.rows.len().max(id + 1), Row::default);
+        self.rows[id].sample.offer(call.duration_ns, &call.measurement, call.events);
+        if call.automatic || self.now.as_ref().is_none_or(|now| now.automatic) {
+            call.function.update_auto_threshold();
+        }
+    }
+
+    pub fn take_up(&mut self, mut snapshot: Snapshot) {
+        self.functions.append(&mut snapshot.new_functions);
+        self.rows.resize_with(self.rows.len().max(self.functions.len()), Row::default);
+        self.now = Some(snapshot);
+    }
+
+    pub fn is_due(&self, due: Due) -> bool {
+        due.everything || raw_ns() >= self.clocks.raw_ns + LOOK_EVERY_NS
+    }
+
+    pub fn forget_what_was_written(&mut self) {
+        if self.status.take().is_some() {
+            self.rows.iter_mut().for_each(|row| row.written = 0);
+        }
+        self.open = None;
+    }
+
+    /// The lines with which a part starts, so that it is whole without the parts before it.
+    pub fn everything(&mut self, dates: &mut Dates) -> Vec<Meta> {
+        self.forget_what_was_written();
+        (self.open, self.ended) = (Some(Vec::new()), false);
+        self.changes(Due { everything: true, totals: true, ..Due::default() }, dates)
+    }
+
+    /// The lines that are due, as of the last snapshot.
+    pub fn changes(&mut self, due: Due, dates: &mut Dates) -> Vec<Meta> {
+        let Some(now) = self.now.take() else { return Vec::new() };
+        let has_passed = |since_ns: u64, period_ns: u64| now.at_ns >= since_ns + period_ns;
+        let mut lines = Vec::new();
+
+        // After a failure everything is due, but only twice a second, as the failure may well last.
+        let looks_at_status = due.everything || has_passed(self.status_at_ns, SECOND_NS / 2);
+        let recovers = looks_at_status && self.status.is_none();
+        if looks_at_status {
+            self.status_at_ns = now.at_ns;
+            let status = (now.status)();
+            if self.status.as_ref() != Some(&status) {
+                lines.push(Meta::Status(self.status.insert(status).clone()));
+            }
+        }
+        let periodic = recovers || has_passed(self.anchor_at_ns, TOTALS_EVERY_NS);
+        self.add_anchors(periodic || (due.end && !self.ended), dates, &mut lines);
+        lines.extend(take_collections().into_iter().map(Meta::Collection));
+
+        // Workers are often ended without notice.
+        let totals_period_ns = if now.worker { SECOND_NS } else { TOTALS_EVERY_NS };
+        if due.totals || recovers || has_passed(self.totals_at_ns, totals_period_ns) {
+            self.totals_at_ns = now.at_ns;
+            lines.extend(self.changed_totals().map(Meta::Totals));
+        }
+        // While regions stay open the line is repeated, so that it says how long they have been.
+        let repeats = !now.open.is_empty() && (periodic || due.everything);
+        if repeats || self.open.as_ref().map_or(recovers, |open| *open != now.open) {
+            lines.push(Meta::Open { at_ns: now.at_ns, regions: self.open.insert(now.open.clone()).clone() });
+        }
+        if due.end && !(self.ended && lines.is_empty()) {
+            self.ended = true;
+            lines.push(Meta::End { at_ns: raw_ns() });
+        }
+        self.now = Some(now);
+        lines
+    }
+
+    fn add_anchors(&mut self, wanted: bool, dates: &mut Dates, lines: &mut Vec<Meta>) {
+        let before = std::mem::replace(&mut self.clocks, anchor());
+        // The monotonic clock is slewed with the wall clock, but never stepped.
+        let offset = |clocks: Anchor| clocks.epoch_ns.wrapping_sub(clocks.monotonic_ns) as i64;
+        let stepped = before.raw_ns > 0 && offset(before).abs_diff(offset(self.clocks)) > CLOCK_STEP_NS;
+        dates.follow(self.clocks);
+        lines.extend(stepped.then_some(Meta::Anchor(before)));
+        if wanted || stepped {
+            self.anchor_at_ns = self.clocks.raw_ns;
+            lines.push(Meta::Anchor(self.clocks));
+        }
+    }
+
+    fn changed_totals(&mut self) -> impl Iterator<Item = Totals> {
+        self.functions.iter().zip(&mut self.rows).filter_map(|(function, row)| {
+            let progress = function.progress();
+            (std::mem::replace(&mut row.written, progress) != progress).then(|| {
+                let totals = function.totals();
+                Totals { at_ns: raw_ns(), typical: row.sample.typical(), ..totals }
+            })
+        })
+    }
+}
