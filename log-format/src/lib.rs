@@ -3,6 +3,7 @@
 
 mod counts;
 pub mod escape;
+pub mod events;
 pub mod histogram;
 pub mod meta;
 pub mod parse;
@@ -11,7 +12,7 @@ pub mod ranges;
 pub mod record;
 
 pub use counts::{Counts, MAX_EVENTS};
-pub use parts::{Evidence, Part, Parts};
+pub use parts::{Evidence, Part, PartKind, Parts};
 pub use record::Measurement;
 
 /// The version of the format that this release writes.

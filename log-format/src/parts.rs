@@ -15,6 +15,21 @@ pub enum Part {
     Blocked,
 }
 
+/// What a part says about the thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartKind {
+    /// It ran the job's own code.
+    Work,
+    /// It ran, but only to manage memory.
+    Upkeep,
+    /// It could have run, but lacked a core or the GIL.
+    Contention,
+    /// It slept for storage.
+    Storage,
+    /// It waited for something that may be by design: a timer, a device, another thread or rank.
+    Wait,
+}
+
 impl Part {
     pub const ALL: [Self; 9] = [
         Self::Cpu,
@@ -42,6 +57,40 @@ impl Part {
         }
     }
 
+    pub const fn kind(self) -> PartKind {
+        match self {
+            Self::Cpu => PartKind::Work,
+            Self::Gc | Self::PageFaults => PartKind::Upkeep,
+            Self::Gil | Self::Preempted | Self::Throttled => PartKind::Contention,
+            Self::Io => PartKind::Storage,
+            Self::Device | Self::Blocked => PartKind::Wait,
+        }
+    }
+
+    /// Where two parts apply at once, the one with the lower number gets the time.
+    pub const fn precedence(self) -> usize {
+        match self {
+            Self::Throttled => 0,
+            Self::Preempted => 1,
+            Self::Gc => 2,
+            Self::Device => 3,
+            Self::Gil => 4,
+            Self::Io => 5,
+            Self::Blocked => 6,
+            Self::PageFaults => 7,
+            Self::Cpu => 8,
+        }
+    }
+
+    pub const BY_PRECEDENCE: [Self; Self::ALL.len()] = {
+        let (mut ordered, mut index) = (Self::ALL, 0);
+        while index < ordered.len() {
+            ordered[Self::ALL[index].precedence()] = Self::ALL[index];
+            index += 1;
+        }
+        ordered
+    };
+
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|part| part.name() == name)
     }
@@ -54,6 +103,21 @@ pub struct Parts(pub [u64; Part::ALL.len()]);
 impl Parts {
     pub fn iter(&self) -> impl Iterator<Item = (Part, u64)> {
         Part::ALL.into_iter().zip(self.0)
+    }
+
+    pub fn of_kinds(&self, kinds: &[PartKind]) -> u64 {
+        self.iter()
+            .filter(|(part, _)| kinds.contains(&part.kind()))
+            .fold(0, |sum, (_, ns)| sum.saturating_add(ns))
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+    }
+
+    /// Part by part, and never below 0.
+    pub fn minus(&self, less: &Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index].saturating_sub(less.0[index])))
     }
 
     pub fn total(&self) -> u64 {

@@ -1,7 +1,8 @@
 //! This host's events, each tried for this user.
 
+use log_format::events::{HARDWARE, SOFTWARE, cache_names};
+
 use super::host::Host;
-use super::names::{HARDWARE, SOFTWARE, cache_names};
 use super::selection::{Selection, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

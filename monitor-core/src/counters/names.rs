@@ -1,52 +1,11 @@
 //! Events as `perf` spells them.
 
+use log_format::events::{HARDWARE, SOFTWARE, cache_config, cache_names, position};
 use perf_event_open_sys::bindings as abi;
 
 use super::pmus::Pmu;
 use super::software::Software;
 use crate::sys::perf::{Code, Modes};
-
-/// Each event's name and aliases, at the index that is its `config`.
-pub const HARDWARE: [&[&str]; 10] = [
-    &["cycles", "cpu-cycles"],
-    &["instructions"],
-    &["cache-references"],
-    &["cache-misses"],
-    &["branches", "branch-instructions"],
-    &["branch-misses"],
-    &["bus-cycles"],
-    &["stalled-cycles-frontend", "idle-cycles-frontend"],
-    &["stalled-cycles-backend", "idle-cycles-backend"],
-    &["ref-cycles"],
-];
-pub const SOFTWARE: [&[&str]; 9] = [
-    &["cpu-clock"],
-    &["task-clock"],
-    &["page-faults", "faults"],
-    &["context-switches", "cs"],
-    &["cpu-migrations", "migrations"],
-    &["minor-faults"],
-    &["major-faults"],
-    &["alignment-faults"],
-    &["emulation-faults"],
-];
-const CACHES: [&[&str]; 7] = [
-    &["L1-dcache", "l1-d", "l1d", "L1-data"],
-    &["L1-icache", "l1-i", "l1i", "L1-instruction"],
-    &["LLC", "L2"],
-    &["dTLB", "d-tlb", "Data-TLB"],
-    &["iTLB", "i-tlb", "Instruction-TLB"],
-    &["branch", "bpu", "btb", "bpc"],
-    &["node"],
-];
-const OPERATIONS: [&[&str]; 3] = [
-    &["load", "loads", "read"],
-    &["store", "stores", "write"],
-    &["prefetch", "prefetches", "speculative-read", "speculative-load"],
-];
-const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
-/// Which operations each cache has, as bits.
-const OPERATIONS_OF_CACHE: [u8; 7] = [0b111, 0b101, 0b111, 0b111, 0b001, 0b001, 0b111];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -87,18 +46,6 @@ pub fn parse(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
         }
     };
     Ok(Event { codes, modes, on_core })
-}
-
-/// The cache events' usual names.
-pub fn cache_names() -> Vec<String> {
-    let mut names = Vec::new();
-    for (cache, operations) in CACHES.iter().zip(OPERATIONS_OF_CACHE) {
-        for (_, operation) in OPERATIONS.iter().enumerate().filter(|(bit, _)| operations >> bit & 1 == 1) {
-            names.push(format!("{}-{}", cache[0], operation[1]));
-            names.push(format!("{}-{}-misses", cache[0], operation[0]));
-        }
-    }
-    names
 }
 
 /// The remedy for a misspelt name.
@@ -159,26 +106,6 @@ fn hardware_code(name: &str) -> Option<Code> {
         .map(|config| Code::new(abi::PERF_TYPE_HARDWARE, config))
         .or_else(|| Some(Code::new(abi::PERF_TYPE_HW_CACHE, cache_config(name)?)))
         .or_else(|| Some(Code::new(abi::PERF_TYPE_RAW, raw()?)))
-}
-
-/// Reads `cache[-operation][-result]`. The defaults are loads and accesses.
-fn cache_config(name: &str) -> Option<u64> {
-    let (cache, rest) = take_word(&CACHES, name)?;
-    let (operation, rest) = take_word(&OPERATIONS, rest).unwrap_or((0, rest));
-    let (result, rest) = take_word(&RESULTS, rest).unwrap_or((0, rest));
-    let exists = OPERATIONS_OF_CACHE[cache as usize] >> operation & 1 == 1;
-    (rest.is_empty() && exists).then_some(cache | operation << 8 | result << 16)
-}
-
-/// Finds the table's word with which `text` starts, and gives what follows its dash.
-fn take_word<'a>(table: &[&[&str]], text: &'a str) -> Option<(u64, &'a str)> {
-    let ends = text.match_indices('-').map(|(dash, _)| (dash, dash + 1)).chain([(text.len(), text.len())]);
-    ends.take(3).find_map(|(end, next)| Some((position(table, &text[..end])?, &text[next..])))
-}
-
-fn position(table: &[&[&str]], name: &str) -> Option<u64> {
-    let index = table.iter().position(|names| names.iter().any(|known| known.eq_ignore_ascii_case(name)))?;
-    Some(index as u64)
 }
 
 #[cfg(test)]
