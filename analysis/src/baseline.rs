@@ -1,12 +1,12 @@
 //! What is usual for one function in one process, and so which of its calls are slow.
 //!
-//! Feed a [`Learner`] the function's records and totals in the log's order, then ask its [`Baseline`].
+//! Feed a [`BaselineBuilder`] the function's records and totals in the log's order, then ask its [`Baseline`].
 
 use log_format::histogram::Histogram;
 use log_format::meta::{Totals, Typical};
 use log_format::{Part, Parts};
 
-use super::cause::{Cause, Signals, Usage, add_parts, believable};
+use super::cause::{Cause, EventCounts, Usage, believable};
 
 /// The typical call is worked out from between half this many records and this many.
 const SAMPLE_SIZE: usize = 64;
@@ -31,14 +31,14 @@ impl Baseline {
 
 /// All calls of a function, recorded or not, as far as the log knows of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AllCalls {
+pub struct CallStats {
     pub calls: u64,
     pub total_ns: u64,
     pub max_ns: u64,
     pub histogram: Histogram,
 }
 
-impl AllCalls {
+impl CallStats {
     pub fn of_totals(totals: &Totals) -> Self {
         let &Totals { calls, total_ns, max_ns, .. } = totals;
         Self { calls, total_ns, max_ns, histogram: totals.buckets.clone() }
@@ -66,9 +66,9 @@ impl AllCalls {
 
 /// Its memory does not grow with the number of calls.
 #[derive(Clone, Debug, Default)]
-pub struct Learner {
+pub struct BaselineBuilder {
     /// The last totals, and the records that ended after them.
-    all: AllCalls,
+    all: CallStats,
     totals_at_ns: Option<u64>,
     logged_typical: Option<Box<Usage>>,
     first_ns: Option<u64>,
@@ -78,7 +78,7 @@ pub struct Learner {
     thinning: u32,
 }
 
-impl Learner {
+impl BaselineBuilder {
     /// `usage` is asked for only when the record is sampled, which few are.
     pub fn add_record(
         &mut self,
@@ -110,7 +110,7 @@ impl Learner {
         if totals.calls == 0 || self.totals_at_ns.is_some_and(|at_ns| totals.at_ns < at_ns) {
             return;
         }
-        self.all = AllCalls::of_totals(totals);
+        self.all = CallStats::of_totals(totals);
         self.totals_at_ns = Some(totals.at_ns);
         self.first_ns = Some(totals.first_ns).filter(|ns| *ns > 0).or(self.first_ns);
         self.logged_typical = totals.typical.as_ref().map(|typical| Box::new(usage_of(typical)));
@@ -130,7 +130,7 @@ impl Learner {
         self.first_ns
     }
 
-    pub fn all_calls(&self) -> &AllCalls {
+    pub fn all_calls(&self) -> &CallStats {
         &self.all
     }
 
@@ -156,7 +156,7 @@ fn usage_of(typical: &Typical) -> Usage {
     Usage {
         duration_ns: typical.duration_ns,
         parts: believable(parts, typical.duration_ns),
-        signals: Signals::of_events(typical.counts.iter().map(|(event, count)| (event, *count))),
+        counts: EventCounts::of_events(typical.counts.iter().map(|(event, count)| (event, *count))),
     }
 }
 
@@ -166,14 +166,14 @@ fn middle_mean(mut sample: Vec<Usage>) -> Option<Usage> {
     let middle = &sample[sample.len() / 4..sample.len() - sample.len() / 4];
     let (mut parts, mut split_calls) = (Parts::default(), 0);
     for call_parts in middle.iter().filter_map(|usage| usage.parts.as_ref()) {
-        add_parts(&mut parts, call_parts);
+        parts.add(call_parts);
         split_calls += 1;
     }
     Some(Usage {
         duration_ns: mean(middle.iter().map(|usage| usage.duration_ns))?,
         parts: (split_calls > 0).then(|| Parts(parts.0.map(|ns| ns / split_calls))),
-        signals: Signals(std::array::from_fn(|signal| {
-            mean(middle.iter().filter_map(|usage| usage.signals.0[signal]))
+        counts: EventCounts(std::array::from_fn(|class| {
+            mean(middle.iter().filter_map(|usage| usage.counts.0[class]))
         })),
     })
 }
@@ -188,17 +188,17 @@ mod tests {
     use super::super::cause::tests::{MS, split};
     use super::*;
 
-    fn record(learner: &mut Learner, end_ms: u64, usage: Usage) {
-        learner.add_record(end_ms * MS, usage.duration_ns, false, || usage);
+    fn record(stats: &mut BaselineBuilder, end_ms: u64, usage: Usage) {
+        stats.add_record(end_ms * MS, usage.duration_ns, false, || usage);
     }
 
     #[test]
     fn records_alone_give_a_baseline_in_bounded_memory() {
         let (usual, stall) = (split(&[(Part::Cpu, 20)]), split(&[(Part::Cpu, 20), (Part::Io, 15)]));
-        let mut learner = Learner::default();
-        (0..10_000).for_each(|call| record(&mut learner, call, if call % 8 == 0 { stall } else { usual }));
-        let baseline = learner.baseline();
-        assert!(learner.sample.len() <= SAMPLE_SIZE);
+        let mut stats = BaselineBuilder::default();
+        (0..10_000).for_each(|call| record(&mut stats, call, if call % 8 == 0 { stall } else { usual }));
+        let baseline = stats.baseline();
+        assert!(stats.sample.len() <= SAMPLE_SIZE);
         assert_eq!(baseline.typical, usual);
         assert!(baseline.is_slow(stall.duration_ns) && !baseline.is_slow(21 * MS));
         assert_eq!(baseline.cause(&stall).name(), "io");
@@ -207,23 +207,16 @@ mod tests {
     #[test]
     fn totals_count_the_unrecorded_calls_and_later_records_add_to_them() {
         let stall = split(&[(Part::Cpu, 2), (Part::Gc, 80)]);
-        let mut all = AllCalls::default();
+        let mut all = CallStats::default();
         (0..99).for_each(|_| all.add(2 * MS));
         all.add(stall.duration_ns);
-        let AllCalls { calls, total_ns, max_ns, histogram: buckets } = all;
-        let mut learner = Learner::default();
-        learner.add_totals(&Totals {
-            at_ns: 500 * MS,
-            calls,
-            total_ns,
-            max_ns,
-            buckets,
-            ..Totals::default()
-        });
-        record(&mut learner, 400, stall);
-        record(&mut learner, 600, stall);
-        let baseline = learner.baseline();
-        assert_eq!((learner.all_calls().calls, learner.records()), (101, 2));
+        let CallStats { calls, total_ns, max_ns, histogram: buckets } = all;
+        let mut stats = BaselineBuilder::default();
+        stats.add_totals(&Totals { at_ns: 500 * MS, calls, total_ns, max_ns, buckets, ..Totals::default() });
+        record(&mut stats, 400, stall);
+        record(&mut stats, 600, stall);
+        let baseline = stats.baseline();
+        assert_eq!((stats.all_calls().calls, stats.records()), (101, 2));
         assert!(baseline.median_ns.abs_diff(2 * MS) < MS / 50);
         assert_eq!(baseline.cause(&stall).name(), "gc");
     }

@@ -1,8 +1,7 @@
 //! Why a call took longer than its function's typical call.
 
-use log_format::{Part, Parts};
-
-use crate::read::Record;
+use log_format::events::EventClass;
+use log_format::{Part, PartKind, Parts};
 
 /// What a small page's fault costs, for calls that have counts but no parts.
 const FAULT_NS: f64 = 1_600.0;
@@ -26,7 +25,20 @@ impl Cause {
 
     /// Whether this is how a wait for another thread or rank would look.
     pub fn may_be_a_wait(self) -> bool {
-        matches!(self, Self::Part(Part::Blocked | Part::Device) | Self::Unknown)
+        self.kind().is_none_or(|kind| kind == PartKind::Wait)
+    }
+
+    /// Whether the thread was running meanwhile.
+    pub fn is_running(self) -> bool {
+        matches!(self.kind(), Some(PartKind::Work | PartKind::Upkeep))
+    }
+
+    pub fn kind(self) -> Option<PartKind> {
+        match self {
+            Self::Part(part) => Some(part.kind()),
+            Self::Cache => Some(PartKind::Work),
+            Self::Unknown => None,
+        }
     }
 }
 
@@ -36,51 +48,24 @@ impl serde::Serialize for Cause {
     }
 }
 
-/// The kinds of event that bear on a cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    PageFaults,
-    TaskClock,
-    Cycles,
-    Instructions,
-    CacheMisses,
-}
-
-impl Signal {
-    /// Takes a name as `perf` spells it, with or without a PMU and modifiers.
-    pub fn of_event(event: &str) -> Option<Self> {
-        let bare = event.split('/').nth(1).unwrap_or(event);
-        match bare.split(':').next()? {
-            "page-faults" | "faults" | "minor-faults" => Some(Self::PageFaults),
-            "task-clock" | "cpu-clock" => Some(Self::TaskClock),
-            "cycles" | "cpu-cycles" | "cpu_cycles" => Some(Self::Cycles),
-            "instructions" | "inst_retired" => Some(Self::Instructions),
-            name if name.contains("cache") || name.starts_with("LLC") => {
-                (name.contains("miss") || name.contains("refill")).then_some(Self::CacheMisses)
-            }
-            _ => None,
-        }
-    }
-}
-
-/// One count for each [`Signal`], where it was counted.
+/// One count for each [`EventClass`], where it was counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Signals(pub(super) [Option<u64>; 5]);
+pub struct EventCounts(pub(super) [Option<u64>; 5]);
 
-impl Signals {
+impl EventCounts {
     /// Of several events of one kind, the first holds.
     pub fn of_events<S: AsRef<str>>(counts: impl IntoIterator<Item = (S, u64)>) -> Self {
-        let mut signals = Self::default();
+        let mut by_class = Self::default();
         for (event, count) in counts {
-            if let Some(signal) = Signal::of_event(event.as_ref()) {
-                signals.0[signal as usize].get_or_insert(count);
+            if let Some(class) = EventClass::of(event.as_ref()) {
+                by_class.0[class as usize].get_or_insert(count);
             }
         }
-        signals
+        by_class
     }
 
-    pub fn get(&self, signal: Signal) -> Option<u64> {
-        self.0[signal as usize]
+    pub fn get(&self, class: EventClass) -> Option<u64> {
+        self.0[class as usize]
     }
 }
 
@@ -89,23 +74,15 @@ impl Signals {
 pub struct Usage {
     pub duration_ns: u64,
     pub parts: Option<Parts>,
-    pub signals: Signals,
+    pub counts: EventCounts,
 }
 
 impl Usage {
-    pub fn of_record(record: &Record<'_>) -> Self {
-        Self {
-            duration_ns: record.duration_ns,
-            parts: believable(record.parts(), record.duration_ns),
-            signals: Signals::of_events(record.counts().filter(|_| !record.has_false_counts)),
-        }
-    }
-
     /// By how much each part exceeds the typical call's. Where that call was not split, any part may have
     /// filled it, so only what exceeds its whole duration counts.
     pub fn growth(&self, typical: &Self) -> Option<Parts> {
         let usual = typical.parts.unwrap_or(Parts([typical.duration_ns; Part::ALL.len()]));
-        Some(saturating_difference(&self.parts?, &usual))
+        Some(self.parts?.minus(&usual))
     }
 
     /// The part that grew most against the typical call.
@@ -129,15 +106,15 @@ impl Usage {
     /// Counts can show that a thread ran for longer, but not what it waited for.
     fn cause_by_counts(&self, typical: &Self) -> Cause {
         let excess = self.duration_ns.saturating_sub(typical.duration_ns) as f64;
-        let more = |signal| self.pair(typical, signal).map(|(count, usual)| count - usual);
-        let in_proportion = |signal| Some(self.rise(typical, signal)? * typical.duration_ns as f64);
-        let more_running = more(Signal::TaskClock)
-            .or_else(|| in_proportion(Signal::Cycles))
-            .or_else(|| in_proportion(Signal::Instructions));
+        let more = |class| self.pair(typical, class).map(|(count, usual)| count - usual);
+        let in_proportion = |class| Some(self.rise(typical, class)? * typical.duration_ns as f64);
+        let more_running = more(EventClass::TaskClock)
+            .or_else(|| in_proportion(EventClass::Cycles))
+            .or_else(|| in_proportion(EventClass::Instructions));
         let explains = |ns: f64| ns > excess / 2.0;
-        let more_faulting = more(Signal::PageFaults).map(|faults| faults * FAULT_NS);
+        let more_faulting = more(EventClass::PageFaults).map(|faults| faults * FAULT_NS);
         // Cycles and instructions may leave out the kernel, so only the task clock can rule faults out.
-        if more_faulting.is_some_and(explains) && more(Signal::TaskClock).is_none_or(explains) {
+        if more_faulting.is_some_and(explains) && more(EventClass::TaskClock).is_none_or(explains) {
             Cause::Part(Part::PageFaults)
         } else if more_running.is_some_and(explains) {
             Cause::Part(Part::Cpu)
@@ -148,17 +125,17 @@ impl Usage {
 
     fn missed_the_cache(&self, typical: &Self) -> bool {
         let longer = self.duration_ns as f64 / typical.duration_ns.max(1) as f64 - 1.0;
-        self.rise(typical, Signal::CacheMisses).is_some_and(|rise| rise > (longer / 2.0).min(0.5))
-            && self.rise(typical, Signal::Instructions).is_some_and(|rise| rise < longer / 4.0)
+        self.rise(typical, EventClass::CacheMisses).is_some_and(|rise| rise > (longer / 2.0).min(0.5))
+            && self.rise(typical, EventClass::Instructions).is_some_and(|rise| rise < longer / 4.0)
     }
 
     /// The growth of a count, as a fraction of the typical one.
-    pub fn rise(&self, typical: &Self, signal: Signal) -> Option<f64> {
-        self.pair(typical, signal).map(|(count, usual)| (count - usual) / usual.max(1.0))
+    pub fn rise(&self, typical: &Self, class: EventClass) -> Option<f64> {
+        self.pair(typical, class).map(|(count, usual)| (count - usual) / usual.max(1.0))
     }
 
-    fn pair(&self, typical: &Self, signal: Signal) -> Option<(f64, f64)> {
-        Some((self.signals.get(signal)? as f64, typical.signals.get(signal)? as f64))
+    fn pair(&self, typical: &Self, class: EventClass) -> Option<(f64, f64)> {
+        Some((self.counts.get(class)? as f64, typical.counts.get(class)? as f64))
     }
 }
 
@@ -167,14 +144,6 @@ impl Usage {
 pub fn believable(parts: Option<Parts>, duration_ns: u64) -> Option<Parts> {
     const ROUNDING_NS: u64 = 1000;
     parts.filter(|parts| parts.total().saturating_sub(duration_ns) <= ROUNDING_NS.max(duration_ns / 50))
-}
-
-pub fn saturating_difference(parts: &Parts, less: &Parts) -> Parts {
-    Parts(std::array::from_fn(|index| parts.0[index].saturating_sub(less.0[index])))
-}
-
-pub fn add_parts(sum: &mut Parts, more: &Parts) {
-    sum.0.iter_mut().zip(more.0).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
 }
 
 #[cfg(test)]
@@ -186,11 +155,11 @@ pub(super) mod tests {
     pub fn split(parts_ms: &[(Part, u64)]) -> Usage {
         let mut parts = Parts::default();
         parts_ms.iter().for_each(|(part, ms)| parts[*part] = ms * MS);
-        Usage { duration_ns: parts.total(), parts: Some(parts), signals: Signals::default() }
+        Usage { duration_ns: parts.total(), parts: Some(parts), counts: EventCounts::default() }
     }
 
     fn counted(ms: u64, counts: &[(&str, u64)]) -> Usage {
-        Usage { duration_ns: ms * MS, parts: None, signals: Signals::of_events(counts.iter().copied()) }
+        Usage { duration_ns: ms * MS, parts: None, counts: EventCounts::of_events(counts.iter().copied()) }
     }
 
     #[test]
@@ -211,7 +180,7 @@ pub(super) mod tests {
     #[test]
     fn cpu_is_cache_where_misses_grew_and_instructions_did_not() {
         let call = |ms, instructions, misses| Usage {
-            signals: Signals::of_events([("instructions:u", instructions), ("LLC-load-misses", misses)]),
+            counts: EventCounts::of_events([("instructions:u", instructions), ("LLC-load-misses", misses)]),
             ..split(&[(Part::Cpu, ms)])
         };
         let typical = call(10, 1000, 50);

@@ -5,38 +5,34 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use log_format::Part;
 
-use super::advice::Advice;
-use super::cause::Cause;
 use super::run::Run;
 use super::stalls::Stall;
-use crate::format::quoted;
-use crate::profiles::ftrace::Recording;
-use crate::profiles::ftrace::scheduler::{Holder, Stretch};
+use crate::profiles::ftrace::scheduler::{CoreOwner, SchedInterval};
+use crate::profiles::ftrace::{MonitoredThread, Recording};
 
 /// Holders with the time for which each had the core, the longest first.
-pub type Takers = Vec<(Holder, u64)>;
+pub type CoreOwners = Vec<(CoreOwner, u64)>;
 
 #[derive(Debug, Default)]
 pub struct Cores {
     /// By position among the survey's stalls. Every one that a recording covers is here.
-    pub by_stall: BTreeMap<usize, Takers>,
+    pub by_stall: BTreeMap<usize, CoreOwners>,
     /// Over the stalls that they explain, each moment counted once for a thread.
-    pub all: Takers,
+    pub all: CoreOwners,
 }
 
 impl Cores {
     pub fn of(run: &Run, stalls: &[Stall], recordings: &[Recording]) -> Result<Self> {
-        let mut by_stall: BTreeMap<usize, HashMap<Holder, u64>> = BTreeMap::new();
+        let mut by_stall: BTreeMap<usize, HashMap<CoreOwner, u64>> = BTreeMap::new();
         for recording in recordings.iter().filter(|recording| !recording.doubtful) {
             let covered = covered_stalls(run, stalls, recording);
             covered.values().flatten().for_each(|(position, _)| _ = by_stall.entry(*position).or_default());
             if covered.is_empty() {
                 continue;
             }
-            recording.replay(covered.keys().copied(), &|_| {}, |time, stretch| {
-                let Stretch::Taken { tid, by } = stretch else { return Ok(()) };
+            recording.replay(covered.keys().copied(), &|_| {}, |time, interval| {
+                let SchedInterval::Taken { tid, by } = interval else { return Ok(()) };
                 let begun = &covered[&tid]
                     [..covered[&tid].partition_point(|(position, _)| stalls[*position].start_ns < time.end)];
                 for (position, _) in begun.iter().rev().take_while(|(_, reach_ns)| *reach_ns > time.start) {
@@ -64,13 +60,13 @@ impl Cores {
             };
             explained.iter().any(|other| other != position && encloses(&stalls[*other]))
         };
-        let mut sums = HashMap::<Holder, u64>::default();
-        for (holder, ns) in explained
+        let mut sums = HashMap::<CoreOwner, u64>::default();
+        for (owner, ns) in explained
             .iter()
             .filter(|position| !is_inner(position))
             .flat_map(|position| &cores.by_stall[position])
         {
-            let sum = sums.entry(holder.clone()).or_default();
+            let sum = sums.entry(owner.clone()).or_default();
             *sum = sum.saturating_add(*ns);
         }
         cores.all = ranked(sums);
@@ -89,38 +85,30 @@ impl Cores {
     pub fn taken_ns(&self, position: usize) -> u64 {
         self.by_stall[&position]
             .iter()
-            .filter(|(holder, _)| *holder != Holder::Idle)
+            .filter(|(owner, _)| *owner != CoreOwner::Idle)
             .fold(0, |sum, (_, ns)| ns.saturating_add(sum))
     }
+}
 
-    /// Names the cause of those stalls whose log does not show it.
-    pub fn name_causes(&self, stalls: &mut [Stall]) {
-        for position in self.by_stall.keys() {
-            let stall = &mut stalls[*position];
-            if stall.cause == Cause::Unknown && self.taken_ns(*position) > stall.excess_ns / 2 {
-                stall.cause = Cause::Part(Part::Preempted);
+/// Notes when each monitored thread's core was taken, which is the cause of a stall whose log shows none.
+pub fn add_preemptions(run: &mut Run, recordings: &[Recording]) -> Result<()> {
+    for recording in recordings.iter().filter(|recording| !recording.doubtful) {
+        let monitored =
+            |thread: &MonitoredThread| Some((thread.kernel_tid, (run.position(thread.process)?, thread.tid)));
+        let threads: HashMap<_, _> = recording.threads.iter().filter_map(monitored).collect();
+        recording.replay(threads.keys().copied(), &|_| {}, |time, interval| {
+            if let SchedInterval::Taken { tid, by } = interval
+                && *by != CoreOwner::Idle
+            {
+                let (process, tid) = threads[&tid];
+                run.processes[process].preemptions.entry(tid).or_default().push(time);
             }
-        }
+            Ok(())
+        })?;
     }
-
-    pub fn advice(&self) -> Option<Advice> {
-        let (holder, _) = self.all.first()?;
-        let name = quoted(holder.name());
-        let (text, line) = match holder {
-            Holder::Task { tid, .. } => (
-                format!("Move {name} to cores that the job does not use:"),
-                format!("taskset -pc CORES {tid}"),
-            ),
-            _ => {
-                let number: u32 = holder.name().strip_prefix("irq ")?.split(' ').next()?.parse().ok()?;
-                (
-                    format!("Steer {name} to cores that the job does not use:"),
-                    format!("echo CORES > /proc/irq/{number}/smp_affinity_list"),
-                )
-            }
-        };
-        Some(Advice { cause: Cause::Part(Part::Preempted), text, line })
-    }
+    let all = run.processes.iter_mut().flat_map(|process| process.preemptions.values_mut());
+    all.for_each(|intervals| intervals.sort_unstable_by_key(|taken| taken.end));
+    Ok(())
 }
 
 /// By the kernel's id of their thread, and by rising start: each stall's position, and the latest end up to it.
@@ -143,8 +131,8 @@ fn covered_stalls(run: &Run, stalls: &[Stall], recording: &Recording) -> HashMap
     covered
 }
 
-fn ranked(sums: HashMap<Holder, u64>) -> Takers {
-    let mut takers: Takers = sums.into_iter().collect();
-    takers.sort_by(|(a, a_ns), (b, b_ns)| (Reverse(a_ns), a).cmp(&(Reverse(b_ns), b)));
-    takers
+fn ranked(sums: HashMap<CoreOwner, u64>) -> CoreOwners {
+    let mut owners: CoreOwners = sums.into_iter().collect();
+    owners.sort_by(|(a, a_ns), (b, b_ns)| (Reverse(a_ns), a).cmp(&(Reverse(b_ns), b)));
+    owners
 }

@@ -1,6 +1,7 @@
 //! The devices' idle time, laid on the host's regions and stalls.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -9,8 +10,9 @@ use log_format::Part;
 use super::cause::Cause;
 use super::run::{FunctionId, ProcessId, Run};
 use super::stalls::Stall;
+use crate::profiles::Profile;
 use crate::profiles::work::Device;
-use crate::profiles::{Profile, title};
+use crate::read::ProcessKey;
 
 /// A device that is idle for this share of its time is held back by the host.
 const LIMITING_SHARE: f64 = 0.1;
@@ -24,6 +26,17 @@ pub struct DeviceIdle {
     pub by_region: Vec<(Option<FunctionId>, u64)>,
     /// The stalls of feeding threads while a device was profiled, those with the most idle time first.
     pub stalls: Vec<StallEffect>,
+    pub warnings: Vec<IdleWarning>,
+}
+
+#[derive(Debug)]
+pub enum IdleWarning {
+    NoDeviceWork(PathBuf),
+    /// The first profile is a copy of the second.
+    Repeats(PathBuf, PathBuf),
+    /// The thread that feeds the device has no call during the profile.
+    NoFeeder(PathBuf, ProcessKey),
+    Filtered,
 }
 
 #[derive(Debug)]
@@ -74,34 +87,26 @@ impl Shares {
 }
 
 impl DeviceIdle {
-    pub fn of(run: &Run, stalls: &[Stall], profiles: &[Profile], warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn of(run: &Run, stalls: &[Stall], profiles: &[Profile]) -> Result<Self> {
         let (mut all, mut by_region, mut by_stall) =
             (Self::default(), HashMap::default(), HashMap::default());
         let mut previous: Option<&Profile> = None;
         for profile in profiles.iter().filter(|profile| !profile.cut_short) {
             // A filter may have left its rank out.
             let Some(id) = run.position(profile.matched.process) else { continue };
-            let path = profile.path().display();
+            let path = profile.path().to_owned();
             if profile.devices.is_empty() {
-                warnings.push(format!(
-                    "{path} has no device work, and so no idle time; profile the device's activity too"
-                ));
+                all.warnings.push(IdleWarning::NoDeviceWork(path));
                 continue;
             }
             if let Some(first) = previous.filter(|first| repeats(first, profile)) {
-                warnings.push(format!(
-                    "{path} has the same device and time as {}, and is not counted again",
-                    first.path().display()
-                ));
+                all.warnings.push(IdleWarning::Repeats(path, first.path().into()));
                 continue;
             }
             previous = Some(profile);
             let (feeder, calls) = feeders_calls(run, id, profile)?;
             if feeder.is_none() {
-                let process = title(profile.matched.process);
-                warnings.push(format!(
-                    "{process} recorded no call on the thread that feeds the device while {path} was taken"
-                ));
+                all.warnings.push(IdleWarning::NoFeeder(path, profile.matched.process));
             }
             let on_feeder = stalls.iter().enumerate().filter(|(_, stall)| {
                 stall.process == id && Some(stall.tid) == feeder && stall.cause != Cause::Part(Part::Device)
@@ -123,7 +128,7 @@ impl DeviceIdle {
             }
         }
         if run.calls_filtered && !all.devices.is_empty() {
-            warnings.push("idle time covers the whole profile; that in calls which the filters leave out is in no region".into());
+            all.warnings.push(IdleWarning::Filtered);
         }
         all.by_region = by_region.into_iter().filter(|(_, idle_ns)| *idle_ns > 0).collect();
         all.by_region.sort_unstable_by_key(|(function, idle_ns)| (Reverse(*idle_ns), *function));
@@ -158,23 +163,23 @@ fn repeats(first: &Profile, second: &Profile) -> bool {
 
 /// A call on the profile's clock, and what it stands for.
 #[derive(Clone, Copy)]
-struct Interval {
+struct CallInterval {
     start_ns: i64,
     end_ns: i64,
     label: usize,
 }
 
-fn interval(profile: &Profile, start_ns: u64, end_ns: u64, label: usize) -> Interval {
+fn interval(profile: &Profile, start_ns: u64, end_ns: u64, label: usize) -> CallInterval {
     let clock = &profile.matched.clock;
-    Interval { start_ns: clock.epoch_ns(start_ns), end_ns: clock.epoch_ns(end_ns), label }
+    CallInterval { start_ns: clock.epoch_ns(start_ns), end_ns: clock.epoch_ns(end_ns), label }
 }
 
 /// The likeliest thread to feed the device among those that have calls during the profile, and those calls.
-fn feeders_calls(run: &Run, id: ProcessId, profile: &Profile) -> Result<(Option<u32>, Vec<Interval>)> {
+fn feeders_calls(run: &Run, id: ProcessId, profile: &Profile) -> Result<(Option<u32>, Vec<CallInterval>)> {
     let process = &run.processes[id];
-    let mut threads: HashMap<u32, Vec<Interval>> =
+    let mut threads: HashMap<u32, Vec<CallInterval>> =
         profile.feeders.iter().chain([&process.pid]).map(|tid| (*tid, Vec::new())).collect();
-    let mut take = |tid, call: Interval| {
+    let mut take = |tid, call: CallInterval| {
         let during = call.start_ns < profile.span.end && profile.span.start < call.end_ns;
         threads.get_mut(&tid).filter(|_| during).into_iter().for_each(|calls| calls.push(call));
     };
@@ -197,7 +202,7 @@ fn feeders_calls(run: &Run, id: ProcessId, profile: &Profile) -> Result<(Option<
 
 /// Gives each call that overlaps the device's work the idle time in it that no call which ended before it has.
 /// Where calls nest, that is the innermost.
-fn share_out(device: &Device, calls: &[Interval], mut give: impl FnMut(usize, u64)) {
+fn share_out(device: &Device, calls: &[CallInterval], mut give: impl FnMut(usize, u64)) {
     let mut calls: Vec<_> = calls
         .iter()
         .filter(|call| call.start_ns < device.span.end && device.span.start < call.end_ns)
@@ -235,7 +240,7 @@ mod tests {
         let calls: Vec<_> = calls
             .into_iter()
             .enumerate()
-            .map(|(label, (start_ns, end_ns))| Interval { start_ns, end_ns, label })
+            .map(|(label, (start_ns, end_ns))| CallInterval { start_ns, end_ns, label })
             .collect();
         let mut shares = [None; 5];
         share_out(&device, &calls, |label, idle_ns| shares[label] = Some(idle_ns));

@@ -3,7 +3,6 @@
 use log_format::Parts;
 
 use super::call::Call;
-use super::cause::add_parts;
 use super::run::{FunctionId, Process, Run};
 
 /// Fewer calls than this show no relation between duration and a count.
@@ -48,8 +47,8 @@ pub(super) struct FunctionSums {
 
 impl FunctionSums {
     pub fn add_parts(&mut self, parts: &Parts, own_parts: &Parts) {
-        add_parts(&mut self.parts, parts);
-        add_parts(&mut self.own_parts, own_parts);
+        self.parts.add(parts);
+        self.own_parts.add(own_parts);
     }
 
     pub fn add_counts(&mut self, process: &Process, call: &Call) {

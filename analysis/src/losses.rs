@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use log_format::{Part, Parts};
+use log_format::{Part, PartKind, Parts};
 
-use super::cause::{Cause, add_parts, saturating_difference};
+use super::cause::Cause;
 use super::patterns::Shape;
 use super::run::{FunctionId, Run};
+use super::stall_analysis::{Cost, Role, StallAnalysis};
 use super::stalls::Stall;
-use super::survey::{Cost, Role, Survey};
 use super::total;
 
 /// Stalls matter once they cost this share of the run, or one of them lasts this long.
 const STALL_PERCENT: u64 = 2;
 const LONG_STALL_NS: u64 = 50_000_000;
 /// A part that no job wants is a burden once it has this share of the run.
-const BURDEN_PERCENT: u64 = 20;
+const OVERHEAD_PERCENT: u64 = 20;
 
 #[derive(Debug)]
 pub struct Losses {
@@ -29,7 +29,7 @@ pub struct Losses {
     pub in_workers: Vec<Loss>,
     /// The stalls do not matter.
     pub slight: bool,
-    pub burdens: Vec<Burden>,
+    pub overheads: Vec<Overhead>,
     /// The functions that wait for the device, most first, and the time that the run did.
     pub device_waits: Vec<(FunctionId, u64)>,
     pub device_ns: u64,
@@ -49,7 +49,7 @@ pub struct Loss {
 
 /// A part that takes much of the run without making calls slow, because it is in most of them.
 #[derive(Clone, Copy, Debug)]
-pub struct Burden {
+pub struct Overhead {
     pub part: Part,
     /// Without what is in stalls.
     pub total_ns: u64,
@@ -67,32 +67,30 @@ impl Loss {
 }
 
 impl Losses {
-    pub fn of(run: &Run, survey: &Survey) -> Self {
-        let with_calls = || run.processes.iter().filter(|process| !process.functions.is_empty());
-        let only_workers = with_calls().all(|process| process.worker);
-        let spans = with_calls()
-            .filter(|process| only_workers || !process.worker)
-            .map(|process| process.recorded_span_ns());
+    pub fn of(run: &Run, stall_analysis: &StallAnalysis) -> Self {
+        let spans = run.job_processes().map(|(_, process)| process.recorded_span_ns());
         let (processes, span_ns) = spans.fold((0, 0), |(count, sum), ns| (count + 1, ns.saturating_add(sum)));
-        let (device_waits, device_ns) = device_waits(run, survey);
+        let (device_waits, device_ns) = device_waits(run, stall_analysis);
         let mut losses = Self {
             processes,
             span_ns,
-            by_cause: by_cause(survey, Role::Own),
-            in_workers: by_cause(survey, Role::Worker),
+            by_cause: by_cause(stall_analysis, Role::Own),
+            in_workers: by_cause(stall_analysis, Role::Worker),
             slight: false,
-            burdens: Vec::new(),
+            overheads: Vec::new(),
             device_waits,
             device_ns,
         };
-        let stretches =
-            survey.patterns.iter().filter(|pattern| matches!(pattern.shape, Shape::Stretch { .. }));
+        let stretches = stall_analysis
+            .patterns
+            .iter()
+            .filter(|pattern| matches!(pattern.shape, Shape::SlowPeriod { .. }));
         let unlisted = stretches.map(|pattern| pattern.excess_ns);
-        let unlisted = unlisted.chain(survey.unrecorded_slow.iter().map(|slow| slow.excess_ns));
+        let unlisted = unlisted.chain(stall_analysis.unrecorded_slow.iter().map(|slow| slow.excess_ns));
         losses.slight = !losses.is_much(losses.lost_ns())
             && !losses.is_much(unlisted.max().unwrap_or(0))
             && !losses.by_cause.iter().chain(&losses.in_workers).any(|loss| losses.matters(loss));
-        losses.burdens = losses.burdens(run, survey);
+        losses.overheads = losses.overheads(run, stall_analysis);
         losses
     }
 
@@ -123,31 +121,29 @@ impl Losses {
         self.device_ns > self.span_ns / 2
     }
 
-    fn burdens(&self, run: &Run, survey: &Survey) -> Vec<Burden> {
-        let repeated = survey.functions.iter().filter(|function| function.calls > self.processes as u64);
+    fn overheads(&self, run: &Run, stall_analysis: &StallAnalysis) -> Vec<Overhead> {
+        let repeated =
+            stall_analysis.functions.iter().filter(|function| function.calls > self.processes as u64);
         let mut steady: BTreeMap<_, _> = repeated.map(|function| (function.id, function.own_parts)).collect();
-        for cost in &survey.costs {
-            steady
-                .entry(cost.worst.function)
-                .and_modify(|parts| *parts = saturating_difference(parts, &cost.growth));
+        for cost in &stall_analysis.costs {
+            steady.entry(cost.worst.function).and_modify(|parts| *parts = parts.minus(&cost.growth));
         }
         let mut all = Parts::default();
-        steady.values().for_each(|parts| add_parts(&mut all, parts));
-        let burden = |part: Part| {
+        steady.values().for_each(|parts| all.add(parts));
+        let overhead = |part: Part| {
             let (&function, most) = steady.iter().max_by_key(|(_, parts)| parts[part])?;
-            let total_ns = match part {
-                Part::Cpu | Part::Device => return None,
+            let total_ns = match part.kind() {
+                PartKind::Upkeep | PartKind::Contention | PartKind::Storage => all[part],
                 // Most sleeping is by design, but not that for the next batch.
-                Part::Blocked if !loads_data(run.name(function)) => return None,
-                Part::Blocked => most[part],
-                _ => all[part],
+                PartKind::Wait if part == Part::Blocked && loads_data(run.name(function)) => most[part],
+                PartKind::Wait | PartKind::Work => return None,
             };
-            let burdens = total_ns > self.span_ns.max(all.total()) / 100 * BURDEN_PERCENT;
-            burdens.then_some(Burden { part, total_ns, function })
+            let overheads = total_ns > self.span_ns.max(all.total()) / 100 * OVERHEAD_PERCENT;
+            overheads.then_some(Overhead { part, total_ns, function })
         };
-        let mut burdens: Vec<_> = Part::ALL.into_iter().filter_map(burden).collect();
-        burdens.sort_by_key(|burden| Reverse(burden.total_ns));
-        burdens
+        let mut overheads: Vec<_> = Part::ALL.into_iter().filter_map(overhead).collect();
+        overheads.sort_by_key(|overhead| Reverse(overhead.total_ns));
+        overheads
     }
 }
 
@@ -159,9 +155,9 @@ pub fn loads_data(name: &str) -> bool {
         || ["get_batch", "load_batch"].iter().any(|words| name.contains(words))
 }
 
-fn by_cause(survey: &Survey, role: Role) -> Vec<Loss> {
+fn by_cause(stall_analysis: &StallAnalysis, role: Role) -> Vec<Loss> {
     let mut losses: Vec<Loss> = Vec::new();
-    for cost in survey.costs.iter().filter(|cost| cost.role == role) {
+    for cost in stall_analysis.costs.iter().filter(|cost| cost.role == role) {
         let (cause, worst) = (cost.worst.cause, &cost.worst);
         let position = losses.iter().position(|loss| loss.cause == cause).unwrap_or_else(|| {
             losses.push(Loss {
@@ -177,7 +173,7 @@ fn by_cause(survey: &Survey, role: Role) -> Vec<Loss> {
         let loss = &mut losses[position];
         (loss.calls, loss.excess_ns) =
             (loss.calls + cost.calls, loss.excess_ns.saturating_add(cost.excess_ns));
-        add_parts(&mut loss.growth, &cost.growth);
+        loss.growth.add(&cost.growth);
         loss.functions.push(cost.clone());
         if worst.excess_ns > loss.worst.excess_ns {
             loss.worst = worst.clone();
@@ -189,7 +185,7 @@ fn by_cause(survey: &Survey, role: Role) -> Vec<Loss> {
 
 /// An unrecorded call is taken to wait as long as the typical one. How those nest is not known, so the run's
 /// time takes them from one function only.
-fn device_waits(run: &Run, survey: &Survey) -> (Vec<(FunctionId, u64)>, u64) {
+fn device_waits(run: &Run, stall_analysis: &StallAnalysis) -> (Vec<(FunctionId, u64)>, u64) {
     let mut unrecorded: HashMap<FunctionId, u64> = HashMap::default();
     for function in
         run.processes.iter().flat_map(|process| &process.functions).filter(|_| !run.calls_filtered)
@@ -200,7 +196,7 @@ fn device_waits(run: &Run, survey: &Survey) -> (Vec<(FunctionId, u64)>, u64) {
         }
     }
     let (mut waits, mut recorded_ns, mut most_ns) = (Vec::new(), 0u64, 0);
-    for function in &survey.functions {
+    for function in &stall_analysis.functions {
         let unrecorded_ns = unrecorded.get(&function.id).copied().unwrap_or(0);
         recorded_ns = recorded_ns.saturating_add(function.own_parts[Part::Device]);
         most_ns = most_ns.max(function.parts[Part::Device].saturating_add(unrecorded_ns));

@@ -32,6 +32,12 @@ pub trait Summable: Default {
     fn add(&mut self, other: &Self);
 }
 
+impl Summable for log_format::Parts {
+    fn add(&mut self, other: &Self) {
+        Self::add(self, other);
+    }
+}
+
 /// Calls must come in order of their end. Those that can be suspended take no part.
 #[derive(Default)]
 pub struct Nesting<T> {

@@ -5,7 +5,7 @@ use log_format::Parts;
 use log_format::histogram::LEAST_EXCESS_NS;
 
 use super::call::Call;
-use super::cause::{Cause, Usage, add_parts};
+use super::cause::{Cause, Usage};
 use super::run::{FunctionId, ProcessFunction, ProcessId};
 use super::stalls::Stall;
 use super::total;
@@ -13,7 +13,7 @@ use super::total;
 /// Four stalls are three intervals: the fewest that can agree.
 const LEAST_PERIODIC: usize = 4;
 const LEAST_GROWING: usize = 5;
-const LEAST_STRETCH: u64 = 10;
+const LEAST_SLOW_PERIOD: u64 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -30,7 +30,7 @@ pub struct Pattern {
 pub enum Shape {
     Periodic { steps: Option<i64>, interval_ns: u64 },
     Growing { first_ns: u64, last_ns: u64 },
-    Stretch { steps: Option<(i64, i64)>, start_ns: u64, end_ns: u64, mean_ns: u64, otherwise_ns: u64 },
+    SlowPeriod { steps: Option<(i64, i64)>, start_ns: u64, end_ns: u64, mean_ns: u64, otherwise_ns: u64 },
 }
 
 /// Looks at the stalls of one process.
@@ -117,34 +117,34 @@ fn growing(stalls: &[&Stall]) -> Option<Shape> {
 ///
 /// The measure is the quicker calls and not the median, which a long stretch takes with it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct StretchFinder {
-    current: Stretch,
-    best: Stretch,
+pub(super) struct SlowPeriodFinder {
+    current: SlowPeriod,
+    best: SlowPeriod,
     high_calls: u64,
-    low: Sums,
+    low: CallSums,
     previous: Option<(u64, Option<i64>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Stretch {
+struct SlowPeriod {
     score: u64,
-    high: Sums,
+    high: CallSums,
     first: (u64, Option<i64>),
     last: (u64, Option<i64>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Sums {
+struct CallSums {
     calls: u64,
     duration_ns: u64,
     parts: Parts,
 }
 
-impl Sums {
+impl CallSums {
     fn add(&mut self, call: &Call) {
         self.calls += 1;
         self.duration_ns = self.duration_ns.saturating_add(call.duration_ns);
-        call.parts.iter().for_each(|parts| add_parts(&mut self.parts, parts));
+        call.parts.iter().for_each(|parts| self.parts.add(parts));
     }
 
     fn mean(&self) -> Option<Usage> {
@@ -154,7 +154,7 @@ impl Sums {
     }
 }
 
-impl StretchFinder {
+impl SlowPeriodFinder {
     pub fn add(&mut self, function: &ProcessFunction, call: &Call) {
         let previous = self.previous.replace((call.end_ns(), call.step));
         if call.duration_ns <= function.quick_ns + LEAST_EXCESS_NS.max(function.quick_ns / 4) {
@@ -169,10 +169,10 @@ impl StretchFinder {
                 || step.zip(call.step).is_some_and(|(before, now)| now.abs_diff(before) == 1)
         });
         if self.current.score == 0 || !follows {
-            self.current = Stretch { first: (call.start_ns, call.step), ..Stretch::default() };
+            self.current = SlowPeriod { first: (call.start_ns, call.step), ..SlowPeriod::default() };
         }
         // A single stall within a stretch would pass for the stretch's level.
-        let Sums { calls, duration_ns, .. } = self.current.high;
+        let CallSums { calls, duration_ns, .. } = self.current.high;
         if calls >= 3 && call.duration_ns / 3 > duration_ns / calls {
             return;
         }
@@ -186,11 +186,11 @@ impl StretchFinder {
     }
 
     pub fn finish(&self, process: ProcessId, function: &ProcessFunction) -> Option<Pattern> {
-        let Stretch { score, high, first, last } = self.best;
+        let SlowPeriod { score, high, first, last } = self.best;
         let elsewhere = function.calls().saturating_sub(high.calls);
-        let stands_out =
-            (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_STRETCH.max(high.calls / 5);
-        if score < LEAST_STRETCH || !stands_out {
+        let stands_out = (self.high_calls - high.calls) * 5 < elsewhere
+            && elsewhere >= LEAST_SLOW_PERIOD.max(high.calls / 5);
+        if score < LEAST_SLOW_PERIOD || !stands_out {
             return None;
         }
         let (slow, usual) = (high.mean()?, self.low.mean().unwrap_or(function.baseline.typical));
@@ -200,7 +200,7 @@ impl StretchFinder {
             cause: slow.cause(&usual),
             calls: high.calls,
             excess_ns: slow.duration_ns.saturating_sub(usual.duration_ns) * high.calls,
-            shape: Shape::Stretch {
+            shape: Shape::SlowPeriod {
                 steps: first.1.zip(last.1).filter(|(first, last)| first < last),
                 start_ns: first.0,
                 end_ns: last.0,
@@ -212,12 +212,12 @@ impl StretchFinder {
 }
 
 /// Of a process's stretches, the costliest, as seen in the innermost function that holds most of it.
-pub(super) fn main_stretch(stretches: Vec<Pattern>) -> Option<Pattern> {
-    let most_ns = stretches.iter().map(|stretch| stretch.excess_ns).max()?;
-    stretches.into_iter().filter(|stretch| stretch.excess_ns >= most_ns / 4 * 3).min_by_key(|stretch| {
-        match stretch.shape {
-            Shape::Stretch { otherwise_ns, .. } => otherwise_ns,
-            _ => u64::MAX,
-        }
+pub(super) fn main_slow_period(periods: Vec<Pattern>) -> Option<Pattern> {
+    let most_ns = periods.iter().map(|period| period.excess_ns).max()?;
+    periods.into_iter().filter(|period| period.excess_ns >= most_ns / 4 * 3).min_by_key(|period| match period
+        .shape
+    {
+        Shape::SlowPeriod { otherwise_ns, .. } => otherwise_ns,
+        _ => u64::MAX,
     })
 }

@@ -11,7 +11,7 @@ use super::Analysis;
 use super::call::Call;
 use super::cause::Cause;
 use super::run::{FunctionId, Process, ProcessId, Run};
-use super::worst::Worst;
+use super::top_k::TopK;
 
 const MOST_FUNCTIONS: usize = 24;
 /// For each function: this many of its ordinary calls, by chance, and the longest of its slow ones.
@@ -21,10 +21,10 @@ const SLOW_POINTS: usize = 800;
 pub struct Plot {
     pub function: FunctionId,
     /// By rising time.
-    pub points: Vec<Point>,
+    pub points: Vec<PlotPoint>,
 }
 
-pub struct Point {
+pub struct PlotPoint {
     pub process: ProcessId,
     /// Since the run's first recorded call. Where clocks cannot be compared, since its process's.
     pub time_ns: u64,
@@ -33,14 +33,14 @@ pub struct Point {
     pub cause: Option<Cause>,
 }
 
-type Samples = HashMap<FunctionId, [Worst<u64, Point>; 2]>;
+type Samples = HashMap<FunctionId, [TopK<u64, PlotPoint>; 2]>;
 
 /// The functions whose stalls cost most come first, then those with the most time.
 pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
     let run = analysis.run;
     let straggling = analysis.ranks.stragglers.iter().map(|straggler| straggler.function);
-    let stalling = analysis.survey.costs.iter().map(|cost| cost.worst.function);
-    let recorded = analysis.survey.functions.iter().filter(|function| function.recorded > 0);
+    let stalling = analysis.stall_analysis.costs.iter().map(|cost| cost.worst.function);
+    let recorded = analysis.stall_analysis.functions.iter().filter(|function| function.recorded > 0);
     let mut chosen = Vec::new();
     for function in straggling.chain(stalling).chain(recorded.map(|function| function.id)) {
         if chosen.len() < MOST_FUNCTIONS && !chosen.contains(&function) {
@@ -48,7 +48,7 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
         }
     }
     let empty =
-        || chosen.iter().map(|id| (*id, [Worst::new(ORDINARY_POINTS), Worst::new(SLOW_POINTS)])).collect();
+        || chosen.iter().map(|id| (*id, [TopK::new(ORDINARY_POINTS), TopK::new(SLOW_POINTS)])).collect();
     let delays = start_delays(run);
     let mut samples: Samples = (0..run.processes.len())
         .into_par_iter()
@@ -62,7 +62,7 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
         })?;
     let plot = |function: &FunctionId| {
         let kept = samples.remove(function).into_iter().flatten();
-        let mut points: Vec<_> = kept.flat_map(Worst::into_sorted).collect();
+        let mut points: Vec<_> = kept.flat_map(TopK::into_sorted).collect();
         points.sort_by_key(|point| point.time_ns);
         Plot { function: *function, points }
     };
@@ -82,7 +82,7 @@ fn sample(run: &Run, id: ProcessId, delay_ns: u64, samples: &mut Samples) -> Res
         if kept.wants(key) {
             let cause = is_slow.then(|| function.baseline.cause(&run.usage(process, call)));
             let time_ns = delay_ns.saturating_add(call.start_ns - process.first_call_ns);
-            kept.push(key, Point { process: id, time_ns, call: *call, cause });
+            kept.push(key, PlotPoint { process: id, time_ns, call: *call, cause });
         }
     })
 }

@@ -1,19 +1,19 @@
 //! A run, read once: its processes, their baselines, and their calls to go through again and again.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use foldhash::HashMap;
 use log_format::Evidence;
 use log_format::meta::{Header, OpenRegion, Status};
 
-use super::baseline::{AllCalls, Baseline};
+use super::baseline::{Baseline, CallStats};
 use super::call::Call;
-use super::cause::{Signals, Usage};
+use super::cause::{EventCounts, Usage};
 use super::nesting::inner_first;
-use super::store::{Store, Stored};
+use super::store::{CallStore, Stored};
 use super::total;
-use crate::read::EpochClock;
+use crate::read::{EpochClock, ProcessKey};
 
 /// A position in [`Run::functions`].
 pub type FunctionId = usize;
@@ -27,7 +27,12 @@ pub struct Run {
     pub functions: Vec<Function>,
     pub events: Vec<String>,
     /// What was skipped while reading, and why.
-    pub warnings: Vec<String>,
+    pub read_warnings: Vec<String>,
+    /// Some names share one row, because there are too many.
+    pub names_overflowed: bool,
+    /// How many records had parts that cannot be true, and now have none.
+    pub with_false_parts: u64,
+    pub(super) keeps_process_stats: bool,
     /// Whether there is any filter, one on ranks, and one that leaves out some of a function's calls.
     pub filtered: bool,
     pub ranks_filtered: bool,
@@ -36,14 +41,14 @@ pub struct Run {
     pub under_way: bool,
     /// Shorter calls are kept only to compare ranks, whose time they are a part of.
     pub(super) min_ns: u64,
-    pub(super) store: Store,
+    pub(super) store: CallStore,
 }
 
 /// One name over all processes.
 #[derive(Debug, Default)]
 pub struct Function {
     pub name: String,
-    pub all: AllCalls,
+    pub all: CallStats,
     pub recorded: u64,
     /// The longest of the processes' first calls.
     pub first_ns: u64,
@@ -58,8 +63,6 @@ pub struct Process {
     pub rank: i64,
     pub pid: u32,
     pub worker: bool,
-    /// The original tool wrote its log, so a call's counts are wrong where it has inner calls.
-    pub original: bool,
     pub header: Option<Header>,
     pub status: Option<Status>,
     pub clock: Option<EpochClock>,
@@ -88,6 +91,8 @@ pub struct Process {
     /// Begun and never ended. Each was still open at `last_seen_ns`.
     pub open: Vec<OpenRegion>,
     pub last_seen_ns: u64,
+    /// From ftrace, by thread and rising time: when other tasks or interrupts had its core.
+    pub preemptions: HashMap<u32, Vec<Range<u64>>>,
     pub(super) blocks: Vec<Block>,
     /// Someone sorted or rounded its records, so that they no longer come inner first and in order of their end.
     pub(super) out_of_order: bool,
@@ -103,6 +108,8 @@ pub struct ProcessFunction {
     pub records: u64,
     /// Calls that got no record, in the stretch that the records cover. `None` without totals.
     pub unrecorded: Option<Unrecorded>,
+    /// All of its calls, and the first one's duration, if the run was loaded with them.
+    pub stats: Option<Box<(CallStats, Option<u64>)>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -166,6 +173,10 @@ impl Process {
         self.steps().is_some_and(|(first, last)| first < last)
     }
 
+    pub fn key(&self) -> ProcessKey {
+        ProcessKey { log: self.log, pid: self.pid, rank: self.rank }
+    }
+
     pub fn environment(&self, key: &str) -> Option<&str> {
         Some(self.header.as_ref()?.environment.get(key)?)
     }
@@ -177,16 +188,22 @@ impl Run {
     }
 
     /// `None` if a filter left the process out.
-    pub fn position(&self, id: crate::read::ProcessId) -> Option<ProcessId> {
-        self.processes
-            .iter()
-            .position(|process| (process.log, process.pid, process.rank) == (id.log, id.pid, id.rank))
+    pub fn position(&self, key: ProcessKey) -> Option<ProcessId> {
+        self.processes.iter().position(|process| process.key() == key)
     }
 
     /// Whether `process` is the only one with calls that is no worker.
     pub fn is_alone(&self, process: &Process) -> bool {
         let mut mains = self.processes.iter().filter(|other| !other.worker && !other.functions.is_empty());
         !process.worker && mains.nth(1).is_none()
+    }
+
+    /// The processes whose time is the job's: those with calls that are no workers, or else the workers.
+    pub fn job_processes(&self) -> impl Iterator<Item = (ProcessId, &Process)> + Clone {
+        let with_calls =
+            self.processes.iter().enumerate().filter(|(_, process)| !process.functions.is_empty());
+        let only_workers = with_calls.clone().all(|(_, process)| process.worker);
+        with_calls.filter(move |(_, process)| only_workers || !process.worker)
     }
 
     pub fn dropped(&self) -> u64 {
@@ -196,7 +213,7 @@ impl Run {
     pub fn usage(&self, process: &Process, call: &Call) -> Usage {
         let counts = process.events.iter().enumerate();
         let named = counts.filter_map(|(index, event)| Some((&self.events[*event], call.counts.get(index)?)));
-        Usage { duration_ns: call.duration_ns, parts: call.parts, signals: Signals::of_events(named) }
+        Usage { duration_ns: call.duration_ns, parts: call.parts, counts: EventCounts::of_events(named) }
     }
 
     /// Goes through a process's calls in order of their end, so inner before outer.
@@ -210,6 +227,20 @@ impl Run {
 
     pub fn for_each_call_of_any_length(&self, process: &Process, each: impl FnMut(&Call)) -> Result<()> {
         self.for_each_call_near(process, &(i64::MIN..=i64::MAX), each)
+    }
+
+    /// A process's calls in the order of their records.
+    pub fn calls_as_logged<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
+        process.blocks.iter().flat_map(|block| {
+            let (mut bytes, mut at) = (Some(self.store.get(&block.stored)), 0);
+            std::iter::from_fn(move || {
+                let Ok(whole) = bytes.as_ref()? else { return bytes.take()?.err().map(Err) };
+                let mut rest = Some(&whole[at..]).filter(|rest| !rest.is_empty())?;
+                let call = Call::unpack(&mut rest);
+                at = whole.len() - rest.len();
+                Some(Ok(call))
+            })
+        })
     }
 
     /// Calls of any length, but it may leave out those of other steps.

@@ -18,13 +18,13 @@ pub(super) enum Stored {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Store {
+pub(super) struct CallStore {
     /// Only hands out offsets, so no other memory depends on its order.
     bytes: AtomicU64,
     file: OnceLock<std::io::Result<File>>,
 }
 
-impl Store {
+impl CallStore {
     pub fn put(&self, bytes: &[u8]) -> Result<Stored> {
         let before = self.bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         let Some(offset) = before.checked_sub(MEMORY_BYTES) else {
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn what_does_not_fit_in_memory_comes_back_from_the_file() {
-        let store = Store { bytes: AtomicU64::new(MEMORY_BYTES - 2), ..Store::default() };
+        let store = CallStore { bytes: AtomicU64::new(MEMORY_BYTES - 2), ..CallStore::default() };
         let blocks: [&[u8]; 3] = [b"first", b"second", b"third"];
         let stored = blocks.map(|bytes| store.put(bytes).unwrap());
         assert!(matches!(stored, [Stored::InMemory(_), Stored::InFile { .. }, Stored::InFile { .. }]));

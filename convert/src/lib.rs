@@ -3,7 +3,10 @@
 pub mod cli;
 mod compare;
 mod doctor;
+pub mod document;
 mod export;
+mod phrases;
 pub mod report;
 mod top;
 pub mod trace;
+pub mod warnings;

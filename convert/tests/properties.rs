@@ -145,7 +145,8 @@ fn open(bytes: &[u8]) -> (NamedTempFile, Logs) {
 fn traced_calls(logs: &Logs, clock: Clock) -> Vec<serde_json::Value> {
     let mut out = Vec::new();
     let mut trace = Trace::new(&mut out);
-    trace.write_logs(logs, &Options { clock, filter: &Filter::default() }, |_| {}).unwrap();
+    let run = analysis::load(logs, &Filter::default(), |_| {}).unwrap();
+    trace.write_logs(logs, &run, &Options { clock, filter: &Filter::default() }, |_| {}).unwrap();
     trace.finish().unwrap();
     let trace: HashMap<String, Vec<serde_json::Value>> = serde_json::from_slice(&out).unwrap();
     trace.into_values().flatten().filter(|event| event["cat"] == "function").collect()
@@ -163,7 +164,7 @@ proptest! {
         let (log, mut read) = (&logs.logs[0], Vec::new());
         logs.for_each_record(log, &Filter::default(), |record| read.push(Call::read(record))).unwrap();
         prop_assert_eq!(read, &calls[..]);
-        prop_assert_eq!((&log.facts.totals[&function], &log.facts.open_regions), (&totals(2), &regions));
+        prop_assert_eq!((&log.metadata.totals[&function], &log.metadata.open_regions), (&totals(2), &regions));
         prop_assert_eq!(logs.warnings(), Vec::<String>::new());
         let traced = traced_calls(&logs, Clock::Raw);
         prop_assert!(calls.iter().all(|call| traced.iter().any(|event| event["name"] == call.names[0])));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use analysis::{Analysis};
 use analysis::profiles::{self, Profiles};
 use analysis::read::{Filter, Logs, RunChoice};
-use funcmon_convert::report::{Document, json};
+use funcmon_convert::report::{json};
 use funcmon_convert::trace::merged::Merge;
 use funcmon_convert::trace::{Clock, Options, Trace};
 
@@ -33,13 +33,13 @@ pub fn check_log(bytes: &[u8]) {
         })
         .unwrap();
     }
-    report(&logs, &Profiles::default());
+    let run = report(&logs, &Profiles::default());
 
     let clock = if logs.logs.iter().all(|log| log.clock.is_some()) { Clock::Epoch } else { Clock::Raw };
     let mut out = Vec::new();
     let mut trace = Trace::new(&mut out);
     // An anchor may put calls before 1970, which is refused.
-    if trace.write_logs(&logs, &Options { clock, filter: &Filter::default() }, |_| {}).is_ok() {
+    if trace.write_logs(&logs, &run, &Options { clock, filter: &Filter::default() }, |_| {}).is_ok() {
         assert_eq!(trace.finish().unwrap().calls, records);
         check_trace(&out);
     }
@@ -67,12 +67,14 @@ fn write(name: &str, bytes: &[u8]) -> PathBuf {
     path
 }
 
-fn report(logs: &Logs, profiles: &Profiles) {
-    let run = analysis::load(logs, &Filter::default(), |_| {}).unwrap();
-    let mut analysis = Analysis::of(&run).unwrap();
-    analysis.add_profiles(profiles).unwrap();
-    Document::of(&analysis, "");
-    serde_json::to_vec(&json::Report::of(&analysis)).unwrap();
+fn report(logs: &Logs, profiles: &Profiles) -> analysis::run::Run {
+    let mut run = analysis::load(logs, &Filter::default(), |_| {}).unwrap();
+    analysis::cores::add_preemptions(&mut run, &profiles.recordings).unwrap();
+    let analysis = Analysis::of(&run, profiles).unwrap();
+    funcmon_convert::report::document(&analysis, "");
+    let warnings = funcmon_convert::warnings::of_report(&analysis, profiles);
+    serde_json::to_vec(&json::Report::of(&analysis, &warnings)).unwrap();
+    run
 }
 
 /// It is JSON, and each event has the one `ph` by which Insight finds its end.

@@ -3,7 +3,6 @@
 //! A clean record takes one quick path with no allocation. Whatever that path refuses goes through a tolerant one.
 
 mod fields;
-mod inner;
 mod numbers;
 mod record;
 mod torn;
@@ -12,7 +11,6 @@ use memchr::{memchr, memchr2};
 
 use super::SOURCE;
 pub use fields::{Field, Kind};
-use inner::LastStarts;
 use record::{Caller, Strictness};
 pub use record::{MAX_NAME_BYTES, Record};
 
@@ -55,7 +53,7 @@ pub fn parse_lines(text: &str, mut visit: impl FnMut(usize, Line<'_>)) {
     while at < text.len() {
         at = match parser.clean_record(at) {
             Some(next) => {
-                visit(at, parser.record_line());
+                visit(at, Line::Record(&parser.record));
                 next
             }
             None => parser.any_line(at, &mut visit),
@@ -68,7 +66,6 @@ struct Parser<'a> {
     text: &'a str,
     record: Record<'a>,
     caller: Caller<'a>,
-    last_starts: LastStarts,
     /// Gathered when the first record with no newline is met.
     shapes: Option<torn::Shapes<'a>>,
 }
@@ -100,12 +97,6 @@ impl<'a> Parser<'a> {
         (self.record.date, self.record.encoded, self.record.plain) = (&rest[1..=DATE_BYTES], encoded, plain);
         self.record.parse(body, &mut self.caller, Strictness::Clean).ok()?;
         Some(at + next)
-    }
-
-    #[inline]
-    fn record_line(&mut self) -> Line<'_> {
-        self.record.has_false_counts = !self.record.encoded && self.last_starts.has_inner_call(&self.record);
-        Line::Record(&self.record)
     }
 
     /// Takes the line at `at` apart, up to its newline or NUL, and gives the offset that follows.
@@ -148,7 +139,7 @@ impl<'a> Parser<'a> {
                     if self.record.lost_a_number {
                         visit(head.start, Line::Damaged(Damage::Count));
                     }
-                    self.record_line()
+                    Line::Record(&self.record)
                 }
                 Err(damage) if known => Line::Damaged(damage),
                 Err(_) => return,

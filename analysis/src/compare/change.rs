@@ -1,11 +1,12 @@
 //! Judges one function that both runs have.
 
 use log_format::Part;
+use log_format::events::EventClass;
 use serde::Serialize;
 
-use super::noise::{BESIDE_A_NEIGHBOUR, Estimate, absorbs_waits, running_share};
-use super::profile::Profile;
-use crate::cause::{Cause, Signal, Usage};
+use super::noise::{BESIDE_A_NEIGHBOUR, MedianEstimate, absorbs_waits, running_share};
+use super::profile::FunctionProfile;
+use crate::cause::{Cause, Usage};
 
 /// Warm-up aside.
 const LEAST_CALLS: u64 = 5;
@@ -66,7 +67,7 @@ pub struct Change {
 
 /// What holds for all functions.
 #[derive(Clone, Copy)]
-pub struct Setting {
+pub struct Conditions {
     /// From 0 to 1: how far other work took cores from the base run, and from the new one.
     pub crowding: [f64; 2],
     /// The runs were set up to share cores differently, so waits for a core count.
@@ -74,7 +75,7 @@ pub struct Setting {
 }
 
 impl Figures {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &FunctionProfile) -> Self {
         let p50_ns = profile.median_ns();
         Self { calls: profile.all.calls, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
     }
@@ -89,7 +90,7 @@ impl Change {
         self.new.p99_ns.max(1) as f64 / self.base.p99_ns.max(1) as f64
     }
 
-    pub fn of(name: &str, base: &Profile, new: &Profile, setting: Setting) -> Self {
+    pub fn of(name: &str, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) -> Self {
         let mut change = Self {
             name: name.into(),
             base: Figures::of(base),
@@ -105,22 +106,24 @@ impl Change {
             computes: running_share(base).min(running_share(new)) > 0.5,
             moved_ns: 0.0,
         };
-        let judged = |it: &Profile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
+        let judged =
+            |it: &FunctionProfile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
         if judged(base).min(judged(new)) < LEAST_CALLS {
             change.verdict = Verdict::TooFewCalls;
         } else if base.has_totals != new.has_totals && (base.needs_totals || new.needs_totals) {
             change.verdict = Verdict::Incomparable;
         } else {
-            change.judge(base, new, setting);
+            change.judge(base, new, conditions);
         }
         change
     }
 
-    fn judge(&mut self, base: &Profile, new: &Profile, setting: Setting) {
-        let estimates =
-            |of: fn(&Profile, f64) -> Estimate| (of(base, setting.crowding[0]), of(new, setting.crowding[1]));
-        let (whole, undisturbed) = (estimates(Estimate::whole), estimates(Estimate::undisturbed));
-        let by_whole = setting.waits_count || absorbs_waits(base) || absorbs_waits(new);
+    fn judge(&mut self, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) {
+        let estimates = |of: fn(&FunctionProfile, f64) -> MedianEstimate| {
+            (of(base, conditions.crowding[0]), of(new, conditions.crowding[1]))
+        };
+        let (whole, undisturbed) = (estimates(MedianEstimate::whole), estimates(MedianEstimate::undisturbed));
+        let by_whole = conditions.waits_count || absorbs_waits(base) || absorbs_waits(new);
         let (before, after) = if by_whole { whole } else { undisturbed };
         (self.noise, self.moved_ns) =
             (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
@@ -131,7 +134,7 @@ impl Change {
         let waits_explain =
             (waited_ns[1] - waited_ns[0]) / (self.new.p50_ns as f64 - self.base.p50_ns as f64) > 0.25;
         // No call absorbs a wait that is longer than itself.
-        let overran = by_whole && !setting.waits_count && waits_explain;
+        let overran = by_whole && !conditions.waits_count && waits_explain;
         let moved = before.differs_from(after) && !overran;
         self.own_ratio = moved.then(|| match before.change(after) {
             own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
@@ -147,7 +150,7 @@ impl Change {
             () if waits_explain && beyond_noise => Verdict::HostLoad,
             () => Verdict::Same,
         };
-        if !setting.waits_count && self.verdict != Verdict::HostLoad {
+        if !conditions.waits_count && self.verdict != Verdict::HostLoad {
             usual = usual.map(without_waits_for_a_core);
         }
         let [was, is] = usual;
@@ -175,7 +178,8 @@ impl Change {
     /// Whether it only ran for longer or shorter, within what a host does, and no count shows other work.
     fn looks_like_speed(&self, was: &Usage, is: &Usage) -> bool {
         let change = self.ratio().ln();
-        let other_work = is.rise(was, Signal::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
+        let other_work =
+            is.rise(was, EventClass::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
         let ran = matches!(self.cause, Some(Cause::Part(Part::Cpu) | Cause::Cache | Cause::Unknown));
         self.computes && ran && !other_work && change.abs() <= BESIDE_A_NEIGHBOUR.ln()
     }
@@ -188,7 +192,7 @@ fn without_waits_for_a_core(mut usage: Usage) -> Usage {
     usage
 }
 
-fn has_longer_tail(profile: &Profile, other: &Profile) -> bool {
+fn has_longer_tail(profile: &FunctionProfile, other: &FunctionProfile) -> bool {
     let theirs = if other.needs_totals { &other.all.histogram } else { &other.undisturbed };
     let limit_ns =
         theirs.quantile_ns(0.99).unwrap_or(u64::MAX).saturating_mul(2).saturating_add(LEAST_TAIL_NS);
@@ -199,7 +203,7 @@ fn has_longer_tail(profile: &Profile, other: &Profile) -> bool {
 }
 
 /// By ratio, where that is a tenth at least. The cushion keeps a few page faults from winning over cycles.
-fn most_changed_count(base: &Profile, new: &Profile) -> Option<(String, u64, u64)> {
+fn most_changed_count(base: &FunctionProfile, new: &FunctionProfile) -> Option<(String, u64, u64)> {
     const CUSHION: f64 = 20.0;
     let size =
         |(_, was, is): &(&str, u64, u64)| ((*is as f64 + CUSHION) / (*was as f64 + CUSHION)).ln().abs();

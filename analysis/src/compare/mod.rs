@@ -14,12 +14,12 @@ use log_format::Part;
 use log_format::histogram::Histogram;
 use log_format::meta::OTHER_NAMES;
 
-use self::change::{BUCKETS_ERROR, Setting};
+use self::change::{BUCKETS_ERROR, Conditions};
 pub use self::change::{Change, Figures, Verdict};
 use self::noise::LEAST_CHANGE;
-use self::profile::Profile;
+use self::profile::FunctionProfile;
 use self::setup::Difference;
-use crate::ranks;
+pub use self::setup::has_headers;
 use crate::read::{Filter, Logs};
 use crate::run::Run;
 
@@ -27,9 +27,9 @@ use crate::run::Run;
 const CROWDED_SHARE: f64 = 0.25;
 
 /// One of the two runs.
-pub struct Side {
-    run: Run,
-    profiles: Vec<Profile>,
+pub struct RunProfile {
+    pub run: Run,
+    profiles: Vec<FunctionProfile>,
 }
 
 pub struct Comparison {
@@ -40,16 +40,15 @@ pub struct Comparison {
     pub removed: Vec<(String, Figures)>,
     pub differences: Vec<Difference>,
     pub crowded: bool,
-    pub warnings: Vec<String>,
 }
 
-impl Side {
+impl RunProfile {
     pub fn read(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Self> {
         let run = crate::load(logs, filter, progress)?;
         Ok(Self { profiles: profile::profiles(&run, &logs.logs)?, run })
     }
 
-    fn functions(&self) -> impl Iterator<Item = (&str, &Profile)> {
+    fn functions(&self) -> impl Iterator<Item = (&str, &FunctionProfile)> {
         let all = self.run.functions.iter().map(|function| function.name.as_str()).zip(&self.profiles);
         all.filter(|(name, profile)| profile.all.calls > 0 && *name != OTHER_NAMES)
     }
@@ -79,20 +78,12 @@ impl Side {
         mains.clone().zip(mains.skip(1)).any(|(process, next)| process.rank == next.rank)
     }
 
-    fn warnings(&self, which: &str) -> Vec<String> {
-        let mut warnings = self.run.warnings.clone();
-        warnings.extend(ranks::gaps(&self.run));
-        let mut mains = self.run.processes.iter().filter(|process| !process.worker);
-        if mains.any(|process| process.header.is_some() && !process.ended_in_order) {
-            warnings.push("it is cut short or still running, so its last quick calls are not counted".into());
-        }
-        if self.functions().any(|(_, profile)| !profile.has_totals) {
-            warnings.push("its logs lack totals, so calls under the threshold are not counted".into());
-        }
-        warnings.into_iter().map(|warning| format!("{which}: {warning}")).collect()
+    /// Whether some function's figures lack the calls under the threshold.
+    pub fn lacks_totals(&self) -> bool {
+        self.functions().any(|(_, profile)| !profile.has_totals)
     }
 
-    fn not_in(&self, others: &HashMap<&str, &Profile>) -> Vec<(String, Figures)> {
+    fn not_in(&self, others: &HashMap<&str, &FunctionProfile>) -> Vec<(String, Figures)> {
         let mut own: Vec<_> = self.functions().filter(|(name, _)| !others.contains_key(name)).collect();
         own.sort_by_key(|(name, profile)| (std::cmp::Reverse(profile.all.total_ns), *name));
         own.into_iter().map(|(name, profile)| (name.into(), Figures::of(profile))).collect()
@@ -100,14 +91,14 @@ impl Side {
 }
 
 impl Comparison {
-    pub fn of(base: &Side, new: &Side) -> Self {
+    pub fn of(base: &RunProfile, new: &RunProfile) -> Self {
         let differences = setup::differences(&base.run, &new.run);
-        let setting = Setting {
-            crowding: [base, new].map(Side::crowding),
+        let conditions = Conditions {
+            crowding: [base, new].map(RunProfile::crowding),
             waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
         };
         let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
-        let judge = |(name, profile)| Some(Change::of(name, in_base.get(name)?, profile, setting));
+        let judge = |(name, profile)| Some(Change::of(name, in_base.get(name)?, profile, conditions));
         let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
@@ -125,18 +116,13 @@ impl Comparison {
             (change.verdict, std::cmp::Reverse(weight(change)), change.name.clone())
         });
 
-        let mut warnings = [base.warnings("BASE"), new.warnings("NEW")].concat();
-        if setup::has_headers(&base.run) != setup::has_headers(&new.run) {
-            warnings.push("only one run's logs have headers, so hosts and versions are not compared".into());
-        }
         let (added, removed) = (new.not_in(&in_base), base.not_in(&in_new));
         Self {
             changes,
             added,
             removed,
             differences,
-            crowded: setting.crowding.iter().any(|crowding| *crowding > 0.2),
-            warnings,
+            crowded: conditions.crowding.iter().any(|crowding| *crowding > 0.2),
         }
     }
 
@@ -151,7 +137,10 @@ fn kept_its_speed(change: &Change) -> bool {
 }
 
 /// The changes that those of their inner functions account for: each one's position, and the main such function.
-fn inherited(changes: &[Change], sides: [(&Side, &HashMap<&str, &Profile>); 2]) -> Vec<(usize, String)> {
+fn inherited(
+    changes: &[Change],
+    sides: [(&RunProfile, &HashMap<&str, &FunctionProfile>); 2],
+) -> Vec<(usize, String)> {
     let by_name: HashMap<_, _> = changes
         .iter()
         .filter(|change| change.has_moved())

@@ -3,10 +3,10 @@
 //! Sampling error shrinks with more calls. Drift and the host's speed do not, so a million calls cannot make
 //! a difference of 3% real.
 
-use log_format::Part;
 use log_format::histogram::Histogram;
+use log_format::{Part, PartKind};
 
-use super::profile::Profile;
+use super::profile::FunctionProfile;
 
 /// No change is less than these: a share, which is well over a bucket's width, and a time.
 pub const LEAST_CHANGE: f64 = 0.05;
@@ -25,7 +25,7 @@ const STEADY_SPREAD: f64 = 0.015;
 
 /// One side's median, and the room that noise gives it.
 #[derive(Clone, Copy)]
-pub struct Estimate {
+pub struct MedianEstimate {
     pub median_ns: f64,
     /// What a twentieth of the calls stay under.
     quick_ns: f64,
@@ -35,15 +35,15 @@ pub struct Estimate {
     neighbour: f64,
 }
 
-impl Estimate {
+impl MedianEstimate {
     /// Of whole durations. `crowding` runs from 0 on a quiet host to 1 on a crowded one.
-    pub fn whole(profile: &Profile, crowding: f64) -> Self {
+    pub fn whole(profile: &FunctionProfile, crowding: f64) -> Self {
         let calls = if profile.needs_totals { &profile.all.histogram } else { &profile.recorded };
         Self::of(profile, calls, crowding)
     }
 
     /// Of durations less the waits for a core, which come from the host's other work.
-    pub fn undisturbed(profile: &Profile, crowding: f64) -> Self {
+    pub fn undisturbed(profile: &FunctionProfile, crowding: f64) -> Self {
         if !profile.needs_totals {
             return Self::of(profile, &profile.undisturbed, crowding);
         }
@@ -58,13 +58,13 @@ impl Estimate {
         }
     }
 
-    fn of(profile: &Profile, calls: &Histogram, crowding: f64) -> Self {
+    fn of(profile: &FunctionProfile, calls: &Histogram, crowding: f64) -> Self {
         let spread = width(calls, 0.25) / 1.349;
         let (share, host_spread) = (running_share(profile), spread.min(MOST_HOST_SPREAD));
         let is_steady = width(calls, 0.4) / 2.563 < STEADY_SPREAD * share;
         let neighbour = if is_steady { 0.0 } else { ((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p() };
         let host = (HOST_SPREADS * host_spread * share).max(crowding * neighbour);
-        let drift = drift(&profile.stretches).max(if profile.needs_totals { host_spread / 2.0 } else { 0.0 });
+        let drift = drift(&profile.segments).max(if profile.needs_totals { host_spread / 2.0 } else { 0.0 });
         let sampling_and_drift =
             (SAMPLING_DEVIATIONS * sampling_error(calls)).hypot(DRIFT_DEVIATIONS * drift);
         Self {
@@ -101,7 +101,7 @@ impl Estimate {
 
 /// Whether a call lasts as long however long it waits for a core, as one that runs to a deadline or waits for a
 /// device does. Taking those waits out then spreads its calls further.
-pub fn absorbs_waits(profile: &Profile) -> bool {
+pub fn absorbs_waits(profile: &FunctionProfile) -> bool {
     !profile.needs_totals && width(&profile.undisturbed, 0.3) > width(&profile.recorded, 0.3) + STEADY_SPREAD
 }
 
@@ -123,8 +123,8 @@ fn sampling_error(calls: &Histogram) -> f64 {
 
 /// The spread of the stretches' medians, beyond what their own sampling errors explain. The slowest stretch is
 /// left out: a job that is slow to start is not noisy.
-fn drift(stretches: &[Histogram]) -> f64 {
-    let known = stretches.iter().filter(|calls| calls.calls() > 0);
+fn drift(segments: &[Histogram]) -> f64 {
+    let known = segments.iter().filter(|calls| calls.calls() > 0);
     let mut medians: Vec<_> = known.map(|calls| (quantile(calls, 0.5).ln(), sampling_error(calls))).collect();
     medians.sort_by(|a, b| a.0.total_cmp(&b.0));
     medians.pop();
@@ -139,8 +139,46 @@ fn drift(stretches: &[Histogram]) -> f64 {
 }
 
 /// The share of a typical call that depends on the core's speed; all of it, where calls are not split.
-pub fn running_share(profile: &Profile) -> f64 {
+pub fn running_share(profile: &FunctionProfile) -> f64 {
     let Some(parts) = profile.middle.usage().parts else { return 1.0 };
-    let waiting = [Part::Io, Part::Device, Part::Blocked].map(|part| parts[part] as f64).iter().sum::<f64>();
+    let waiting = parts.of_kinds(&[PartKind::Storage, PartKind::Wait]) as f64;
     1.0 - waiting / (parts.total() - parts[Part::Preempted]).max(1) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn calls(count: u64, duration_us: impl Fn(u64) -> u64) -> Histogram {
+        let mut histogram = Histogram::default();
+        (0..count).for_each(|call| histogram.add(duration_us(call) * 1000));
+        histogram
+    }
+
+    fn estimate(calls: &Histogram) -> MedianEstimate {
+        MedianEstimate::of(&FunctionProfile::default(), calls, 0.0)
+    }
+
+    #[test]
+    fn sampling_error_falls_with_the_root_of_the_calls_and_is_large_between_two_humps() {
+        let [few, many] =
+            [100, 1600].map(|count| sampling_error(&calls(count, |call| 1000 + call * 37 % 100 * 10)));
+        assert!((3.0..5.5).contains(&(few / many)), "{few} {many}");
+        assert!(sampling_error(&calls(1600, |call| 1000 + call % 2 * 1000)) > 10.0 * many);
+    }
+
+    #[test]
+    fn drift_leaves_out_a_slow_start() {
+        let segments = |levels: [u64; 4]| levels.map(|us| calls(50, |_| us));
+        assert!(drift(&segments([9000, 1000, 1000, 1000])) < 1e-9);
+        assert!(drift(&segments([9000, 1000, 1200, 1400])) > 0.1);
+    }
+
+    #[test]
+    fn a_million_calls_cannot_make_three_percent_a_change() {
+        let [base, slight, slower] = [1000, 1030, 1200].map(|us| {
+            estimate(&vec![(log_format::histogram::bucket_of(us * 1000) as u16, 1_000_000)].into())
+        });
+        assert!(!base.differs_from(slight) && base.differs_from(slower));
+    }
 }

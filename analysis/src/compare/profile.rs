@@ -8,22 +8,22 @@ use log_format::histogram::{Histogram, bucket_of};
 use log_format::meta::Typical;
 use log_format::{Part, Parts};
 
-use crate::baseline::AllCalls;
+use crate::baseline::CallStats;
 use crate::call::Call;
-use crate::cause::{Signals, Usage, add_parts};
+use crate::cause::{EventCounts, Usage};
 use crate::nesting::{Nesting, Summable};
 use crate::read::Log;
 use crate::run::{Function, FunctionId, Process, Run};
 
 /// A function's calls are cut into this many stretches of the run, for each of as many repeats of the run.
-const STRETCHES: u64 = 8;
+const SEGMENTS: u64 = 8;
 const MOST_REPEATS: usize = 8;
 /// Past this many different inner functions, a call's further ones are not noted.
 const MOST_INNER: usize = 256;
 
 #[derive(Default)]
-pub struct Profile {
-    pub all: AllCalls,
+pub struct FunctionProfile {
+    pub all: CallStats,
     pub has_totals: bool,
     /// The records alone would leave out a twentieth of its calls, or more.
     pub needs_totals: bool,
@@ -31,7 +31,7 @@ pub struct Profile {
     pub recorded: Histogram,
     pub undisturbed: Histogram,
     /// `undisturbed`, by stretch. Totals have no order in time, so where it needs them a stretch is a whole repeat.
-    pub stretches: Vec<Histogram>,
+    pub segments: Vec<Histogram>,
     /// How often each function was called directly inside it, in all of its recorded calls.
     pub inner: HashMap<FunctionId, u64>,
     /// The parts of its slow calls.
@@ -79,7 +79,7 @@ impl Means {
     ) {
         self.duration_ns.add(duration_ns, calls);
         if let Some(parts) = parts {
-            add_parts(&mut self.parts, &Parts(parts.0.map(|ns| ns.saturating_mul(calls))));
+            self.parts.add(&Parts(parts.0.map(|ns| ns.saturating_mul(calls))));
             self.split_calls = self.split_calls.saturating_add(calls);
         }
         for (event, count) in counts {
@@ -98,12 +98,12 @@ impl Means {
         Usage {
             duration_ns: self.duration_ns.get(),
             parts: (self.split_calls > 0).then(|| Parts(self.parts.0.map(|ns| ns / self.split_calls))),
-            signals: Signals::of_events(self.counts()),
+            counts: EventCounts::of_events(self.counts()),
         }
     }
 }
 
-impl Profile {
+impl FunctionProfile {
     /// Finer than the bucket's middle, where the calls in that bucket have records.
     pub fn median_ns(&self) -> u64 {
         let (sum, calls) = self.at_median;
@@ -112,18 +112,18 @@ impl Profile {
             .map_or(self.quartiles_ns[1], |ns| ns as u64)
     }
 
-    fn stretch(&mut self, number: usize) -> &mut Histogram {
-        self.stretches.resize_with(self.stretches.len().max(number + 1), Histogram::default);
-        &mut self.stretches[number]
+    fn segment(&mut self, number: usize) -> &mut Histogram {
+        self.segments.resize_with(self.segments.len().max(number + 1), Histogram::default);
+        &mut self.segments[number]
     }
 
-    fn add_record(&mut self, run: &Run, process: &Process, call: &Call, stretch: usize, true_counts: bool) {
+    fn add_record(&mut self, run: &Run, process: &Process, call: &Call, segment: usize) {
         let undisturbed_ns =
             call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
         self.recorded.add(call.duration_ns);
         self.undisturbed.add(undisturbed_ns);
         if !self.needs_totals {
-            self.stretch(stretch).add(undisturbed_ns);
+            self.segment(segment).add(undisturbed_ns);
         }
         if process.function(call).baseline.is_slow(undisturbed_ns) {
             self.slow.add(call.duration_ns, call.parts, std::iter::empty(), 1);
@@ -133,7 +133,7 @@ impl Profile {
             self.at_median = (self.at_median.0 + u128::from(call.duration_ns), self.at_median.1 + 1);
         }
         if (low..=high).contains(&bucket) && !self.needs_totals {
-            let events = process.events.iter().enumerate().filter(|_| true_counts);
+            let events = process.events.iter().enumerate();
             let counts =
                 events.filter_map(|(index, event)| Some((&*run.events[*event], call.counts.get(index)?)));
             self.middle.add(call.duration_ns, call.parts, counts, 1);
@@ -143,9 +143,9 @@ impl Profile {
 
 /// The functions called directly inside a call, and how often.
 #[derive(Default)]
-struct Inner(Vec<(FunctionId, u64)>);
+struct InnerCounts(Vec<(FunctionId, u64)>);
 
-impl Summable for Inner {
+impl Summable for InnerCounts {
     fn add(&mut self, other: &Self) {
         for (function, calls) in &other.0 {
             match self.0.iter().position(|(known, _)| known == function) {
@@ -158,12 +158,12 @@ impl Summable for Inner {
 }
 
 /// One for each of the run's functions.
-pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
-    let start = |function: &Function| Profile {
+pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<FunctionProfile>> {
+    let start = |function: &Function| FunctionProfile {
         all: function.all.clone(),
         needs_totals: function.recorded < function.all.calls - function.all.calls / 20,
         quartiles_ns: [0.25, 0.5, 0.75].map(|fraction| function.all.quantile_ns(fraction)),
-        ..Profile::default()
+        ..FunctionProfile::default()
     };
     let mut profiles: Vec<_> = run.functions.iter().map(start).collect();
     // Main processes with one rank come from repeats of the run.
@@ -180,7 +180,7 @@ pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<Profile>> {
 }
 
 fn add_process(
-    profiles: &mut [Profile],
+    profiles: &mut [FunctionProfile],
     run: &Run,
     process: &Process,
     log: &Log,
@@ -189,11 +189,11 @@ fn add_process(
     for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
         let profile = &mut profiles[function.id];
         profile.has_totals = true;
-        let Some(totals) = log.facts.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
+        let Some(totals) = log.metadata.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
         else {
             continue;
         };
-        profile.stretch(repeat).merge(&totals.buckets);
+        profile.segment(repeat).merge(&totals.buckets);
         if let Some(Typical { counts, .. }) = &totals.typical {
             let (typical, counts) =
                 (function.baseline.typical, counts.iter().map(|(event, count)| (&**event, *count)));
@@ -201,18 +201,18 @@ fn add_process(
         }
     }
     let mut numbers = vec![0; process.functions.len()];
-    let mut nesting = Nesting::<Inner>::default();
+    let mut nesting = Nesting::<InnerCounts>::default();
     run.for_each_call(process, |call| {
         let (function, number) = (process.function(call), &mut numbers[call.function as usize]);
         let (profile, inner) = (&mut profiles[function.id], nesting.take_inner(call));
-        let stretch = repeat * STRETCHES as usize + (*number * STRETCHES / function.records) as usize;
+        let segment = repeat * SEGMENTS as usize + (*number * SEGMENTS / function.records) as usize;
         *number += 1;
         if !call.warm_up {
-            profile.add_record(run, process, call, stretch, !(process.original && inner.is_some()));
+            profile.add_record(run, process, call, segment);
             for (function, calls) in inner.unwrap_or_default().0 {
                 *profile.inner.entry(function).or_default() += calls;
             }
         }
-        nesting.leave(call, Inner(vec![(function.id, 1)]));
+        nesting.leave(call, InnerCounts(vec![(function.id, 1)]));
     })
 }

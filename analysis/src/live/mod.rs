@@ -7,19 +7,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use self::functions::{Function, History};
+use self::functions::{LiveFunction, TotalsHistory};
 use crate::Analysis;
 use crate::ranks::{Ranks, Straggler};
 use crate::read::{Filter, Log, Logs};
 use crate::run::{Process, ProcessId, Run};
+use crate::stall_analysis::UnrecordedSlow;
 use crate::stalls::Stall;
-use crate::survey::UnrecordedSlow;
 
 /// A live process writes at least every ten seconds.
 const SILENT_NS: u64 = 15_000_000_000;
 
 /// What a process's log says of its life.
-pub struct Pulse {
+pub struct Liveness {
     pub ended: bool,
     /// Since its file was last written.
     pub quiet_ns: u64,
@@ -27,14 +27,14 @@ pub struct Pulse {
     pub began_ns: u64,
 }
 
-impl Pulse {
+impl Liveness {
     pub fn is_live(&self) -> bool {
         !self.ended && self.quiet_ns < SILENT_NS
     }
 }
 
 /// One region that is the innermost open one in some processes.
-pub struct Open {
+pub struct OpenRegionGroup {
     /// The regions around it, outermost first, and then itself.
     pub path: Vec<String>,
     pub processes: Vec<ProcessId>,
@@ -44,50 +44,48 @@ pub struct Open {
     pub thread: String,
 }
 
-pub struct State {
+pub struct JobState {
     pub run: Run,
     /// One for each of the run's processes.
-    pub pulses: Vec<Pulse>,
-    pub functions: Vec<Function>,
+    pub liveness: Vec<Liveness>,
+    pub functions: Vec<LiveFunction>,
     /// The latest first, without those that only waited for another.
     pub slow_calls: Vec<Stall>,
     /// Those that only the totals show.
     pub unlisted: Vec<UnrecordedSlow>,
     /// Those of the fewest processes first: the many wait for the few.
-    pub open: Vec<Open>,
+    pub open: Vec<OpenRegionGroup>,
     /// The steps that every rank's records cover in full.
     pub whole_steps: Option<(i64, i64)>,
     /// Its stragglers are those of `whole_steps`.
     pub ranks: Ranks,
 }
 
-/// The longest life of a process that had calls. As in the report, workers count only where there is no other.
-pub fn span_ns(run: &Run, pulses: &[Pulse]) -> u64 {
-    let life = |(process, pulse): (&Process, &Pulse)| {
-        (!process.functions.is_empty(), !process.worker, process.end_ns.saturating_sub(pulse.began_ns))
-    };
-    run.processes.iter().zip(pulses).map(life).max().map_or(0, |(.., ns)| ns)
+/// The longest life of a process of the job.
+pub fn span_ns(run: &Run, liveness: &[Liveness]) -> u64 {
+    let lives = run.job_processes().map(|(id, process)| process.end_ns.saturating_sub(liveness[id].began_ns));
+    lives.max().unwrap_or(0)
 }
 
-impl State {
-    pub fn of(logs: &Logs, history: &mut History, progress: impl Fn(u64) + Sync) -> Result<Self> {
+impl JobState {
+    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync) -> Result<Self> {
         let mut run = crate::load(logs, &Filter::default(), progress)?;
-        let pulses: Vec<_> = run.processes.iter().map(|it| pulse(it, &logs.logs[it.log])).collect();
-        let functions = functions::of(&run, &logs.logs, &pulses, history)?;
-        let whole_steps = whole_steps(&run, &pulses);
-        run.under_way = pulses.iter().any(Pulse::is_live);
+        let liveness: Vec<_> = run.processes.iter().map(|it| life(it, &logs.logs[it.log])).collect();
+        let functions = functions::of(&run, &logs.logs, &liveness, history)?;
+        let whole_steps = whole_steps(&run, &liveness);
+        run.under_way = liveness.iter().any(Liveness::is_live);
 
-        let analysis = Analysis::of(&run)?;
+        let analysis = Analysis::of(&run, &Default::default())?;
         let open = open_regions(&analysis);
-        let Analysis { survey, mut ranks, .. } = analysis;
-        let mut slow_calls = survey.stalls;
+        let Analysis { stall_analysis, mut ranks, .. } = analysis;
+        let mut slow_calls = stall_analysis.stalls;
         slow_calls.retain(|stall| !stall.is_echo());
         slow_calls.sort_by_cached_key(|stall| Reverse(ended_at(&run, stall)));
         if let Some(steps) = whole_steps {
             keep_steps(&mut ranks.stragglers, steps);
         }
-        let unlisted = [survey.unrecorded_slow, survey.lost_slow].concat();
-        Ok(Self { run, pulses, functions, slow_calls, unlisted, open, whole_steps, ranks })
+        let unlisted = [stall_analysis.unrecorded_slow, stall_analysis.lost_slow].concat();
+        Ok(Self { run, liveness, functions, slow_calls, unlisted, open, whole_steps, ranks })
     }
 }
 
@@ -100,11 +98,11 @@ fn keep_steps(stragglers: &mut Vec<Straggler>, (first, last): (i64, i64)) {
     stragglers.sort_by_key(|straggler| Reverse(straggler.excess_ns));
 }
 
-fn pulse(process: &Process, log: &Log) -> Pulse {
+fn life(process: &Process, log: &Log) -> Liveness {
     let quiet = log.path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
     let rotated = process.header.as_ref().filter(|header| header.part > 0).zip(process.clock.as_ref());
     let born_ns = rotated.map(|(header, clock)| clock.raw_ns(header.started_epoch_ns.cast_signed()));
-    Pulse {
+    Liveness {
         began_ns: born_ns.filter(|_| process.dropped > 0).unwrap_or(process.start_ns),
         ended: process.ended_in_order,
         quiet_ns: quiet.map_or(0, |quiet| quiet.as_nanos().try_into().unwrap_or(u64::MAX)),
@@ -112,15 +110,16 @@ fn pulse(process: &Process, log: &Log) -> Pulse {
 }
 
 /// In a step that some rank's records cover only in part, the others would seem to take longer.
-fn whole_steps(run: &Run, pulses: &[Pulse]) -> Option<(i64, i64)> {
-    let mains = run.processes.iter().zip(pulses).filter(|(process, _)| !process.worker && process.rank >= 0);
+fn whole_steps(run: &Run, liveness: &[Liveness]) -> Option<(i64, i64)> {
+    let mains =
+        run.processes.iter().zip(liveness).filter(|(process, _)| !process.worker && process.rank >= 0);
     let stepping =
-        mains.filter_map(|(process, pulse)| Some((process.steps().filter(|(a, b)| a < b)?, process, pulse)));
+        mains.filter_map(|(process, life)| Some((process.steps().filter(|(a, b)| a < b)?, process, life)));
     let (first, last) =
         stepping.clone().map(|(steps, ..)| steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
     let begun =
         stepping.clone().filter_map(|(_, process, _)| Some(process.clipped_step?.saturating_add(1))).max();
-    let finished = stepping.filter(|(.., pulse)| pulse.is_live()).map(|((_, last), ..)| last - 1).min();
+    let finished = stepping.filter(|(.., life)| life.is_live()).map(|((_, last), ..)| last - 1).min();
     Some((begun.unwrap_or(first), finished.unwrap_or(last)))
 }
 
@@ -131,14 +130,14 @@ fn ended_at(run: &Run, stall: &Stall) -> i64 {
     process.clock.as_ref().map_or_else(before_the_end, |clock| clock.epoch_ns(stall.end_ns()))
 }
 
-fn open_regions(analysis: &Analysis<'_>) -> Vec<Open> {
-    let mut by_path: BTreeMap<Vec<String>, Open> = BTreeMap::new();
+fn open_regions(analysis: &Analysis<'_>) -> Vec<OpenRegionGroup> {
+    let mut by_path: BTreeMap<Vec<String>, OpenRegionGroup> = BTreeMap::new();
     for call in analysis.open.iter().filter(|call| call.innermost) {
         let mut around: Vec<_> =
             call.process.open.iter().filter(|open| open.tid == call.region.tid).collect();
         around.sort_by_key(|open| open.start_ns);
         let path: Vec<_> = around.into_iter().map(|open| open.function.clone()).collect();
-        let open = by_path.entry(path.clone()).or_insert_with(|| Open {
+        let open = by_path.entry(path.clone()).or_insert_with(|| OpenRegionGroup {
             path,
             processes: Vec::new(),
             open_ns: call.open_ns,
@@ -148,7 +147,7 @@ fn open_regions(analysis: &Analysis<'_>) -> Vec<Open> {
         open.processes.extend(analysis.run.processes.element_offset(call.process));
     }
     let mut open: Vec<_> = by_path.into_values().collect();
-    for Open { processes, .. } in &mut open {
+    for OpenRegionGroup { processes, .. } in &mut open {
         processes.sort_unstable();
         processes.dedup();
     }

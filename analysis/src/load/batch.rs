@@ -6,22 +6,22 @@ use log_format::Parts;
 
 use crate::call::Call;
 use crate::cause::believable;
-use crate::read::{Batch, Filter, Kind, ProcessId, Record};
+use crate::read::{Batch, Filter, Kind, ProcessKey, Record};
 
 /// The name that PyTorch gives a `DataLoader`'s workers.
-pub const LOADER_WORKER: &str = "pt_data_worker";
+const LOADER_WORKER: &str = "pt_data_worker";
 
 /// It keeps its memory from batch to batch.
 #[derive(Default)]
-pub struct Parsed {
-    pieces: Vec<Piece>,
-    positions: HashMap<ProcessId, usize>,
+pub struct ParsedBatch {
+    pieces: Vec<ProcessBatch>,
+    positions: HashMap<ProcessKey, usize>,
     spare_calls: Vec<Call>,
 }
 
 /// One process's share of a batch.
-pub struct Piece {
-    pub process: ProcessId,
+pub struct ProcessBatch {
+    pub process: ProcessKey,
     pub calls: Vec<Call>,
     pub names: Vec<String>,
     pub events: Vec<String>,
@@ -40,8 +40,8 @@ struct Lookup {
     tid: Option<u32>,
 }
 
-impl Parsed {
-    pub fn pieces(&self) -> &[Piece] {
+impl ParsedBatch {
+    pub fn pieces(&self) -> &[ProcessBatch] {
         &self.pieces
     }
 
@@ -55,7 +55,11 @@ impl Parsed {
             if self.pieces.get(at).is_none_or(|piece| piece.process != process) {
                 at = *self.positions.entry(process).or_insert(self.pieces.len());
                 if at == self.pieces.len() {
-                    self.pieces.push(Piece::new(process, record, std::mem::take(&mut self.spare_calls)));
+                    self.pieces.push(ProcessBatch::new(
+                        process,
+                        record,
+                        std::mem::take(&mut self.spare_calls),
+                    ));
                     lookups.push(Lookup::default());
                 }
             }
@@ -64,8 +68,8 @@ impl Parsed {
     }
 }
 
-impl Piece {
-    fn new(process: ProcessId, record: &Record<'_>, calls: Vec<Call>) -> Self {
+impl ProcessBatch {
+    fn new(process: ProcessKey, record: &Record<'_>, calls: Vec<Call>) -> Self {
         Self {
             process,
             calls,
@@ -103,7 +107,7 @@ impl Piece {
         let (mut next_event, mut has_evidence) = (0, false);
         for field in &record.fields {
             match field.kind {
-                Kind::Count if !record.has_false_counts => {
+                Kind::Count => {
                     let keys = &mut lookup.event_keys;
                     if keys.get(next_event).is_none_or(|key| key != field.raw_key) {
                         next_event = keys.iter().position(|key| key == field.raw_key).unwrap_or(keys.len());

@@ -10,11 +10,9 @@ use anyhow::Result;
 use foldhash::HashMap;
 use log_format::meta::OTHER_NAMES;
 
-pub use self::batch::LOADER_WORKER;
-use self::batch::Parsed;
-use self::process::Loading;
+use self::batch::ParsedBatch;
+use self::process::ProcessLoader;
 use super::run::{Function, Process, Run};
-use crate::format::counted;
 use crate::read::{self, Direction, Filter, Log, Logs};
 
 /// Further names share one row, and none of their calls is judged.
@@ -22,12 +20,20 @@ pub const MOST_NAMES: usize = 20_000;
 
 /// Baselines cover every call whatever `filter` says. `progress` is told each batch's bytes.
 pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Run> {
-    let mut loader = Loader {
+    load_into(Run::default(), logs, filter, progress)
+}
+
+/// Also keeps each process's own histograms, which take much memory in a run of many ranks.
+pub fn load_with_process_stats(logs: &Logs, progress: impl Fn(u64) + Sync) -> Result<Run> {
+    load_into(Run { keeps_process_stats: true, ..Run::default() }, logs, &Filter::default(), progress)
+}
+
+fn load_into(run: Run, logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Result<Run> {
+    let mut loader = RunLoader {
         filter,
-        run: Run { ranks_filtered: !filter.ranks.is_all(), min_ns: filter.min_ns, ..Run::default() },
+        run: Run { ranks_filtered: !filter.ranks.is_all(), min_ns: filter.min_ns, ..run },
         names: Names::default(),
         loading: HashMap::default(),
-        with_false_parts: 0,
     };
     loader.run.filtered = !filter.is_all();
     loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
@@ -35,7 +41,7 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
         Filter { ranks: filter.ranks.clone(), names: filter.names.clone(), ..Filter::default() };
     logs.pass(
         Direction::Forward,
-        |parsed: &mut Parsed, batch| parsed.fill(batch, &whole_functions),
+        |parsed: &mut ParsedBatch, batch| parsed.fill(batch, &whole_functions),
         |parsed, batch| {
             loader.take(parsed, batch.log)?;
             progress(batch.bytes());
@@ -43,38 +49,26 @@ pub fn load(logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sync) -> Resu
         },
     )?;
 
-    let Loader { mut run, names, with_false_parts, .. } = loader;
-    run.warnings = logs.warnings();
-    if names.overflowed {
-        let limit = counted(MOST_NAMES as u64, "name");
-        run.warnings.push(format!(
-            "there are more than {limit}, and the rest share the row {OTHER_NAMES}; \
-             put what varies in a tag, or choose some with --name"
-        ));
-    }
-    if with_false_parts > 0 {
-        let records = counted(with_false_parts, "damaged record");
-        run.warnings.push(format!("the parts of {records} come to more than the duration, and are left out"));
-    }
-    tell_workers(&mut run);
+    let mut run = loader.run;
+    run.read_warnings = logs.warnings();
+    find_workers(&mut run);
     Ok(run)
 }
 
-struct Loader<'a> {
+struct RunLoader<'a> {
     filter: &'a Filter,
     run: Run,
     names: Names,
     /// The processes of the log that is being read.
-    loading: HashMap<read::ProcessId, Loading>,
-    with_false_parts: u64,
+    loading: HashMap<read::ProcessKey, ProcessLoader>,
 }
 
-impl Loader<'_> {
-    fn take(&mut self, parsed: &Parsed, log: &Log) -> Result<()> {
+impl RunLoader<'_> {
+    fn take(&mut self, parsed: &ParsedBatch, log: &Log) -> Result<()> {
         for piece in parsed.pieces() {
-            self.with_false_parts += piece.with_false_parts;
+            self.run.with_false_parts += piece.with_false_parts;
             let loading = self.loading.entry(piece.process).or_insert_with(|| {
-                Loading::new(log, piece.process, self.filter, &mut self.names, &mut self.run)
+                ProcessLoader::new(log, piece.process, self.filter, &mut self.names, &mut self.run)
             });
             loading.take(piece, log, self.filter, &mut self.names, &mut self.run)?;
         }
@@ -83,9 +77,9 @@ impl Loader<'_> {
 
     fn end_log(&mut self, log: &Log) -> Result<()> {
         let own = log.process();
-        if log.facts.header.is_some() && self.filter.ranks.contains(own.rank) {
+        if log.metadata.header.is_some() && self.filter.ranks.contains(own.rank) {
             (self.loading.entry(own))
-                .or_insert_with(|| Loading::new(log, own, self.filter, &mut self.names, &mut self.run));
+                .or_insert_with(|| ProcessLoader::new(log, own, self.filter, &mut self.names, &mut self.run));
         }
         let mut processes: Vec<_> = self.loading.drain().collect();
         processes.sort_unstable_by_key(|(id, _)| *id);
@@ -97,13 +91,12 @@ impl Loader<'_> {
 #[derive(Default)]
 struct Names {
     ids: HashMap<String, usize>,
-    overflowed: bool,
 }
 
 impl Names {
     fn id(&mut self, mut name: &str, run: &mut Run) -> usize {
         if self.ids.len() >= MOST_NAMES && !self.ids.contains_key(name) {
-            (name, self.overflowed) = (OTHER_NAMES, true);
+            (name, run.names_overflowed) = (OTHER_NAMES, true);
         }
         self.ids.get(name).copied().unwrap_or_else(|| {
             self.ids.insert(name.into(), run.functions.len());
@@ -115,7 +108,7 @@ impl Names {
 
 /// Without headers, a rank's main process is the one that takes steps and runs the most, and those that run
 /// other functions than it does are its workers.
-fn tell_workers(run: &mut Run) {
+fn find_workers(run: &mut Run) {
     let standing = |process: &Process| {
         let busy_ns = process.functions.iter().map(|f| f.baseline.median_ns.saturating_mul(f.calls())).max();
         (process.rank, process.worker, Reverse((process.takes_steps(), process.functions.len(), busy_ns)))

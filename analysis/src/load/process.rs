@@ -6,11 +6,11 @@ use log_format::meta::OTHER_NAMES;
 use log_format::{Counts, MAX_EVENTS};
 
 use super::Names;
-use super::batch::Piece;
+use super::batch::ProcessBatch;
 use super::unrecorded::Coverage;
-use crate::baseline::{AllCalls, Learner};
+use crate::baseline::{BaselineBuilder, CallStats};
 use crate::call::Call;
-use crate::read::{Filter, Log, ProcessId};
+use crate::read::{Filter, Log, ProcessKey};
 use crate::run::{Block, FunctionId, Process, ProcessFunction, Run};
 use crate::total;
 
@@ -18,14 +18,16 @@ const BLOCK_BYTES: usize = 256 << 10;
 /// Events past this many different names in a run are left out.
 const MOST_EVENTS: usize = 64;
 
-pub struct Loading {
+pub struct ProcessLoader {
     process: Process,
-    functions: Vec<Learning>,
+    functions: Vec<FunctionLoader>,
     positions: HashMap<FunctionId, u32>,
     packed: Vec<u8>,
     packed_steps: Option<(i64, i64)>,
     /// The thread, the start and the end of the last record.
     last: (u32, u64, u64),
+    /// In the original's logs: the start of each thread's last record.
+    last_starts: HashMap<u32, u64>,
     /// These take no notice of filters: the earliest and the latest end of a record, the first step in which
     /// a call began after the earliest, and the greatest step.
     ends_ns: Option<(u64, u64)>,
@@ -35,16 +37,16 @@ pub struct Loading {
 }
 
 #[derive(Default)]
-struct Learning {
+struct FunctionLoader {
     id: FunctionId,
-    learner: Learner,
+    stats: BaselineBuilder,
     recorded_ns: u64,
     /// The records that a filter on steps or duration kept.
-    kept: AllCalls,
+    kept: CallStats,
 }
 
-impl Loading {
-    pub fn new(log: &Log, id: ProcessId, filter: &Filter, names: &mut Names, run: &mut Run) -> Self {
+impl ProcessLoader {
+    pub fn new(log: &Log, id: ProcessKey, filter: &Filter, names: &mut Names, run: &mut Run) -> Self {
         let process = Process {
             log: id.log,
             rank: id.rank,
@@ -62,46 +64,47 @@ impl Loading {
             packed: Vec::new(),
             packed_steps: None,
             last: (0, 0, 0),
+            last_starts: HashMap::default(),
             ends_ns: None,
             first_step: None,
             last_step: None,
             last_kept_step: None,
         };
         if id == log.process() {
-            loading.take_facts(log, filter, names, run);
+            loading.take_metadata(log, filter, names, run);
         }
         loading
     }
 
-    fn take_facts(&mut self, log: &Log, filter: &Filter, names: &mut Names, run: &mut Run) {
-        let (facts, process) = (&log.facts, &mut self.process);
-        (process.host, process.worker) = (log.host().map(Into::into), log.is_worker());
-        (process.header, process.status) = (facts.header.clone(), facts.status.clone());
-        (process.ended_in_order, process.dropped) = (facts.ended, facts.dropped);
-        process.last_seen_ns = facts.last_seen_ns;
-        process.open = facts.open_regions.clone();
+    fn take_metadata(&mut self, log: &Log, filter: &Filter, names: &mut Names, run: &mut Run) {
+        let (metadata, process) = (&log.metadata, &mut self.process);
+        (process.host, process.worker) = (log.host().map(Into::into), log.claims_to_be_worker());
+        (process.header, process.status) = (metadata.header.clone(), metadata.status.clone());
+        (process.ended_in_order, process.dropped) = (metadata.ended, metadata.dropped);
+        process.last_seen_ns = metadata.last_seen_ns;
+        process.open = metadata.open_regions.clone();
         process.open.retain(|open| filter.keeps_name(&open.function) && filter.keeps_step(Some(open.step)));
-        if filter.steps.is_all() && facts.header.is_some() {
-            process.start_ns = facts.anchors.first().map_or(u64::MAX, |anchor| anchor.raw_ns);
-            process.end_ns = facts.last_seen_ns;
+        if filter.steps.is_all() && metadata.header.is_some() {
+            process.start_ns = metadata.anchors.first().map_or(u64::MAX, |anchor| anchor.raw_ns);
+            process.end_ns = metadata.last_seen_ns;
         }
-        for totals in facts.totals.values().filter(|totals| filter.keeps_name(&totals.function)) {
+        for totals in metadata.totals.values().filter(|totals| filter.keeps_name(&totals.function)) {
             let id = names.id(&totals.function, run);
             let position = self.position(id);
-            self.functions[position as usize].learner.add_totals(totals);
+            self.functions[position as usize].stats.add_totals(totals);
         }
     }
 
     fn position(&mut self, id: FunctionId) -> u32 {
         *self.positions.entry(id).or_insert_with(|| {
-            self.functions.push(Learning { id, ..Learning::default() });
+            self.functions.push(FunctionLoader { id, ..FunctionLoader::default() });
             self.functions.len() as u32 - 1
         })
     }
 
     pub fn take(
         &mut self,
-        piece: &Piece,
+        piece: &ProcessBatch,
         log: &Log,
         filter: &Filter,
         names: &mut Names,
@@ -113,20 +116,22 @@ impl Loading {
         for (tid, name) in &piece.threads {
             self.process.threads.entry(*tid).or_insert_with(|| name.clone());
         }
-        self.process.original |= piece.original;
         self.process.worker |= piece.loader_worker;
-        let marks_warm_up = log.facts.header.is_some();
+        let marks_warm_up = log.metadata.header.is_some();
 
-        for call in &piece.calls {
+        for (index, call) in piece.calls.iter().enumerate() {
             let mut call = Call { function: positions[call.function as usize], ..*call };
-            if !events_agree {
+            if piece.original && self.has_inner_call(&call, piece.calls.get(index + 1)) {
+                // The original restarts its counters at each entry, so these cover only the call's end.
+                call.counts = Counts::default();
+            } else if !events_agree {
                 call.counts = rearranged(&call.counts, &events);
             }
             self.note_reach(&call);
             let function = &mut self.functions[call.function as usize];
-            call.warm_up |= !marks_warm_up && function.learner.records() == 0;
+            call.warm_up |= !marks_warm_up && function.stats.records() == 0;
             let usage = || run.usage(&self.process, &call);
-            function.learner.add_record(call.end_ns(), call.duration_ns, call.warm_up, usage);
+            function.stats.add_record(call.end_ns(), call.duration_ns, call.warm_up, usage);
             function.recorded_ns = function.recorded_ns.saturating_add(call.duration_ns);
             if filter.keeps_step(call.step) {
                 if run.calls_filtered && call.duration_ns >= filter.min_ns {
@@ -140,6 +145,13 @@ impl Loading {
             self.end_block(run)?;
         }
         Ok(())
+    }
+
+    /// An inner call's record comes just before its caller's, or just after it if someone sorted the lines.
+    fn has_inner_call(&mut self, call: &Call, next: Option<&Call>) -> bool {
+        let next = next.filter(|next| next.tid == call.tid && next.duration_ns < call.duration_ns);
+        let neighbours = [self.last_starts.insert(call.tid, call.start_ns), next.map(|next| next.start_ns)];
+        neighbours.iter().flatten().any(|start_ns| (call.start_ns..call.end_ns()).contains(start_ns))
     }
 
     #[inline]
@@ -218,22 +230,23 @@ impl Loading {
     fn coverage(&self, log: &Log, run: &Run) -> Coverage {
         let (first_ns, last_record_ns) = self.ends_ns.unwrap_or_default();
         if !self.process.lacks_records() {
-            let from_ns = log.facts.anchors.first().map_or(first_ns, |anchor| anchor.raw_ns);
+            let from_ns = log.metadata.anchors.first().map_or(first_ns, |anchor| anchor.raw_ns);
             return Coverage::Whole { from_ns, last_record_ns };
         }
-        let totals = self.functions.iter().filter_map(|function| log.facts.totals.get(run.name(function.id)));
+        let totals =
+            self.functions.iter().filter_map(|function| log.metadata.totals.get(run.name(function.id)));
         let made = total(totals.map(|totals| totals.recorded));
-        let kept = total(self.functions.iter().map(|function| function.learner.records()));
+        let kept = total(self.functions.iter().map(|function| function.stats.records()));
         let share = if made == 0 { 1.0 } else { kept as f64 / made as f64 };
         Coverage::Partial { share, from_ns: first_ns, last_record_ns }
     }
 }
 
-impl Learning {
+impl FunctionLoader {
     /// Also adds this process's calls to the run's.
     fn finish(&self, log: &Log, coverage: &Coverage, run: &mut Run) -> ProcessFunction {
-        let (learner, function) = (&self.learner, &mut run.functions[self.id]);
-        let (all, records, mut baseline) = (learner.all_calls(), learner.records(), learner.baseline());
+        let (stats, function) = (&self.stats, &mut run.functions[self.id]);
+        let (all, records, mut baseline) = (stats.all_calls(), stats.records(), stats.baseline());
         let mut quick_ns = all.quantile_ns(0.1);
         if function.name == OTHER_NAMES {
             (baseline.slow_limit_ns, quick_ns) = (u64::MAX, all.max_ns);
@@ -241,12 +254,13 @@ impl Learning {
         function.all.merge(if run.calls_filtered { &self.kept } else { all });
         function.recorded += if run.calls_filtered { self.kept.calls } else { records };
         if !run.calls_filtered {
-            function.first_ns = function.first_ns.max(learner.first_ns().unwrap_or(0));
+            function.first_ns = function.first_ns.max(stats.first_ns().unwrap_or(0));
         }
-        let totals = log.facts.totals.get(&function.name);
+        let totals = log.metadata.totals.get(&function.name);
         let unrecorded =
-            learner.has_totals().then(|| coverage.unrecorded(totals, learner, &baseline, self.recorded_ns));
-        ProcessFunction { id: self.id, baseline, quick_ns, records, unrecorded }
+            stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
+        let stats = run.keeps_process_stats.then(|| Box::new((all.clone(), stats.first_ns())));
+        ProcessFunction { id: self.id, baseline, quick_ns, records, unrecorded, stats }
     }
 }
 

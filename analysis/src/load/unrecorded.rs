@@ -3,7 +3,7 @@
 use log_format::histogram::{bucket_middle, bucket_of};
 use log_format::meta::Totals;
 
-use crate::baseline::{Baseline, Learner};
+use crate::baseline::{Baseline, BaselineBuilder};
 use crate::run::Unrecorded;
 
 /// Totals come every ten seconds, for each function that was called since.
@@ -21,14 +21,14 @@ impl Coverage {
     pub fn unrecorded(
         &self,
         totals: Option<&Totals>,
-        learner: &Learner,
+        stats: &BaselineBuilder,
         baseline: &Baseline,
         recorded_ns: u64,
     ) -> Unrecorded {
         match (self, totals) {
             (&Self::Partial { share, from_ns, last_record_ns }, Some(totals)) => {
                 let is_over = totals.at_ns < from_ns.min(last_record_ns.saturating_sub(STALE_NS));
-                let (slow_calls, slow_excess_ns) = surely_slow(learner, baseline);
+                let (slow_calls, slow_excess_ns) = surely_slow(stats, baseline);
                 Unrecorded {
                     slow_calls,
                     slow_excess_ns,
@@ -38,21 +38,21 @@ impl Coverage {
             (&Self::Whole { from_ns, last_record_ns }, Some(totals))
                 if (1..STALE_NS).contains(&last_record_ns.saturating_sub(totals.at_ns)) =>
             {
-                let counted = beside_records(learner, baseline, recorded_ns);
+                let counted = beside_records(stats, baseline, recorded_ns);
                 let ns_until = |ns: u64| ns.saturating_sub(from_ns).max(1) as f64;
                 let calls = counted.calls as f64 * ns_until(last_record_ns) / ns_until(totals.at_ns);
                 Unrecorded { calls: calls as u64, ..counted }
             }
-            _ => beside_records(learner, baseline, recorded_ns),
+            _ => beside_records(stats, baseline, recorded_ns),
         }
     }
 }
 
-fn beside_records(learner: &Learner, baseline: &Baseline, recorded_ns: u64) -> Unrecorded {
-    let all = learner.all_calls();
-    let calls = all.calls.saturating_sub(learner.records());
+fn beside_records(stats: &BaselineBuilder, baseline: &Baseline, recorded_ns: u64) -> Unrecorded {
+    let all = stats.all_calls();
+    let calls = all.calls.saturating_sub(stats.records());
     let mean_ns = all.total_ns.saturating_sub(recorded_ns).checked_div(calls).unwrap_or(0);
-    let (slow_calls, slow_excess_ns) = surely_slow(learner, baseline);
+    let (slow_calls, slow_excess_ns) = surely_slow(stats, baseline);
     Unrecorded { calls, mean_ns, slow_calls, slow_excess_ns }
 }
 
@@ -70,10 +70,10 @@ fn quickest(totals: &Totals, share: f64) -> Unrecorded {
 }
 
 /// A bucket near the limit has calls on both sides of it, and `auto` judged by the limit of its day.
-fn surely_slow(learner: &Learner, baseline: &Baseline) -> (u64, u64) {
+fn surely_slow(stats: &BaselineBuilder, baseline: &Baseline) -> (u64, u64) {
     let limit_ns = baseline.slow_limit_ns.saturating_add(baseline.slow_limit_ns / 2);
-    let warm_up = learner.first_ns().map(|ns| bucket_middle(bucket_of(ns)));
-    let slow = learner.all_calls().histogram.iter().filter(|(ns, _)| *ns > limit_ns);
+    let warm_up = stats.first_ns().map(|ns| bucket_middle(bucket_of(ns)));
+    let slow = stats.all_calls().histogram.iter().filter(|(ns, _)| *ns > limit_ns);
     slow.fold((0, 0), |(all_calls, excess_ns): (u64, u64), (ns, calls)| {
         let calls = calls - u64::from(Some(ns) == warm_up);
         (

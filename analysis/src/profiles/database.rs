@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
-use super::event::{Envelope, Event, LATEST_NS};
+use super::event::{Event, LATEST_NS, TraceMetadata};
 
 /// The categories of the device's work, and of the calls of CANN's interface.
 pub const COMPUTING: &str = "kernel";
@@ -76,7 +76,7 @@ const OPTIONAL_COLUMNS: [&str; 9] = [
 /// A database with none of the profilers' tables has no event.
 pub fn read(
     path: &Path,
-    envelope: &mut Envelope,
+    envelope: &mut TraceMetadata,
     mut visit: impl FnMut(&Event<'_>) -> Result<()>,
 ) -> Result<()> {
     let database = Database::open(path).map_err(damaged)?;

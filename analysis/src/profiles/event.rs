@@ -37,7 +37,7 @@ impl Event<'_> {
 
 /// What a file says beside its events, and how much of it could be read.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Envelope {
+pub struct TraceMetadata {
     /// The epoch time from which the events' times are counted.
     pub base_ns: Option<i64>,
     pub rank: Option<i64>,

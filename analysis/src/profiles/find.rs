@@ -25,7 +25,7 @@ pub enum Format {
 }
 
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct ProfileFiles {
     /// More than one only where the profiler cut its output into slices.
     pub files: Vec<PathBuf>,
     pub format: Format,
@@ -33,7 +33,7 @@ pub struct Found {
     pub named: bool,
 }
 
-impl Found {
+impl ProfileFiles {
     pub fn path(&self) -> &Path {
         &self.files[0]
     }
@@ -44,7 +44,7 @@ impl Found {
 }
 
 /// Each profile once, however many ways lead to it and however many forms it has.
-pub fn profiles(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Found>> {
+pub fn profiles(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<ProfileFiles>> {
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
     for path in paths {
         let shown = path.display();
@@ -56,7 +56,7 @@ pub fn profiles(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Fou
             in_folder(path, warnings)?
         } else if metadata.is_file() {
             match recognise(path, true).with_context(|| format!("cannot read {shown}"))? {
-                Ok(format) => vec![Found { files: vec![path.clone()], format, named: true }],
+                Ok(format) => vec![ProfileFiles { files: vec![path.clone()], format, named: true }],
                 Err(what) => bail!("{shown} is no profile of a known kind: it seems to be {what}; {KINDS}"),
             }
         } else {
@@ -67,11 +67,11 @@ pub fn profiles(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Fou
     Ok(found)
 }
 
-fn in_folder(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
+fn in_folder(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<ProfileFiles>> {
     let mut files = Vec::new();
     list(folder, &mut HashSet::new(), &mut files);
     let mut found = Vec::new();
-    let mut ascend: BTreeMap<PathBuf, Vec<(Option<Form>, Found)>> = BTreeMap::new();
+    let mut ascend: BTreeMap<PathBuf, Vec<(Option<Form>, ProfileFiles)>> = BTreeMap::new();
     for file in &files {
         let format = match recognise(file, ascend::form(file).is_some()) {
             Ok(Ok(format)) => format,
@@ -81,7 +81,7 @@ fn in_folder(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
                 continue;
             }
         };
-        let profile = Found { files: vec![file.clone()], format, named: false };
+        let profile = ProfileFiles { files: vec![file.clone()], format, named: false };
         match ascend::root(file).filter(|_| format != Format::Ftrace) {
             Some(root) => ascend.entry(root).or_default().push((ascend::form(file), profile)),
             None => found.push(profile),
@@ -99,9 +99,9 @@ fn in_folder(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
 }
 
 /// An Ascend profile's folder holds the same events several times over.
-fn best_form(forms: Vec<(Option<Form>, Found)>) -> Vec<Found> {
+fn best_form(forms: Vec<(Option<Form>, ProfileFiles)>) -> Vec<ProfileFiles> {
     let best = forms.iter().filter_map(|(form, _)| *form).min();
-    let (mut chosen, mut others) = (None::<Found>, Vec::new());
+    let (mut chosen, mut others) = (None::<ProfileFiles>, Vec::new());
     for (form, found) in forms {
         match (form, &mut chosen) {
             (None, _) if best.is_none() || !ascend::is_profilers(found.path()) => others.push(found),

@@ -11,24 +11,24 @@ pub mod event;
 mod find;
 pub mod ftrace;
 mod profile;
-mod survey;
+mod summary;
 mod window;
 pub mod work;
 
 use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 
-use self::align::Census;
+use self::align::ProcessLifetimes;
 use self::find::Format;
-pub use self::find::{Found, profiles as find};
+pub use self::find::{ProfileFiles, profiles as find};
 use self::ftrace::{HOW_TO_RECORD, Recording};
 use self::profile::NoEvents;
 pub use self::profile::{Kind, Profile};
-use self::survey::TraceOfLogs;
-pub use self::survey::check_lanes;
+use self::summary::TraceOfLogs;
+pub use self::summary::check_lanes;
 pub use self::window::Progress;
 use crate::format::counted;
-use crate::read::{Logs, ProcessId};
+use crate::read::{Logs, ProcessKey};
 
 /// Of a run with many ranks, so many profiles get a line each.
 const MOST_SAID: usize = 8;
@@ -48,7 +48,7 @@ impl Profiles {
     ///
     /// A named file that cannot be used is an error. One in a folder is skipped, as long as another can be used.
     pub fn open(
-        found: Vec<Found>,
+        found: Vec<ProfileFiles>,
         logs: &mut Logs,
         with_devices: bool,
         progress: Progress<'_>,
@@ -57,13 +57,13 @@ impl Profiles {
         if found.is_empty() {
             return Ok(all);
         }
-        let census = Census::of(logs)?;
+        let lifetimes = ProcessLifetimes::of(logs)?;
         let (recordings, profiles): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|found| found.format == Format::Ftrace);
         let mut refusals = Vec::new();
         let surveyed: Vec<_> = profiles
             .par_iter()
-            .map(|found| Profile::survey(found.clone(), logs, &census, with_devices, progress))
+            .map(|found| Profile::summarise(found.clone(), logs, &lifetimes, with_devices, progress))
             .collect();
         for (found, outcome) in profiles.iter().zip(surveyed) {
             match outcome {
@@ -83,7 +83,7 @@ impl Profiles {
         }));
         all.warnings.extend(all.profiles.iter().flat_map(Profile::warnings));
         for found in &recordings {
-            if let Err(error) = all.add_recording(found, logs, &census, progress) {
+            if let Err(error) = all.add_recording(found, logs, &lifetimes, progress) {
                 refusals.push((found, error));
             }
         }
@@ -92,7 +92,7 @@ impl Profiles {
         abridge(&mut all.warnings, "more warnings about profiles are left out");
 
         let matches: Vec<_> = all.profiles.iter().map(|profile| (&profile.matched, &profile.span)).collect();
-        align::set_clocks(logs, &census, &matches);
+        align::set_clocks(logs, &lifetimes, &matches);
         logs.inputs.extend(all.profiles.iter().flat_map(Profile::files));
         logs.inputs.extend(
             profiles.into_iter().chain(recordings).filter(|found| found.named).flat_map(|found| found.files),
@@ -107,15 +107,16 @@ impl Profiles {
 
     fn add_recording(
         &mut self,
-        found: &Found,
+        found: &ProfileFiles,
         logs: &Logs,
-        census: &Census,
+        lifetimes: &ProcessLifetimes,
         progress: Progress<'_>,
     ) -> Result<()> {
         let mut warnings = Vec::new();
-        let mut recording = Recording::survey(found.path().into(), progress, &mut warnings)?;
+        let mut recording = Recording::summarise(found.path().into(), progress, &mut warnings)?;
         let span = recording.span.clone();
-        let lives = census.lives.iter().filter(|(_, life)| life.start <= span.end && span.start <= life.end);
+        let lives =
+            lifetimes.lives.iter().filter(|(_, life)| life.start <= span.end && span.start <= life.end);
         let mut overlapping: Vec<_> = lives.map(|(process, _)| process.log).collect();
         overlapping.dedup();
         if overlapping.is_empty() {
@@ -125,8 +126,8 @@ impl Profiles {
                  it covers {:.3} to {:.3} s, the logs {:.3} to {:.3} s; {HOW_TO_RECORD}",
                 seconds(Some(span.start)),
                 seconds(Some(span.end)),
-                seconds(census.lives.values().map(|life| life.start).min()),
-                seconds(census.lives.values().map(|life| life.end).max()),
+                seconds(lifetimes.lives.values().map(|life| life.start).min()),
+                seconds(lifetimes.lives.values().map(|life| life.end).max()),
             );
         }
         let confirmed = recording.find_threads(logs, overlapping.iter().map(|index| &logs.logs[*index]))?;
@@ -162,7 +163,7 @@ impl Profiles {
         Ok(())
     }
 
-    fn refuse(&mut self, mut refusals: Vec<(&Found, anyhow::Error)>) -> Result<()> {
+    fn refuse(&mut self, mut refusals: Vec<(&ProfileFiles, anyhow::Error)>) -> Result<()> {
         let is_other_kind = |error: &anyhow::Error| error.is::<NoEvents>() || error.is::<TraceOfLogs>();
         refusals.sort_by_key(|(found, error)| (!found.named, is_other_kind(error)));
         for (found, error) in refusals {
@@ -177,7 +178,7 @@ impl Profiles {
 }
 
 /// `rank 3 (pid 4045)`
-pub fn title(process: ProcessId) -> String {
+pub fn title(process: ProcessKey) -> String {
     match process.rank {
         rank if rank < 0 => format!("pid {}", process.pid),
         rank => format!("rank {rank} (pid {})", process.pid),

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::align::{self, Census, Clues, Match};
-use super::event::{Envelope, Event};
-use super::find::{Format, Found, KINDS};
-use super::survey::Survey;
+use super::align::{self, Match, ProcessLifetimes, ProfileIdentity};
+use super::event::{Event, TraceMetadata};
+use super::find::{Format, KINDS, ProfileFiles};
+use super::summary::ProfileSummary;
 use super::window::{Progress, Window};
 use super::work::Device;
 use super::{ascend, chrome, database};
@@ -60,27 +60,27 @@ pub struct Profile {
     /// The pids that it uses itself.
     pub pids: Vec<u32>,
     skipped: u64,
-    found: Found,
+    found: ProfileFiles,
 }
 
 impl Profile {
-    pub(super) fn survey(
-        found: Found,
+    pub(super) fn summarise(
+        found: ProfileFiles,
         logs: &Logs,
-        census: &Census,
+        lifetimes: &ProcessLifetimes,
         with_devices: bool,
         progress: Progress<'_>,
     ) -> Result<Self> {
-        let mut survey = Survey::new(with_devices);
-        let envelope = read(&found, progress, |event| survey.add(event))?;
-        let Some(span) = survey.span() else {
+        let mut summary = ProfileSummary::new(with_devices);
+        let envelope = read(&found, progress, |event| summary.add(event))?;
+        let Some(span) = summary.span() else {
             if envelope.cut_short {
                 bail!("it is cut short before its first event; copy or export it again");
             }
             bail!(NoEvents);
         };
         let is_ascend =
-            survey.is_ascend || found.format == Format::Database || ascend::form(found.path()).is_some();
+            summary.is_ascend || found.format == Format::Database || ascend::form(found.path()).is_some();
         let root = ascend::root(found.path()).filter(|_| is_ascend);
         let anchor_ns = root.as_deref().and_then(ascend::anchor_ns);
         // Early versions of msprof leave their times on the raw clock.
@@ -95,7 +95,7 @@ impl Profile {
                 "its times are not on the epoch clock, and it has no baseTimeNanoseconds or start_info to put them there; {KINDS}"
             );
         }
-        let kind = match (found.format, is_ascend, survey.has_operators) {
+        let kind = match (found.format, is_ascend, summary.has_operators) {
             (Format::Database, ..) => Kind::AscendDatabase,
             _ if ascend::form(found.path()) == Some(ascend::Form::Text) => Kind::AscendText,
             (_, true, true) => Kind::AscendText,
@@ -103,14 +103,15 @@ impl Profile {
             (_, false, has_operators) if has_operators || envelope.base_ns.is_some() => Kind::Torch,
             _ => Kind::OtherTrace,
         };
-        let (pid, pids) = (survey.pid(), survey.pids());
-        let feeders = pid.map(|pid| survey.feeders(pid)).unwrap_or_default();
-        let (mut devices, landmarks) = survey.finish(base_ns);
+        let (pid, pids) = (summary.pid(), summary.pids());
+        let feeders = pid.map(|pid| summary.feeders(pid)).unwrap_or_default();
+        let (mut devices, host_slices) = summary.finish(base_ns);
         devices.retain(|_| !envelope.cut_short);
         let rank = root.as_deref().and_then(ascend::rank).or(envelope.rank);
-        let clues = Clues { span: span.clone(), pid, rank, host: envelope.host, anchor_ns, landmarks };
-        let matched = align::find(&clues, logs, census)?;
-        let Envelope { cut_short, skipped, .. } = envelope;
+        let identity =
+            ProfileIdentity { span: span.clone(), pid, rank, host: envelope.host, anchor_ns, host_slices };
+        let matched = align::find(&identity, logs, lifetimes)?;
+        let TraceMetadata { cut_short, skipped, .. } = envelope;
         Ok(Self { kind, span, matched, base_ns, feeders, devices, cut_short, pids, skipped, found })
     }
 
@@ -150,11 +151,11 @@ impl Profile {
 }
 
 fn read(
-    found: &Found,
+    found: &ProfileFiles,
     progress: Progress<'_>,
     mut visit: impl FnMut(&Event<'_>) -> Result<()>,
-) -> Result<Envelope> {
-    let mut envelope = Envelope::default();
+) -> Result<TraceMetadata> {
+    let mut envelope = TraceMetadata::default();
     for file in &found.files {
         if found.format == Format::Database {
             database::read(file, &mut envelope, &mut visit)?;

@@ -32,7 +32,7 @@ impl<'a> Window<'a> {
     pub fn open(path: &Path, progress: Progress<'a>) -> io::Result<Self> {
         let file = File::open(path)?;
         let reader = Source::new(file.try_clone()?)?.reader;
-        Ok(Self::new(Watched { reader, file, position: 0, progress }))
+        Ok(Self::new(ProgressReader { reader, file, position: 0, progress }))
     }
 
     pub fn rest(&self) -> &[u8] {
@@ -62,7 +62,7 @@ impl<'a> Window<'a> {
     }
 }
 
-struct Watched<'a> {
+struct ProgressReader<'a> {
     reader: Box<dyn Read>,
     /// It shares its position with the one that `reader` unpacks.
     file: File,
@@ -70,7 +70,7 @@ struct Watched<'a> {
     progress: Progress<'a>,
 }
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.reader.read(buffer)?;
         let position = self.file.stream_position()?;

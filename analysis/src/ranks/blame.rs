@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use log_format::{Evidence, Part};
 use rayon::prelude::*;
 
-use super::lateness::Late;
-use super::members::Members;
+use super::comparison::LateStep;
+use super::members::ComparedRanks;
 use crate::cause::{Cause, Usage};
 use crate::run::{FunctionId, ProcessId, Run};
 use crate::total;
@@ -34,8 +34,8 @@ pub struct Straggler {
 
 /// Stragglers that are one trouble.
 #[derive(Clone, Debug)]
-pub struct Finding {
-    pub habit: Habit,
+pub struct StragglerGroup {
+    pub pattern: StragglerPattern,
     /// Positions in the list of stragglers, worst first.
     pub rows: Vec<usize>,
     pub ranks: Vec<i64>,
@@ -47,14 +47,14 @@ pub struct Finding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Habit {
+pub enum StragglerPattern {
     Always,
     NowAndThen,
     Moving,
 }
 
 /// Beside a real straggler, a rank that is late by far less, in each step and in all, is the machine's noise.
-pub fn drop_slight(lates: &mut Vec<Late>) {
+pub fn drop_slight(lates: &mut Vec<LateStep>) {
     let mut rows: HashMap<(usize, usize), (f32, f32)> = HashMap::default();
     for late in lates.iter() {
         let (total, steps) = rows.entry((late.rank, late.function)).or_default();
@@ -67,7 +67,7 @@ pub fn drop_slight(lates: &mut Vec<Late>) {
     });
 }
 
-pub fn rows(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Straggler>> {
+pub fn rows(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Result<Vec<Straggler>> {
     let mut lates = lates.to_vec();
     lates.sort_unstable_by_key(|late| (late.rank, late.function, late.step));
     let by_rank = lates.par_chunk_by(|a, b| a.rank == b.rank).map(|lates| rows_of_rank(run, members, lates));
@@ -77,14 +77,14 @@ pub fn rows(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Straggle
 }
 
 /// The cause is the part that grew most against a healthy rank's typical call.
-fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Straggler>> {
-    struct Inquiry {
+fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Result<Vec<Straggler>> {
+    struct CauseVote {
         row: Straggler,
         typical: Usage,
         votes: BTreeMap<Cause, u64>,
         longest_ns: u64,
     }
-    let inquiry = |lates: &[Late]| {
+    let vote = |lates: &[LateStep]| {
         let (function, healthy) = (members.functions[lates[0].function], members.processes[lates[0].healthy]);
         let steps: Vec<_> = lates.iter().map(|late| (members.steps[late.step], late.excess_ns())).collect();
         let process = members.processes[lates[0].rank];
@@ -106,31 +106,31 @@ fn rows_of_rank(run: &Run, members: &Members, lates: &[Late]) -> Result<Vec<Stra
             evidence: Evidence::default(),
             healthy,
         };
-        Inquiry { row, typical: theirs.typical, votes: BTreeMap::new(), longest_ns: 0 }
+        CauseVote { row, typical: theirs.typical, votes: BTreeMap::new(), longest_ns: 0 }
     };
-    let mut inquiries: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(inquiry).collect();
+    let mut cause_votes: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(vote).collect();
     let process = &run.processes[members.processes[lates[0].rank]];
     members.for_each_call(run, lates[0].rank, (i64::MIN, i64::MAX), |call, step| {
         let function = process.function(call).id;
-        let Some(inquiry) = inquiries.iter_mut().find(|inquiry| inquiry.row.function == function) else {
+        let Some(vote) = cause_votes.iter_mut().find(|vote| vote.row.function == function) else {
             return;
         };
-        if inquiry.row.steps.binary_search_by_key(&step, |(step, _)| *step).is_ok() {
+        if vote.row.steps.binary_search_by_key(&step, |(step, _)| *step).is_ok() {
             let usage = run.usage(process, call);
-            let grown_ns = usage.growth(&inquiry.typical).map(|growth| growth.total());
-            let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(inquiry.typical.duration_ns));
-            let votes = inquiry.votes.entry(root_cause(&usage, &inquiry.typical)).or_default();
+            let grown_ns = usage.growth(&vote.typical).map(|growth| growth.total());
+            let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(vote.typical.duration_ns));
+            let votes = vote.votes.entry(root_cause(&usage, &vote.typical)).or_default();
             *votes = votes.saturating_add(weight);
-            if weight > inquiry.longest_ns {
-                (inquiry.longest_ns, inquiry.row.evidence) = (weight, call.evidence);
+            if weight > vote.longest_ns {
+                (vote.longest_ns, vote.row.evidence) = (weight, call.evidence);
             }
         }
     })?;
-    let conclude = |Inquiry { row, votes, .. }| Straggler {
+    let conclude = |CauseVote { row, votes, .. }| Straggler {
         cause: votes.into_iter().max_by_key(|(_, ns)| *ns).map_or(Cause::Unknown, |(cause, _)| cause),
         ..row
     };
-    Ok(inquiries.into_iter().map(conclude).collect())
+    Ok(cause_votes.into_iter().map(conclude).collect())
 }
 
 /// Ranks that spin while they wait take the late one's core. If it had much work that they had not, that work
@@ -142,15 +142,15 @@ fn root_cause(usage: &Usage, typical: &Usage) -> Cause {
     };
     let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
     let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 10).max(usual_ns(*part));
-    let work = [Part::Cpu, Part::Gc, Part::PageFaults].into_iter().filter(is_much);
+    let work = Part::ALL.into_iter().filter(|part| Cause::Part(*part).is_running()).filter(is_much);
     work.max_by_key(|part| growth[*part]).map_or(cause, Cause::Part)
 }
 
 /// What the rows of one finding share: their ranks, their cause, and whether they are always late.
-type Trouble = (Vec<i64>, Cause, bool);
+type GroupKey = (Vec<i64>, Cause, bool);
 
 /// By falling cost.
-pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<Finding> {
+pub fn findings(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) -> Vec<StragglerGroup> {
     let ranks_of = |rows: &[usize]| -> Vec<i64> {
         let ranks = rows.iter().map(|row| run.processes[stragglers[*row].process].rank);
         ranks.collect::<BTreeSet<_>>().into_iter().collect()
@@ -160,7 +160,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
     for (row, straggler) in stragglers.iter().enumerate() {
         alike.entry((straggler.always.then_some(straggler.function), straggler.cause)).or_default().push(row);
     }
-    let mut troubles: BTreeMap<Trouble, (Habit, Vec<usize>)> = BTreeMap::new();
+    let mut groups_by_key: BTreeMap<GroupKey, (StragglerPattern, Vec<usize>)> = BTreeMap::new();
     for ((function, cause), rows) in alike {
         let mut by_rank: BTreeMap<ProcessId, Vec<usize>> = BTreeMap::new();
         rows.iter().for_each(|row| by_rank.entry(stragglers[*row].process).or_default().push(*row));
@@ -168,15 +168,17 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
         let spread_out = by_rank.values().all(|own| excess(own) <= excess(&rows) / 2.0);
         let in_turn = total(cost_by_step(stragglers, &rows).into_values()) as f64 > excess(&rows) / 2.0;
         let groups = match function {
-            Some(_) => vec![(Habit::Always, rows)],
+            Some(_) => vec![(StragglerPattern::Always, rows)],
             None if !spread_out || by_rank.len() < RANKS_TO_MOVE => {
-                by_rank.into_values().map(|rows| (Habit::NowAndThen, rows)).collect()
+                by_rank.into_values().map(|rows| (StragglerPattern::NowAndThen, rows)).collect()
             }
-            None => vec![(if in_turn { Habit::Moving } else { Habit::NowAndThen }, rows)],
+            None => {
+                vec![(if in_turn { StragglerPattern::Moving } else { StragglerPattern::NowAndThen }, rows)]
+            }
         };
-        for (habit, rows) in groups {
-            let key = (ranks_of(&rows), cause, habit == Habit::Always);
-            troubles.entry(key).or_insert((habit, Vec::new())).1.extend(rows);
+        for (pattern, rows) in groups {
+            let key = (ranks_of(&rows), cause, pattern == StragglerPattern::Always);
+            groups_by_key.entry(key).or_insert((pattern, Vec::new())).1.extend(rows);
         }
     }
 
@@ -184,14 +186,14 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
     for process in members.processes.iter().map(|id| &run.processes[*id]) {
         process.host.iter().for_each(|host| ranks_on.entry(host).or_default().push(process.rank));
     }
-    let finding = |((ranks, ..), (habit, mut rows)): (Trouble, (Habit, Vec<usize>))| {
+    let finding = |((ranks, ..), (pattern, mut rows)): (GroupKey, (StragglerPattern, Vec<usize>))| {
         rows.sort_unstable();
         let host = run.processes[stragglers[rows[0]].process].host.clone();
         let is_whole =
             |host: &String| ranks.len() > 1 && ranks_on.len() > 1 && ranks_on[host.as_str()] == ranks;
         let costs = cost_by_step(stragglers, &rows);
-        Finding {
-            habit,
+        StragglerGroup {
+            pattern,
             host: host.filter(is_whole),
             steps: costs.len(),
             cost_ns: total(costs.into_values()),
@@ -199,7 +201,7 @@ pub fn findings(run: &Run, members: &Members, stragglers: &[Straggler]) -> Vec<F
             ranks,
         }
     };
-    let mut findings: Vec<_> = troubles.into_iter().map(finding).collect();
+    let mut findings: Vec<_> = groups_by_key.into_iter().map(finding).collect();
     findings.sort_by_key(|finding| Reverse(finding.cost_ns));
     findings
 }

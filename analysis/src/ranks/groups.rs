@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use log_format::Part;
 use rayon::prelude::*;
 
-use super::members::Members;
+use super::members::ComparedRanks;
 use super::statistics::Sample;
-use super::table::{Cell, Table};
+use super::table::{StepCell, StepTable};
 use crate::cause::Cause;
 use crate::run::{FunctionId, Process, Run};
 
@@ -18,51 +18,61 @@ const LEVEL_GAP_SHARE: f32 = 0.08;
 /// More kinds of rank than this are not told apart by their levels.
 const MOST_KINDS: usize = 256;
 
-pub struct Group {
-    /// Positions in [`Members::processes`]; at least two.
+pub struct PeerGroup {
+    /// Positions in [`ComparedRanks::processes`]; at least two.
     pub ranks: Vec<usize>,
-    /// For each of [`Members::functions`], whether these ranks wait for each other in it.
-    pub meets: Vec<bool>,
+    /// For each of [`ComparedRanks::functions`], whether these ranks wait for each other in it.
+    pub synchronises: Vec<bool>,
 }
 
 /// Ranks that always take longer in a function, and are too many to be stragglers.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unlike {
+pub struct RankGroup {
     pub ranks: Vec<i64>,
     pub function: FunctionId,
     pub own_ns: u64,
     pub others_ns: u64,
 }
 
-impl Group {
-    pub fn meeting_points(&self, members: &Members) -> impl Iterator<Item = FunctionId> {
-        members.functions.iter().zip(&self.meets).filter(|(_, meets)| **meets).map(|(id, _)| *id)
+impl PeerGroup {
+    pub fn sync_points(&self, members: &ComparedRanks) -> impl Iterator<Item = FunctionId> {
+        members
+            .functions
+            .iter()
+            .zip(&self.synchronises)
+            .filter(|(_, synchronises)| **synchronises)
+            .map(|(id, _)| *id)
     }
 }
 
-pub fn of(run: &Run, members: &Members, table: &Table, unlike: &mut Vec<Unlike>) -> Vec<Group> {
+pub fn of(
+    run: &Run,
+    members: &ComparedRanks,
+    table: &StepTable,
+    slower_groups: &mut Vec<RankGroup>,
+) -> Vec<PeerGroup> {
     let mut groups = Vec::new();
     for ranks in by_functions(table).into_iter().filter(|ranks| ranks.len() >= 2) {
-        let meets: Vec<_> = (0..members.functions.len())
+        let synchronises: Vec<_> = (0..members.functions.len())
             .into_par_iter()
-            .map(|function| meet_in(table, &ranks, function))
+            .map(|function| is_sync_point(table, &ranks, function))
             .collect();
         let mut labels = vec![Vec::new(); ranks.len()];
-        for function in (0..meets.len()).filter(|function| !meets[*function]) {
+        for function in (0..synchronises.len()).filter(|function| !synchronises[*function]) {
             let Some((levels, found)) = levels(run, members, table, &ranks, function) else { continue };
             labels.iter_mut().zip(levels).for_each(|(labels, level)| labels.push(level));
             if table.window.start == 0 {
-                unlike.push(found);
+                slower_groups.push(found);
             }
         }
         let kinds = by_labels(&ranks, &labels).into_iter().filter(|ranks| ranks.len() >= 2);
-        groups.extend(kinds.map(|ranks| Group { ranks, meets: meets.clone() }));
+        groups.extend(kinds.map(|ranks| PeerGroup { ranks, synchronises: synchronises.clone() }));
     }
     groups
 }
 
 /// Ranks that run the same functions in every step. A few with some more or fewer join the many.
-fn by_functions(table: &Table) -> Vec<Vec<usize>> {
+fn by_functions(table: &StepTable) -> Vec<Vec<usize>> {
     let mut kinds: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
     table.rows.iter().enumerate().for_each(|(rank, row)| kinds.entry(row.regular).or_default().push(rank));
     let mut kinds: Vec<_> = kinds.into_iter().collect();
@@ -85,12 +95,12 @@ fn by_functions(table: &Table) -> Vec<Vec<usize>> {
 
 /// Ranks wait for each other in a function if they leave it more in step than they enter it, and its own time
 /// makes up the difference. This holds whether they sleep there or spin, and whatever its name.
-fn meet_in(table: &Table, ranks: &[usize], function: usize) -> bool {
+fn is_sync_point(table: &StepTable, ranks: &[usize], function: usize) -> bool {
     let mut sample = Sample::default();
     let (mut entering, mut leaving, mut made_up) = (0.0f64, 0.0f64, 0.0f64);
     let mut changes: Vec<[f32; 3]> = Vec::new();
     for step in 1..table.steps() {
-        let change = |cells: &[Cell]| {
+        let change = |cells: &[StepCell]| {
             [cells[step].since_start, cells[step].since_end, cells[step].own - cells[step - 1].own]
         };
         changes.clear();
@@ -114,11 +124,11 @@ fn meet_in(table: &Table, ranks: &[usize], function: usize) -> bool {
 /// stages of a pipeline do. A rank outside those sets has none.
 fn levels(
     run: &Run,
-    members: &Members,
-    table: &Table,
+    members: &ComparedRanks,
+    table: &StepTable,
     ranks: &[usize],
     function: usize,
-) -> Option<(Vec<Option<usize>>, Unlike)> {
+) -> Option<(Vec<Option<usize>>, RankGroup)> {
     let mut sample = Sample::default();
     let mut usual =
         |rank: usize| sample.of(table.cells(rank, function).iter().map(|cell| cell.own)).lower_median();
@@ -163,7 +173,10 @@ fn levels(
     let mut slow_ranks: Vec<_> = slowest.iter().map(|(_, index)| process(*index).rank).collect();
     slow_ranks.sort_unstable();
     let ns = |set| (middle(set).0 * 1e6) as u64;
-    Some((levels, Unlike { ranks: slow_ranks, function: id, own_ns: ns(slowest), others_ns: ns(quickest) }))
+    Some((
+        levels,
+        RankGroup { ranks: slow_ranks, function: id, own_ns: ns(slowest), others_ns: ns(quickest) },
+    ))
 }
 
 /// Only a log with a header names its host.

@@ -1,7 +1,7 @@
 //! How far behind each rank was in each step, at a size that a screen can show.
 
-use super::members::Members;
-use super::table::Table;
+use super::members::ComparedRanks;
+use super::table::StepTable;
 use crate::run::Run;
 
 const MOST_ROWS: usize = 128;
@@ -20,7 +20,7 @@ pub struct HeatMap {
 }
 
 impl HeatMap {
-    pub(super) fn new(run: &Run, members: &Members) -> Self {
+    pub(super) fn new(run: &Run, members: &ComparedRanks) -> Self {
         let ranks: Vec<_> = members.processes.iter().map(|id| run.processes[*id].rank).collect();
         let ends = |values: &[i64], each: usize| -> Vec<_> {
             values.chunks(each.max(1)).map(|bin| (bin[0], bin[bin.len() - 1])).collect()
@@ -31,7 +31,7 @@ impl HeatMap {
         Self { cells: vec![None; rows.len() * columns.len()], rows, columns, ranks, steps_per_column }
     }
 
-    pub(super) fn add(&mut self, table: &Table, ranks: &[usize], behind_ms: &[f32]) {
+    pub(super) fn add(&mut self, table: &StepTable, ranks: &[usize], behind_ms: &[f32]) {
         let ranks_per_row = self.ranks.len().div_ceil(MOST_ROWS);
         for (rank, behind_ms) in ranks.iter().zip(behind_ms.chunks(table.steps())) {
             let row = &mut self.cells[rank / ranks_per_row * self.columns.len()..];

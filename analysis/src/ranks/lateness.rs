@@ -3,60 +3,38 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::comparison::Comparison;
-use super::groups::Group;
-use super::members::Members;
-use super::table::Table;
+use super::comparison::{LateStep, PeerComparison};
+use super::groups::PeerGroup;
+use super::members::ComparedRanks;
+use super::table::StepTable;
 use crate::run::Run;
 
-/// One rank, late in one function in one step. Each is a position in [`Members`].
-#[derive(Clone, Copy, Debug)]
-pub struct Late {
-    pub rank: usize,
-    pub function: usize,
-    pub step: usize,
-    pub excess_ms: f32,
-    /// The rank is late there in most steps.
-    pub always: bool,
-    /// It does this for all ranks, by design.
-    pub duty: bool,
-    /// A rank of its group that is on time in this function.
-    pub healthy: usize,
-    /// Half of the ranks took this long, and not by working, so it may as well be they who waited.
-    pub doubtful: bool,
-}
-
-impl Late {
-    pub fn excess_ns(&self) -> u64 {
-        (f64::from(self.excess_ms) * 1e6) as u64
-    }
-}
-
-pub struct Found {
-    pub lates: Vec<Late>,
+pub struct Lateness {
+    pub lates: Vec<LateStep>,
     /// For each rank of the group and each step, how far its own work left it behind; NaN where it has no calls.
     pub behind_ms: Vec<f32>,
 }
 
-pub fn find(run: &Run, members: &Members, table: &Table, group: &Group) -> Found {
+pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerGroup) -> Lateness {
     let (ranks, steps) = (&group.ranks[..], table.steps());
     let comparisons: Vec<_> = (0..members.functions.len())
         .into_par_iter()
-        .map(|function| Comparison::new(table, ranks, function, group.meets[function]))
+        .map(|function| PeerComparison::new(table, ranks, function, group.synchronises[function]))
         .collect();
-    let is_regular = |comparison: &&Comparison| table.rows[ranks[0]].regular >> comparison.function & 1 == 1;
+    let is_regular =
+        |comparison: &&PeerComparison| table.rows[ranks[0]].regular >> comparison.function & 1 == 1;
     let step_ms: f32 =
         comparisons.iter().filter(is_regular).map(|comparison| comparison.usual.max(0.0)).sum();
 
-    let mut found = Found { lates: Vec::new(), behind_ms: vec![f32::NAN; ranks.len() * steps] };
+    let mut found = Lateness { lates: Vec::new(), behind_ms: vec![f32::NAN; ranks.len() * steps] };
     for comparison in &comparisons {
         let excess = comparison.excess();
         for (behind, ms) in found.behind_ms.iter_mut().zip(&excess).filter(|(_, ms)| !ms.is_nan()) {
             *behind = behind.max(0.0) + ms.max(0.0);
         }
         let mut lates = comparison.lates(&excess, step_ms);
-        if run.processes[members.processes[0]].rank == 0 && comparison.is_a_duty(&lates, members) {
-            lates.iter_mut().for_each(|late| late.duty = true);
+        if run.processes[members.processes[0]].rank == 0 && comparison.is_rank_zero_work(&lates, members) {
+            lates.iter_mut().for_each(|late| late.is_rank_zero_work = true);
         }
         found.lates.extend(lates);
     }
@@ -66,12 +44,13 @@ pub fn find(run: &Run, members: &Members, table: &Table, group: &Group) -> Found
 }
 
 /// Between two halves, order decides: those who are long just after another rank was late waited for it.
-fn drop_waits(lates: &mut Vec<Late>, order: &[u32]) {
+fn drop_waits(lates: &mut Vec<LateStep>, order: &[u32]) {
     lates.sort_by_key(|late| (late.step, order[late.function], late.function));
-    let mut kept: Vec<Late> = Vec::with_capacity(lates.len());
+    let mut kept: Vec<LateStep> = Vec::with_capacity(lates.len());
     for turn in lates.chunk_by(|a, b| (a.step, a.function) == (b.step, b.function)) {
-        let Late { step, function, .. } = turn[0];
-        let within_a_step = |late: &&Late| (late.step + 1, order[late.function]) > (step, order[function]);
+        let LateStep { step, function, .. } = turn[0];
+        let within_a_step =
+            |late: &&LateStep| (late.step + 1, order[late.function]) > (step, order[function]);
         let earlier = kept.iter().rev().take_while(within_a_step);
         let others = earlier.filter(|late| turn.binary_search_by_key(&late.rank, |own| own.rank).is_err());
         let awaited_ms = others.map(|late| late.excess_ms).fold(0.0, f32::max);
@@ -81,7 +60,7 @@ fn drop_waits(lates: &mut Vec<Late>, order: &[u32]) {
 }
 
 /// A step in which every rank is late has no straggler, and a rank costs nothing while another is far later.
-fn drop_harmless(lates: &mut Vec<Late>, ranks: usize) {
+fn drop_harmless(lates: &mut Vec<LateStep>, ranks: usize) {
     let mut kept = Vec::with_capacity(lates.len());
     for step in lates.chunk_by(|a, b| a.step == b.step) {
         let mut totals: HashMap<usize, f32> = HashMap::default();

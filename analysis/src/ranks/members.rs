@@ -7,7 +7,6 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::call::Call;
-use crate::format::numbered;
 use crate::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
 use crate::total;
 
@@ -15,7 +14,27 @@ use crate::total;
 const MOST_FUNCTIONS: usize = 48;
 const LEAST_CALLS_TO_MATCH: u64 = 3;
 
-pub struct Members {
+/// What stands in the way of comparing ranks.
+#[derive(Clone, Debug)]
+pub enum RankWarning {
+    NoSteps,
+    FewSharedSteps,
+    NoPeers,
+    /// Several processes claim each of these ranks.
+    Repeated(Vec<i64>),
+    Missing {
+        ranks: Vec<i64>,
+        size: i64,
+    },
+    CutShort {
+        ranks: Vec<i64>,
+        earliest: i64,
+        its_step: Option<i64>,
+        last_step: i64,
+    },
+}
+
+pub struct ComparedRanks {
     /// Each rank's main process, by rising rank.
     pub processes: Vec<ProcessId>,
     /// Rising.
@@ -27,8 +46,8 @@ pub struct Members {
     pub matched_by: Option<FunctionId>,
 }
 
-impl Members {
-    pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Option<Self>> {
+impl ComparedRanks {
+    pub fn of(run: &Run, warnings: &mut Vec<RankWarning>) -> Result<Option<Self>> {
         let processes = main_processes(run, warnings);
         let mains: Vec<_> = processes.iter().map(|id| &run.processes[*id]).collect();
         warnings.extend(missing_ranks(run, &mains));
@@ -38,25 +57,16 @@ impl Members {
         let (steps, matched_by) = if mains.iter().any(|process| process.takes_steps()) {
             warnings.extend(cut_short(run, &mains));
             (steps_of(run, &mains)?, None)
-        } else if let Some((function, calls)) = pacing_function(run, &mains)? {
+        } else if let Some((function, calls)) = step_ending_function(run, &mains)? {
             ((0..calls as i64).collect(), Some(function))
         } else if mains[0].has_steps_filtered() && mains[0].steps().is_some() {
             (steps_of(run, &mains)?, None)
         } else {
-            warnings.push(
-                "ranks are not compared: the logs have no steps, and no function has the same number of \
-                 records on every rank, so their order may not match; call funcmon.step() in each step, \
-                 or record every call with a threshold of 0"
-                    .into(),
-            );
+            warnings.push(RankWarning::NoSteps);
             return Ok(None);
         };
         if is_too_sparse(&mains, steps.len()) && matched_by.is_none() {
-            warnings.push(
-                "ranks are not compared: they have many steps, and records in too few of the same ones; \
-                 number the steps alike on all ranks, or choose some with --steps"
-                    .into(),
-            );
+            warnings.push(RankWarning::FewSharedSteps);
             return Ok(None);
         }
         let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0);
@@ -106,11 +116,11 @@ impl Members {
 
     /// Where steps are made from the order of calls: when each ended, for each main process.
     pub fn step_ends(&self, run: &Run) -> Result<HashMap<ProcessId, Vec<u64>>> {
-        let Some(pacing) = self.matched_by else { return Ok(HashMap::default()) };
+        let Some(step_function) = self.matched_by else { return Ok(HashMap::default()) };
         let ends = |id: &ProcessId| {
             let (process, mut ends) = (&run.processes[*id], Vec::new());
             run.for_each_call_of_any_length(process, |call| {
-                ends.extend((process.function(call).id == pacing).then(|| call.end_ns()))
+                ends.extend((process.function(call).id == step_function).then(|| call.end_ns()))
             })?;
             Ok((*id, ends))
         };
@@ -126,7 +136,7 @@ impl Members {
         mut each: impl FnMut(&Call, i64),
     ) -> Result<()> {
         let process = &run.processes[self.processes[rank]];
-        let Some(pacing) = self.matched_by else {
+        let Some(step_function) = self.matched_by else {
             return run.for_each_call_near(process, &(first..=last), |call| {
                 call.step.into_iter().for_each(|step| each(call, step));
             });
@@ -134,13 +144,13 @@ impl Members {
         let mut step = 0;
         run.for_each_call_of_any_length(process, |call| {
             each(call, step);
-            step += i64::from(process.function(call).id == pacing);
+            step += i64::from(process.function(call).id == step_function);
         })
     }
 }
 
 /// Warnings of ranks that are missing or cut short, for a command that does not compare ranks.
-pub fn gaps(run: &Run) -> Vec<String> {
+pub fn gaps(run: &Run) -> Vec<RankWarning> {
     let mains: Vec<_> = main_processes(run, &mut Vec::new()).iter().map(|id| &run.processes[*id]).collect();
     missing_ranks(run, &mains).into_iter().chain(cut_short(run, &mains)).collect()
 }
@@ -160,7 +170,7 @@ fn is_too_sparse(mains: &[&Process], steps: usize) -> bool {
     (mains.len() * steps) as u64 > ALWAYS_COMPARED.max(records.saturating_mul(MOST_PER_RECORD))
 }
 
-fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
+fn main_processes(run: &Run, warnings: &mut Vec<RankWarning>) -> Vec<ProcessId> {
     let (mut mains, mut repeated) = (Vec::<ProcessId>::new(), Vec::new());
     for (id, process) in run.processes.iter().enumerate() {
         if process.worker || process.rank < 0 || process.functions.is_empty() {
@@ -173,15 +183,12 @@ fn main_processes(run: &Run, warnings: &mut Vec<String>) -> Vec<ProcessId> {
         }
     }
     if !repeated.is_empty() && mains.len() > 1 {
-        warnings.push(format!(
-            "several processes claim {}, and only one of each is compared; give the logs of one run",
-            numbered("rank", &repeated)
-        ));
+        warnings.push(RankWarning::Repeated(repeated));
     }
     mains
 }
 
-fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
+fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<RankWarning> {
     /// Listing more would take long, and the logs are then plainly a sample of the ranks.
     const MOST_LISTED: usize = 1 << 20;
 
@@ -189,17 +196,10 @@ fn missing_ranks(run: &Run, mains: &[&Process]) -> Option<String> {
     let size = stated.unwrap_or(0).max(mains.last()?.rank + 1);
     let present: HashSet<_> = mains.iter().map(|process| process.rank).collect();
     let missing: Vec<_> = (0..size).take(MOST_LISTED).filter(|rank| !present.contains(rank)).collect();
-    (!missing.is_empty() && !run.ranks_filtered).then(|| {
-        format!(
-            "{} {} missing, of {size}: a straggler there would show only as the others' waiting; \
-             give every node's logs",
-            numbered("rank", &missing),
-            if missing.len() == 1 { "is" } else { "are" },
-        )
-    })
+    (!missing.is_empty() && !run.ranks_filtered).then_some(RankWarning::Missing { ranks: missing, size })
 }
 
-fn cut_short(run: &Run, mains: &[&Process]) -> Option<String> {
+fn cut_short(run: &Run, mains: &[&Process]) -> Option<RankWarning> {
     if run.calls_filtered || run.under_way {
         return None;
     }
@@ -210,13 +210,12 @@ fn cut_short(run: &Run, mains: &[&Process]) -> Option<String> {
         |process: &&&Process| !process.ended_in_order && last_step(process) < Some(end.saturating_sub(1));
     let earliest = mains.iter().filter(short).min_by_key(|process| last_step(process))?;
     let ranks: Vec<_> = mains.iter().filter(short).map(|process| process.rank).collect();
-    let stop = last_step(earliest).map_or("has no step".into(), |step| format!("stops at step {step}"));
-    Some(format!(
-        "the run is cut short on {}: rank {} {stop} and others reach step {end}; \
-         each step is compared among the ranks that have it",
-        numbered("rank", &ranks),
-        earliest.rank,
-    ))
+    Some(RankWarning::CutShort {
+        ranks,
+        earliest: earliest.rank,
+        its_step: last_step(earliest),
+        last_step: end,
+    })
 }
 
 fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
@@ -242,7 +241,7 @@ fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
 
 /// A function that every rank recorded equally often, and that number. Any other may have lost calls to its
 /// threshold. Of those with the commonest number it is the one that comes last, so that it ends each step.
-fn pacing_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, u64)>> {
+fn step_ending_function(run: &Run, mains: &[&Process]) -> Result<Option<(FunctionId, u64)>> {
     let mut ranks_with: HashMap<(FunctionId, u64), usize> = HashMap::default();
     for function in
         mains.iter().filter(|process| !process.lacks_records()).flat_map(|process| &process.functions)

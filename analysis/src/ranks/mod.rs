@@ -18,15 +18,15 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use self::lateness::Late;
-use self::members::Members;
-use self::table::Table;
+use self::comparison::LateStep;
+use self::members::ComparedRanks;
+use self::table::StepTable;
 use super::run::{FunctionId, ProcessId, Run};
-use super::stalls::Stall;
-pub use blame::{Finding, Habit, Straggler};
-pub use groups::Unlike;
+use super::stalls::{Stall, Wait};
+pub use blame::{Straggler, StragglerGroup, StragglerPattern};
+pub use groups::RankGroup;
 pub use heat::HeatMap;
-pub use members::gaps;
+pub use members::{RankWarning, gaps};
 
 #[derive(Debug, Default)]
 pub struct Ranks {
@@ -39,15 +39,15 @@ pub struct Ranks {
     pub matched_by: Option<FunctionId>,
     /// Worst first.
     pub stragglers: Vec<Straggler>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<StragglerGroup>,
     /// Ranks that are late with what they do for all, such as saving. They are no stragglers.
-    pub duties: Vec<Straggler>,
+    pub rank_zero_work: Vec<Straggler>,
     /// The widest gap first.
-    pub unlike: Vec<Unlike>,
+    pub slower_groups: Vec<RankGroup>,
     /// The functions in which ranks wait for each other.
-    pub meeting_points: HashSet<FunctionId>,
+    pub sync_points: HashSet<FunctionId>,
     pub heat_map: Option<HeatMap>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<RankWarning>,
     /// For each step, the latest rank's main process and by how much it was late.
     latest: HashMap<i64, (ProcessId, u64)>,
     late: HashSet<(ProcessId, FunctionId, i64)>,
@@ -56,32 +56,32 @@ pub struct Ranks {
 
 pub fn compare(run: &Run) -> Result<Ranks> {
     let mut ranks = Ranks::default();
-    let Some(members) = Members::of(run, &mut ranks.warnings)? else { return Ok(ranks) };
+    let Some(members) = ComparedRanks::of(run, &mut ranks.warnings)? else { return Ok(ranks) };
     let mut heat_map = HeatMap::new(run, &members);
-    let mut lates: Vec<Late> = Vec::new();
+    let mut lates: Vec<LateStep> = Vec::new();
     let mut compared = vec![false; members.processes.len()];
     for window in table::windows(&members) {
-        let table = Table::read(run, &members, window)?;
-        for group in groups::of(run, &members, &table, &mut ranks.unlike) {
+        let table = StepTable::read(run, &members, window)?;
+        for group in groups::of(run, &members, &table, &mut ranks.slower_groups) {
             let found = lateness::find(run, &members, &table, &group);
             heat_map.add(&table, &group.ranks, &found.behind_ms);
             lates.extend(found.lates);
-            ranks.meeting_points.extend(group.meeting_points(&members));
+            ranks.sync_points.extend(group.sync_points(&members));
             group.ranks.iter().for_each(|rank| compared[*rank] = true);
         }
     }
     ranks.compared = compared.iter().filter(|compared| **compared).count();
     if ranks.compared == 0 {
-        ranks.warnings.push("ranks are not compared: no two of them run the same functions".into());
+        ranks.warnings.push(RankWarning::NoPeers);
         return Ok(ranks);
     }
     (ranks.steps, ranks.matched_by) = (members.steps.len(), members.matched_by);
-    ranks.unlike.sort_by_key(|unlike| Reverse(unlike.own_ns.saturating_sub(unlike.others_ns)));
+    ranks.slower_groups.sort_by_key(|group| Reverse(group.own_ns.saturating_sub(group.others_ns)));
     ranks.skips_steps = members.skip_steps(run);
     ranks.note_late_steps(&members, &lates);
     ranks.step_ends = members.step_ends(run)?;
-    let duties: Vec<_> = lates.extract_if(.., |late| late.duty).collect();
-    ranks.duties = blame::rows(run, &members, &duties)?;
+    let rank_zero_work: Vec<_> = lates.extract_if(.., |late| late.is_rank_zero_work).collect();
+    ranks.rank_zero_work = blame::rows(run, &members, &rank_zero_work)?;
     blame::drop_slight(&mut lates);
     ranks.stragglers = blame::rows(run, &members, &lates)?;
     ranks.findings = blame::findings(run, &members, &ranks.stragglers);
@@ -90,7 +90,7 @@ pub fn compare(run: &Run) -> Result<Ranks> {
 }
 
 impl Ranks {
-    fn note_late_steps(&mut self, members: &Members, lates: &[Late]) {
+    fn note_late_steps(&mut self, members: &ComparedRanks, lates: &[LateStep]) {
         let mut totals: HashMap<(i64, ProcessId), u64> = HashMap::default();
         for late in lates {
             let (process, step) = (members.processes[late.rank], members.steps[late.step]);
@@ -106,13 +106,19 @@ impl Ranks {
         }
     }
 
+    /// Whether a slow call waited for other ranks, and for which.
+    pub fn waited_for(&self, run: &Run, stall: &Stall) -> Option<Wait> {
+        let waits_here = self.sync_points.contains(&stall.function) && stall.cause.may_be_a_wait();
+        self.late_rank(run, stall).map(Wait::Rank).or(waits_here.then_some(Wait::OtherRanks))
+    }
+
     /// The main process of the rank that a slow call waited for: in the step in which that rank was late, or
     /// in the next.
-    pub fn waited_for(&self, run: &Run, stall: &Stall) -> Option<ProcessId> {
+    fn late_rank(&self, run: &Run, stall: &Stall) -> Option<ProcessId> {
         let by_order = |ends: &Vec<u64>| ends.partition_point(|end_ns| *end_ns < stall.end_ns()) as i64;
         let step = self.step_ends.get(&stall.process).map(by_order).or(stall.step);
         let step = step.filter(|_| !run.processes[stall.process].worker)?;
-        let looks_like_a_wait = self.meeting_points.contains(&stall.function) || stall.cause.may_be_a_wait();
+        let looks_like_a_wait = self.sync_points.contains(&stall.function) || stall.cause.may_be_a_wait();
         if !looks_like_a_wait || self.late.contains(&(stall.process, stall.function, step)) {
             return None;
         }

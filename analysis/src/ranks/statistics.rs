@@ -42,3 +42,23 @@ impl Sample {
         if self.0.is_empty() { f32::NAN } else { *self.0.select_nth_unstable_by(position, f32::total_cmp).1 }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn missing_values_are_left_out_and_two_medians_bracket_an_even_count() {
+        let mut sample = Sample::default();
+        sample.of([4.0, f32::NAN, 1.0, 3.0, 2.0].into_iter());
+        assert_eq!((sample.len(), sample.least()), (4, 1.0));
+        assert_eq!((sample.lower_median(), sample.upper_median(), sample.quantile(1.0)), (2.0, 3.0, 4.0));
+        assert!(sample.of([f32::NAN].into_iter()).lower_median().is_nan());
+    }
+
+    #[test]
+    fn one_straggler_does_not_widen_the_spread() {
+        let spread = |last: f32| Sample::default().of([9.0, 10.0, 10.0, 11.0, last].into_iter()).spread(10.0);
+        assert_eq!((spread(12.0), spread(9000.0)), (1.4826, 1.4826));
+    }
+}

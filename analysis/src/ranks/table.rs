@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use log_format::Part;
+use log_format::PartKind;
 use rayon::prelude::*;
 
-use super::members::{Members, is_in_every_step};
+use super::members::{ComparedRanks, is_in_every_step};
 use crate::nesting::{Nesting, Summable};
 use crate::run::{Process, ProcessFunction, Run};
 
@@ -16,7 +16,7 @@ const LEAST_STEPS: usize = 32;
 
 /// In milliseconds. NaN is missing.
 #[derive(Clone, Copy)]
-pub struct Cell {
+pub struct StepCell {
     /// Without the calls inside.
     pub own: f32,
     /// The share of `own` that was asleep or waiting for the device; missing where calls are not split.
@@ -26,41 +26,42 @@ pub struct Cell {
     pub since_end: f32,
 }
 
-const MISSING: Cell = Cell { own: f32::NAN, waiting: f32::NAN, since_start: f32::NAN, since_end: f32::NAN };
+const MISSING: StepCell =
+    StepCell { own: f32::NAN, waiting: f32::NAN, since_start: f32::NAN, since_end: f32::NAN };
 
-impl Cell {
+impl StepCell {
     pub fn active(&self) -> f32 {
         self.own - self.waiting
     }
 }
 
-pub struct Table {
-    /// Positions in [`Members::steps`].
+pub struct StepTable {
+    /// Positions in [`ComparedRanks::steps`].
     pub window: Range<usize>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<RankRow>,
 }
 
-/// One rank. Functions go by their position in [`Members::functions`].
-pub struct Row {
-    cells: Vec<Cell>,
+/// One rank. Functions go by their position in [`ComparedRanks::functions`].
+pub struct RankRow {
+    cells: Vec<StepCell>,
     /// A bit for each function that it runs in most steps.
     pub regular: u64,
     /// For each function, where its last call came among the rank's calls, which orders them within a step.
     pub order: Vec<u32>,
 }
 
-pub fn windows(members: &Members) -> impl Iterator<Item = Range<usize>> + use<> {
+pub fn windows(members: &ComparedRanks) -> impl Iterator<Item = Range<usize>> + use<> {
     let steps = members.steps.len();
     let most = (MOST_CELLS / (members.processes.len() * members.functions.len()).max(1)).max(LEAST_STEPS);
     let count = steps.div_ceil(most);
     (0..count).map(move |index| index * steps / count..(index + 1) * steps / count)
 }
 
-impl Table {
-    pub fn read(run: &Run, members: &Members, window: Range<usize>) -> Result<Self> {
+impl StepTable {
+    pub fn read(run: &Run, members: &ComparedRanks, window: Range<usize>) -> Result<Self> {
         let steps = &members.steps[window.clone()];
         let rows =
-            (0..members.processes.len()).into_par_iter().map(|rank| Row::read(run, members, rank, steps));
+            (0..members.processes.len()).into_par_iter().map(|rank| RankRow::read(run, members, rank, steps));
         Ok(Self { rows: rows.collect::<Result<_>>()?, window })
     }
 
@@ -69,19 +70,19 @@ impl Table {
     }
 
     /// One for each step of the window.
-    pub fn cells(&self, rank: usize, function: usize) -> &[Cell] {
+    pub fn cells(&self, rank: usize, function: usize) -> &[StepCell] {
         &self.rows[rank].cells[function * self.steps()..][..self.steps()]
     }
 }
 
 /// What the calls inside a call take from its own time.
 #[derive(Default)]
-struct Taken {
+struct InnerTime {
     ms: f32,
     waiting_ms: f32,
 }
 
-impl Summable for Taken {
+impl Summable for InnerTime {
     fn add(&mut self, other: &Self) {
         self.ms += other.ms;
         self.waiting_ms += other.waiting_ms;
@@ -91,12 +92,12 @@ impl Summable for Taken {
 /// A function's unrecorded calls hide in the calls around them, so a recorded one leaves as much there, and
 /// counts only for what it took beyond that.
 #[derive(Clone, Copy, Default)]
-struct Hidden {
+struct UnrecordedCall {
     call: f32,
     waiting_share: f32,
 }
 
-impl Hidden {
+impl UnrecordedCall {
     fn of(function: &ProcessFunction) -> Self {
         let call = ms(function.unrecorded.map_or(0, |unrecorded| unrecorded.mean_ns));
         let typical = function.baseline.typical.parts;
@@ -105,28 +106,29 @@ impl Hidden {
     }
 }
 
-impl Row {
-    fn read(run: &Run, members: &Members, rank: usize, steps: &[i64]) -> Result<Self> {
+impl RankRow {
+    fn read(run: &Run, members: &ComparedRanks, rank: usize, steps: &[i64]) -> Result<Self> {
         let process = &run.processes[members.processes[rank]];
         let column = |function: &ProcessFunction| members.functions.iter().position(|id| *id == function.id);
         let columns: Vec<_> =
-            process.functions.iter().map(|f| column(f).map(|at| (at, Hidden::of(f)))).collect();
+            process.functions.iter().map(|f| column(f).map(|at| (at, UnrecordedCall::of(f)))).collect();
         let functions = members.functions.len();
         let mut row =
             Self { cells: vec![MISSING; functions * steps.len()], regular: 0, order: vec![0; functions] };
         let mut previous = vec![None::<(usize, u64, u64)>; functions];
-        let mut nesting = Nesting::<Taken>::default();
+        let mut nesting = Nesting::<InnerTime>::default();
         let (mut number, mut position) = (0, 0);
         members.for_each_call(run, rank, (steps[0], steps[steps.len() - 1]), |call, step| {
-            let Some((function, hidden)) = columns[call.function as usize].filter(|_| !call.asynchronous)
+            let Some((function, unrecorded_call)) =
+                columns[call.function as usize].filter(|_| !call.asynchronous)
             else {
                 return;
             };
             let inner = nesting.take_inner(call).unwrap_or_default();
             let waiting_ms = call.parts.map_or(f32::NAN, |parts| ms(waiting_ns(&parts)));
-            let taken = Taken {
-                ms: ms(call.duration_ns) - hidden.call,
-                waiting_ms: waiting_ms - hidden.call * hidden.waiting_share,
+            let taken = InnerTime {
+                ms: ms(call.duration_ns) - unrecorded_call.call,
+                waiting_ms: waiting_ms - unrecorded_call.call * unrecorded_call.waiting_share,
             };
             if steps[position] != step {
                 position = steps.partition_point(|known| *known < step).min(steps.len() - 1);
@@ -160,10 +162,15 @@ impl Row {
         // A rank that did not end in good order may have stopped within its last step.
         let lived = |step: &i64| process.ended_in_order || (first..last).contains(step);
         for (function, column) in process.functions.iter().zip(columns) {
-            let Some((at, hidden)) = column else { continue };
+            let Some((at, unrecorded_call)) = column else { continue };
             let cells = &mut row.cells[at * steps.len()..][..steps.len()];
             let calls_a_step = function.calls() as f32 / all_steps;
-            add_unrecorded(cells.iter_mut().zip(steps.iter().map(lived)), function, hidden, calls_a_step);
+            add_unrecorded(
+                cells.iter_mut().zip(steps.iter().map(lived)),
+                function,
+                unrecorded_call,
+                calls_a_step,
+            );
             row.regular |= u64::from(calls_a_step > 0.5) << at;
         }
         // Another rank's rare function took no time here.
@@ -183,7 +190,7 @@ impl Row {
     fn whole_steps(
         &self,
         process: &Process,
-        columns: &[Option<(usize, Hidden)>],
+        columns: &[Option<(usize, UnrecordedCall)>],
         steps: &[i64],
     ) -> Vec<bool> {
         // Without steps, all records say step 0, and `steps` are counts of calls.
@@ -205,9 +212,9 @@ impl Row {
 }
 
 fn add_unrecorded<'a>(
-    cells: impl Iterator<Item = (&'a mut Cell, bool)>,
+    cells: impl Iterator<Item = (&'a mut StepCell, bool)>,
     function: &ProcessFunction,
-    hidden: Hidden,
+    unrecorded_call: UnrecordedCall,
     calls_a_step: f32,
 ) {
     /// Without totals, a function this quick is taken to have stayed under its threshold when it has no record.
@@ -217,19 +224,19 @@ fn add_unrecorded<'a>(
         Some(unrecorded) => unrecorded.calls > 0,
         None => function.quick_ns < NEAR_THRESHOLD_NS || calls_a_step < 0.5,
     };
-    let step_ms = hidden.call * calls_a_step.round().max(1.0);
+    let step_ms = unrecorded_call.call * calls_a_step.round().max(1.0);
     let split = function.baseline.typical.parts.is_some();
     for (cell, lived) in cells {
         if cell.own.is_nan() && lived && was_called {
             (cell.own, cell.waiting) = (0.0, if split { 0.0 } else { f32::NAN });
         }
         cell.own += step_ms;
-        cell.waiting += step_ms * hidden.waiting_share;
+        cell.waiting += step_ms * unrecorded_call.waiting_share;
     }
 }
 
 fn waiting_ns(parts: &log_format::Parts) -> u64 {
-    parts[Part::Blocked].saturating_add(parts[Part::Device])
+    parts.of_kinds(&[PartKind::Wait])
 }
 
 fn ms(ns: u64) -> f32 {

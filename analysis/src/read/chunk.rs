@@ -10,14 +10,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 /// A file that was skimmed.
-pub struct Origin {
+pub struct SourceFile {
     pub path: PathBuf,
-    /// Its inode, if its chunks are read from the file itself and not from the [`Store`].
+    /// Its inode, if its chunks are read from the file itself and not from the [`SpillFile`].
     pub inode: Option<u64>,
 }
 
 pub struct Chunk {
-    pub origin: Arc<Origin>,
+    pub origin: Arc<SourceFile>,
     pub offset: u64,
     pub length: usize,
     pub first_line: u64,
@@ -27,12 +27,12 @@ pub struct Chunk {
 
 /// One nameless temporary file for the text of all pipes, gzip and UTF-16, none of which can be read out of order.
 #[derive(Default)]
-pub struct Store {
+pub struct SpillFile {
     file: OnceLock<io::Result<File>>,
     length: AtomicU64,
 }
 
-impl Store {
+impl SpillFile {
     /// Gives the offset at which `bytes` now lie.
     pub fn keep(&self, bytes: &[u8]) -> io::Result<u64> {
         let offset = self.length.fetch_add(bytes.len() as u64, Relaxed);

@@ -15,7 +15,7 @@ const LONGEST_FORECAST_NS: u64 = 20_000_000_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct EpochClock {
     /// By rising raw time; never empty.
-    points: Vec<Point>,
+    points: Vec<ClockSample>,
     /// The sum of the wall clock's steps.
     pub stepped_ns: i64,
     /// The uncertainty of the worst anchor.
@@ -23,7 +23,7 @@ pub struct EpochClock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Point {
+struct ClockSample {
     raw_ns: u64,
     /// Epoch minus raw time.
     offset_ns: i64,
@@ -34,7 +34,7 @@ struct Point {
 impl EpochClock {
     /// `offset_ns` is epoch minus raw time.
     pub fn with_offset(offset_ns: i64) -> Self {
-        Self { points: vec![Point { raw_ns: 0, offset_ns, drift: 0.0 }], stepped_ns: 0, error_ns: 0 }
+        Self { points: vec![ClockSample { raw_ns: 0, offset_ns, drift: 0.0 }], stepped_ns: 0, error_ns: 0 }
     }
 
     pub fn from_anchors(anchors: &[Anchor]) -> Option<Self> {
@@ -44,7 +44,7 @@ impl EpochClock {
         anchors.dedup_by_key(|anchor| anchor.raw_ns);
         let offset = |anchor: &Anchor| anchor.epoch_ns as i64 - anchor.raw_ns as i64;
         let last = anchors.last()?;
-        let mut points = vec![Point { raw_ns: last.raw_ns, offset_ns: offset(last), drift: 0.0 }];
+        let mut points = vec![ClockSample { raw_ns: last.raw_ns, offset_ns: offset(last), drift: 0.0 }];
         for pair in anchors.windows(2).rev() {
             let span_ns = pair[1].raw_ns - pair[0].raw_ns;
             let change_ns = drift_ns(&pair[0], &pair[1]);
@@ -53,7 +53,7 @@ impl EpochClock {
             if points[0].drift == 0.0 && span_ns >= LEAST_BASELINE_NS {
                 points[0].drift = drift;
             }
-            points.push(Point { raw_ns: pair[0].raw_ns, offset_ns, drift });
+            points.push(ClockSample { raw_ns: pair[0].raw_ns, offset_ns, drift });
         }
         points.reverse();
         let error_ns = anchors.iter().map(|anchor| anchor.error_ns).max().unwrap_or(0);

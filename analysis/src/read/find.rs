@@ -9,14 +9,14 @@ use anyhow::{Result, anyhow, bail};
 
 use super::problems::{Problem, Problems};
 
-pub struct Found {
+pub struct FoundFile {
     pub path: PathBuf,
     /// The position of the folder in which it lay among the paths given; `None` if it was named itself.
     pub folder: Option<usize>,
 }
 
 /// Each file once, however many ways lead to it.
-pub fn files(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<Found>> {
+pub fn files(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<FoundFile>> {
     let mut search = Search { found: Vec::new(), files: HashMap::new(), folders: HashSet::new(), problems };
     for (position, path) in paths.iter().enumerate() {
         let metadata = fs::metadata(path).map_err(|error| match error.kind() {
@@ -40,7 +40,7 @@ pub fn files(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<Found>> {
 }
 
 struct Search<'a> {
-    found: Vec<Found>,
+    found: Vec<FoundFile>,
     files: HashMap<(u64, u64), usize>,
     folders: HashSet<(u64, u64)>,
     problems: &'a mut Problems,
@@ -51,7 +51,7 @@ impl Search<'_> {
         let index = *self.files.entry((metadata.dev(), metadata.ino())).or_insert(self.found.len());
         match self.found.get_mut(index) {
             Some(found) => found.folder = found.folder.and(folder),
-            None => self.found.push(Found { path, folder }),
+            None => self.found.push(FoundFile { path, folder }),
         }
     }
 

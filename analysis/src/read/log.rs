@@ -17,7 +17,7 @@ pub struct Log {
     /// From the header and the status, or else from the last record.
     pub pid: u32,
     pub rank: i64,
-    pub facts: Facts,
+    pub metadata: LogMetadata,
     /// From raw to epoch time: by the anchors, or by an offset that was given.
     pub clock: Option<EpochClock>,
     /// Passes miss its earlier records: its first parts are gone, or [`Self::keep_last`] left them out.
@@ -27,7 +27,7 @@ pub struct Log {
 
 /// Keeps apart processes that have the same PID. A file with no header may hold several processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ProcessId {
+pub struct ProcessKey {
     /// A [`Log::index`].
     pub log: usize,
     pub pid: u32,
@@ -37,22 +37,23 @@ pub struct ProcessId {
 
 impl Log {
     /// The process that the facts are about.
-    pub fn process(&self) -> ProcessId {
-        ProcessId { log: self.index, pid: self.pid, rank: self.rank }
+    pub fn process(&self) -> ProcessKey {
+        ProcessKey { log: self.index, pid: self.pid, rank: self.rank }
     }
 
     #[inline]
-    pub fn process_of(&self, record: &Record<'_>) -> ProcessId {
-        let own = record.pid == self.pid && (record.rank < 0 || self.facts.header.is_some());
-        ProcessId { log: self.index, pid: record.pid, rank: if own { self.rank } else { record.rank } }
+    pub fn process_of(&self, record: &Record<'_>) -> ProcessKey {
+        let own = record.pid == self.pid && (record.rank < 0 || self.metadata.header.is_some());
+        ProcessKey { log: self.index, pid: record.pid, rank: if own { self.rank } else { record.rank } }
     }
 
     pub fn host(&self) -> Option<&str> {
-        self.facts.header.as_ref().map(|header| header.host.as_str())
+        self.metadata.header.as_ref().map(|header| header.host.as_str())
     }
 
-    pub fn is_worker(&self) -> bool {
-        self.facts.header.as_ref().is_some_and(|header| header.worker)
+    /// What the header says. The run's processes know more, also of logs that have no header.
+    pub(crate) fn claims_to_be_worker(&self) -> bool {
+        self.metadata.header.as_ref().is_some_and(|header| header.worker)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -62,7 +63,7 @@ impl Log {
 
 /// The original's logs and bare records leave all of this empty.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct LogMetadata {
     pub header: Option<Header>,
     pub status: Option<Status>,
     pub anchors: Vec<Anchor>,
@@ -78,7 +79,7 @@ pub struct Facts {
     pub last_seen_ns: u64,
 }
 
-impl Facts {
+impl LogMetadata {
     /// Takes in the log's next line.
     pub fn add(&mut self, meta: Meta) {
         match meta {

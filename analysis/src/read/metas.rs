@@ -8,7 +8,12 @@ use log_format::parse::{Line, parse_lines};
 use memchr::{memchr2, memmem, memrchr2};
 
 use super::chunk::text_of;
-use super::skim::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "has format {0}, from funcmon {1}, which is newer than this one reads ({FORMAT_VERSION}); upgrade funcmon"
+)]
+pub struct NewerFormat(u32, String);
 
 /// The offset and the JSON of each, in order.
 pub fn find(bytes: &[u8]) -> Vec<(usize, String)> {
@@ -30,7 +35,7 @@ pub fn find(bytes: &[u8]) -> Vec<(usize, String)> {
 }
 
 /// `None` if the JSON is damaged.
-pub fn parse(json: &str) -> Result<Option<Meta>, Refusal> {
+pub fn parse(json: &str) -> Result<Option<Meta>, NewerFormat> {
     /// All that a later format's header is sure to have in common with this one's.
     #[derive(serde::Deserialize)]
     struct AnyHeader {
@@ -45,7 +50,7 @@ pub fn parse(json: &str) -> Result<Option<Meta>, Refusal> {
         Some(_) => None,
     };
     match header {
-        Some(header) if header.format > FORMAT_VERSION => Err(Refusal::Newer(header.format, header.version)),
+        Some(header) if header.format > FORMAT_VERSION => Err(NewerFormat(header.format, header.version)),
         _ => Ok(meta),
     }
 }

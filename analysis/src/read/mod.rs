@@ -10,13 +10,13 @@ mod clock;
 mod filter;
 mod find;
 mod follow;
+mod index;
 mod log;
 mod metas;
 mod parts;
 mod pass;
 mod problems;
 mod runs;
-mod skim;
 pub mod source;
 
 use std::path::PathBuf;
@@ -24,13 +24,13 @@ use std::sync::Mutex;
 
 pub use log_format::parse::{Field, Kind, Record};
 
-pub use assemble::Watch;
+pub use assemble::LogWatcher;
 pub use chunk::text_of;
 pub use clock::EpochClock;
 pub use filter::{Filter, NamePattern};
 pub use find::has_a_logs_name;
 pub use follow::{Follower, Update};
-pub use log::{Facts, Log, ProcessId};
+pub use log::{Log, LogMetadata, ProcessKey};
 pub use pass::{Batch, Direction};
 pub use runs::RunChoice;
 
@@ -42,7 +42,7 @@ pub struct Logs {
     pub notes: Vec<String>,
     /// Every file that was taken for a log, those of other runs too. No output may replace one.
     pub inputs: Vec<PathBuf>,
-    store: std::sync::Arc<chunk::Store>,
+    store: std::sync::Arc<chunk::SpillFile>,
     problems: Mutex<problems::Problems>,
 }
 
@@ -64,7 +64,7 @@ impl Logs {
 
     /// How many records the job could not keep.
     pub fn dropped(&self) -> u64 {
-        self.logs.iter().fold(0, |sum, log| sum.saturating_add(log.facts.dropped))
+        self.logs.iter().fold(0, |sum, log| sum.saturating_add(log.metadata.dropped))
     }
 
     /// Gives `offset_ns`, which is epoch minus raw time, to each log that has no anchor.

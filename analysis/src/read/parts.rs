@@ -7,26 +7,26 @@ use std::path::PathBuf;
 use log_format::meta::Header;
 
 use super::find::{has_a_logs_ending, split_part_number};
+use super::index::LogSection;
 use super::problems::{Problem, Problems};
-use super::skim::Section;
 
-pub struct Part {
-    pub section: Section,
+pub struct LogPart {
+    pub section: LogSection,
     pub path: PathBuf,
-    /// As in [`super::find::Found`].
+    /// As in [`super::find::FoundFile`].
     pub folder: Option<usize>,
 }
 
-impl Part {
+impl LogPart {
     pub fn header(&self) -> Option<&Header> {
-        self.section.facts.header.as_ref()
+        self.section.metadata.header.as_ref()
     }
 }
 
 /// The parts of each log. Headers say which belong together; without one, the file's name does.
-pub fn group(mut parts: Vec<Part>) -> Vec<Vec<Part>> {
+pub fn group(mut parts: Vec<LogPart>) -> Vec<Vec<LogPart>> {
     parts.sort_by_key(|part| part.header().is_none());
-    let mut groups: Vec<Vec<Part>> = Vec::new();
+    let mut groups: Vec<Vec<LogPart>> = Vec::new();
     let (mut by_id, mut by_name) = (HashMap::new(), HashMap::<_, (usize, HashSet<u32>)>::new());
     for part in parts {
         let id = part
@@ -51,9 +51,9 @@ pub fn group(mut parts: Vec<Part>) -> Vec<Vec<Part>> {
 }
 
 /// Oldest first. Of two copies of a part, the longer was made later, and stays.
-pub fn in_order(mut parts: Vec<Part>, problems: &mut Problems) -> Vec<Part> {
-    let number = |part: &Part| part.header().map(|header| header.part);
-    let bytes = |part: &Part| part.section.chunks.iter().map(|chunk| chunk.length).sum::<usize>();
+pub fn in_order(mut parts: Vec<LogPart>, problems: &mut Problems) -> Vec<LogPart> {
+    let number = |part: &LogPart| part.header().map(|header| header.part);
+    let bytes = |part: &LogPart| part.section.chunks.iter().map(|chunk| chunk.length).sum::<usize>();
     parts.sort_by_key(|part| (number(part), Reverse(bytes(part))));
     parts.dedup_by(|copy, kept| {
         let is_copy = number(copy).is_some() && number(copy) == number(kept);

@@ -115,8 +115,10 @@ impl Logs {
         let work: Vec<_> =
             self.logs.iter().flat_map(|log| (0..log.chunks.len()).map(move |index| (log, index))).collect();
         let next = AtomicUsize::new(0);
-        let turns =
-            Turns { state: Mutex::new(Turn { now: 0, finish, outcome: Ok(()) }), changed: Condvar::new() };
+        let turns = Turnstile {
+            state: Mutex::new(TurnstileState { now: 0, finish, outcome: Ok(()) }),
+            changed: Condvar::new(),
+        };
         let worker = || {
             let _stop_on_panic = StopOnPanic(&turns);
             let (mut state, mut buffer) = (S::default(), Vec::new());
@@ -168,21 +170,21 @@ impl Logs {
 }
 
 /// Lets threads through one at a time, by their tickets.
-struct Turns<F> {
-    state: Mutex<Turn<F>>,
+struct Turnstile<F> {
+    state: Mutex<TurnstileState<F>>,
     changed: Condvar,
 }
 
-struct Turn<F> {
+struct TurnstileState<F> {
     now: usize,
     finish: F,
     outcome: Result<()>,
 }
 
-impl<F> Turns<F> {
+impl<F> Turnstile<F> {
     /// Waits for the ticket's turn, and tells whether the pass goes on.
     fn take(&self, ticket: usize, act: impl FnOnce(&mut F) -> Result<()>) -> bool {
-        let waiting = |turn: &mut Turn<F>| turn.now != ticket && turn.outcome.is_ok();
+        let waiting = |turn: &mut TurnstileState<F>| turn.now != ticket && turn.outcome.is_ok();
         let Ok(mut turn) = self.state.lock().and_then(|turn| self.changed.wait_while(turn, waiting)) else {
             return false;
         };
@@ -196,7 +198,7 @@ impl<F> Turns<F> {
 }
 
 /// Keeps the other threads from waiting for ever for the turn of one that panicked.
-struct StopOnPanic<'a, F>(&'a Turns<F>);
+struct StopOnPanic<'a, F>(&'a Turnstile<F>);
 
 impl<F> Drop for StopOnPanic<'_, F> {
     fn drop(&mut self) {

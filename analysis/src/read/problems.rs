@@ -23,10 +23,10 @@ pub enum Problem {
 }
 
 #[derive(Default)]
-pub struct Problems(BTreeMap<Problem, Tally>);
+pub struct Problems(BTreeMap<Problem, ProblemCount>);
 
 #[derive(Default)]
-struct Tally {
+struct ProblemCount {
     count: u64,
     /// The least ones, so that the order in which threads report does not show: a file, a line and a remark.
     places: Vec<(String, u64, String)>,
@@ -66,7 +66,7 @@ impl Problems {
     }
 }
 
-impl Tally {
+impl ProblemCount {
     fn list(&self) -> String {
         let mut previous_remark = "";
         let places = self.places.iter().map(|(path, line, remark)| {

@@ -8,7 +8,7 @@ use chrono::{DateTime, TimeDelta};
 use log_format::meta::Header;
 
 use super::Log;
-use super::assemble::Candidate;
+use super::problems::Problems;
 use crate::format::counted;
 
 /// How many runs a message names.
@@ -30,7 +30,16 @@ impl From<&str> for RunChoice {
     }
 }
 
-struct Run {
+/// A log before its run is chosen.
+pub struct CandidateLog {
+    pub log: Log,
+    /// The folders, among the paths given, that hold a part of it.
+    pub folders: Vec<usize>,
+    pub named: bool,
+    pub problems: Problems,
+}
+
+struct RunGroup {
     run_id: Option<String>,
     /// The date and pid of its first process, which no other run has.
     name: String,
@@ -42,13 +51,13 @@ struct Run {
 
 /// Gives the logs to read, and a note for each folder that had others.
 pub fn choose(
-    candidates: Vec<Candidate>,
+    candidates: Vec<CandidateLog>,
     choice: &RunChoice,
     paths: &[PathBuf],
-) -> Result<(Vec<Candidate>, Vec<String>)> {
+) -> Result<(Vec<CandidateLog>, Vec<String>)> {
     let runs = gather(&candidates);
     let mut taken: Vec<bool> =
-        candidates.iter().map(|it| it.named || it.log.facts.header.is_none()).collect();
+        candidates.iter().map(|it| it.named || it.log.metadata.header.is_none()).collect();
     let mut notes = Vec::new();
     match choice {
         RunChoice::All => taken.fill(true),
@@ -94,7 +103,10 @@ pub fn choose(
 }
 
 /// The positions of each folder's runs, and of their members that lie in it.
-fn by_folder(runs: &[Run], candidates: &[Candidate]) -> BTreeMap<usize, BTreeMap<usize, BTreeSet<usize>>> {
+fn by_folder(
+    runs: &[RunGroup],
+    candidates: &[CandidateLog],
+) -> BTreeMap<usize, BTreeMap<usize, BTreeSet<usize>>> {
     let mut folders = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
     for (position, run) in runs.iter().enumerate() {
         for member in &run.members {
@@ -107,14 +119,14 @@ fn by_folder(runs: &[Run], candidates: &[Candidate]) -> BTreeMap<usize, BTreeMap
 }
 
 /// Newest first.
-fn gather(candidates: &[Candidate]) -> Vec<Run> {
-    let lives = candidates.iter().enumerate().filter_map(|(index, Candidate { log, .. })| {
-        log.facts.header.as_ref().map(|header| (header, life(log, header), index))
+fn gather(candidates: &[CandidateLog]) -> Vec<RunGroup> {
+    let lives = candidates.iter().enumerate().filter_map(|(index, CandidateLog { log, .. })| {
+        log.metadata.header.as_ref().map(|header| (header, life(log, header), index))
     });
     let mut lives: Vec<_> = lives.collect();
     stand_in_for_parents(&mut lives);
     lives.sort_by_key(|(header, life, _)| (&header.run_id, *life));
-    let mut runs: Vec<Run> = Vec::new();
+    let mut runs: Vec<RunGroup> = Vec::new();
     for (header, (first_epoch_ns, last_epoch_ns), index) in lives {
         match runs.last_mut() {
             Some(run) if run.run_id == header.run_id && first_epoch_ns <= run.last_epoch_ns => {
@@ -125,7 +137,7 @@ fn gather(candidates: &[Candidate]) -> Vec<Run> {
                 let utc = DateTime::from_timestamp_nanos(first_epoch_ns.cast_signed()).naive_utc();
                 let local = utc + TimeDelta::seconds(header.utc_offset_s.into());
                 let name = format!("{}-{}", local.format("%Y%m%d-%H%M%S"), header.pid);
-                runs.push(Run {
+                runs.push(RunGroup {
                     run_id: header.run_id.clone(),
                     name,
                     first_epoch_ns,
@@ -144,11 +156,13 @@ type Life = (u64, u64);
 
 fn life(log: &Log, header: &Header) -> Life {
     let began = header.started_epoch_ns;
-    let (Some(clock), Some(anchor)) = (&log.clock, log.facts.anchors.first()) else { return (began, began) };
+    let (Some(clock), Some(anchor)) = (&log.clock, log.metadata.anchors.first()) else {
+        return (began, began);
+    };
     let on_clock = |raw_ns| clock.epoch_ns(raw_ns).max(0).cast_unsigned();
     // The header's time is from before any step of the wall clock.
     let began = on_clock(anchor.raw_ns).saturating_sub(anchor.epoch_ns.saturating_sub(began));
-    (began, on_clock(log.facts.last_seen_ns).max(began))
+    (began, on_clock(log.metadata.last_seen_ns).max(began))
 }
 
 /// A process that left no log was still alive from its first worker to its last, as from one epoch to the next.
@@ -168,15 +182,18 @@ fn stand_in_for_parents(lives: &mut [(&Header, Life, usize)]) {
     }
 }
 
-impl Run {
+impl RunGroup {
     /// What `--run` takes for this run alone.
-    fn id<'a>(&'a self, all: &[Run]) -> &'a str {
+    fn id<'a>(&'a self, all: &[RunGroup]) -> &'a str {
         let shared = all.iter().filter(|run| run.run_id == self.run_id).count() > 1;
         self.run_id.as_deref().filter(|id| !shared && !matches!(*id, "" | "all")).unwrap_or(&self.name)
     }
 }
 
-fn list<'a>(runs: impl IntoIterator<Item = &'a Run, IntoIter: ExactSizeIterator>, all: &[Run]) -> String {
+fn list<'a>(
+    runs: impl IntoIterator<Item = &'a RunGroup, IntoIter: ExactSizeIterator>,
+    all: &[RunGroup],
+) -> String {
     let runs = runs.into_iter();
     let more = runs.len().saturating_sub(SHOWN);
     let names = runs.take(SHOWN).map(|run| run.id(all)).collect::<Vec<_>>().join(", ");

@@ -3,13 +3,13 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use analysis::compare::{Comparison, Side, Verdict};
+use analysis::compare::{Comparison, RunProfile, Verdict};
 use analysis::format::{counted, quoted};
 use analysis::read::{Filter, RunChoice};
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::inputs::{self, FilterArguments, RunArgument};
+use super::inputs::{self, FilterArgs, RunChoiceArg};
 use super::{FAILURE, Outcome, SUCCESS, console};
 use crate::compare::{json, text};
 
@@ -18,7 +18,7 @@ use crate::compare::{json, text};
   funcmon compare good/ today/                    What changed since the good run
   funcmon compare main/ branch/ --fail-over 10    Exit 1 if a function takes over 10% longer
   funcmon compare logs logs --base-run 4711       An earlier run against the newest of the same folder")]
-pub struct Arguments {
+pub struct CompareArgs {
     /// The earlier run: a log, or a folder that is searched in depth
     #[arg(value_hint = ValueHint::AnyPath)]
     base: PathBuf,
@@ -32,12 +32,12 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_over: Option<f64>,
     #[command(flatten)]
-    run: RunArgument,
+    run: RunChoiceArg,
     /// Which of BASE's runs to take [default: as --run says]
     #[arg(long, value_name = "ID|all")]
     base_run: Option<String>,
     #[command(flatten)]
-    filter: FilterArguments,
+    filter: FilterArgs,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -45,25 +45,24 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     number.filter(|percent| percent.is_finite() && *percent >= 0.0).ok_or("give a percentage, 0 or more")
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: CompareArgs) -> Outcome {
     let filter = arguments.filter.filter();
     let base_run = arguments.base_run.as_deref().map_or_else(|| arguments.run.choice(), RunChoice::from);
     let (base, base_files) = read(&arguments.base, &base_run, &filter)?;
     let (new, new_files) = read(&arguments.new, &arguments.run.choice(), &filter)?;
-    let mut comparison = Comparison::of(&base, &new);
+    let (comparison, mut warnings) =
+        (Comparison::of(&base, &new), crate::warnings::of_comparison(&base, &new));
     if base_files == new_files {
-        comparison
-            .warnings
-            .push("BASE and NEW are the same logs; choose an earlier run with --base-run".into());
+        warnings.push("BASE and NEW are the same logs; choose an earlier run with --base-run".into());
     }
-    comparison.warnings.iter().for_each(|warning| console::warn(warning));
+    warnings.iter().for_each(|warning| console::warn(warning));
 
     let mut out = BufWriter::new(std::io::stdout().lock());
     if arguments.json {
-        serde_json::to_writer_pretty(&mut out, &json::of(&comparison))?;
+        serde_json::to_writer_pretty(&mut out, &json::of(&comparison, &warnings))?;
         writeln!(out)?;
     } else {
-        crate::report::text::write(
+        crate::document::text::write(
             &text::document(&comparison),
             console::style(&std::io::stdout()),
             &mut out,
@@ -78,10 +77,10 @@ pub fn run(arguments: Arguments) -> Outcome {
 }
 
 /// Also gives the logs that it took.
-fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(Side, Vec<PathBuf>)> {
+fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(RunProfile, Vec<PathBuf>)> {
     let logs = inputs::open(&[path.into()], run)?;
     let progress = console::progress("reading", logs.bytes());
-    let side = Side::read(&logs, filter, |bytes| progress.inc(bytes))?;
+    let side = RunProfile::read(&logs, filter, |bytes| progress.inc(bytes))?;
     let which = if filter.is_all() { "" } else { " that matches the filters" };
     ensure!(!side.is_empty(), "{} has no call{which}, so there is nothing to compare", path.display());
     Ok((

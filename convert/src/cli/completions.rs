@@ -9,13 +9,13 @@ use clap::CommandFactory;
   source <(funcmon completions bash)
   funcmon completions zsh > ~/.zfunc/_funcmon
   funcmon completions fish > ~/.config/fish/completions/funcmon.fish")]
-pub struct Arguments {
+pub struct CompletionsArgs {
     shell: clap_complete::Shell,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
+pub fn run(arguments: CompletionsArgs) -> super::Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut super::Arguments::command(), "funcmon", &mut script);
+    clap_complete::generate(arguments.shell, &mut super::FuncmonArgs::command(), "funcmon", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(super::SUCCESS)
 }

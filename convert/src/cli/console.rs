@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use analysis::format::escape_control;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::report::text::Style;
+use crate::document::text::Style;
 
 /// Longer lines are hard to read, however wide the terminal.
 const WIDEST_TEXT: u16 = 110;

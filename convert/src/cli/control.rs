@@ -18,7 +18,7 @@ Examples:
   funcmon control logs events=page-faults,context-switches
   funcmon control logs off"
 )]
-pub struct Arguments {
+pub struct ControlArgs {
     /// The job's log folder; made if it is missing
     #[arg(value_name = "DIR")]
     folder: PathBuf,
@@ -27,7 +27,7 @@ pub struct Arguments {
     changes: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
+pub fn run(arguments: ControlArgs) -> super::Outcome {
     let settings =
         arguments.changes.iter().map(|change| parse(change).map_err(UsageError)).collect::<Result<_, _>>()?;
     let folder = arguments.folder.display();

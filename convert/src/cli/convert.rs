@@ -8,12 +8,12 @@ use anyhow::{Result, bail};
 use clap::{ValueEnum, ValueHint};
 use indicatif::DecimalBytes;
 
-use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
+use super::inputs::{FilterArgs, LogArgs, OffsetArg};
 use super::output::Output;
-use super::profiles::WithArgument;
+use super::profiles::WithArg;
 use super::{Outcome, SUCCESS, console};
 use crate::trace::merged::Merge;
-use crate::trace::{Clock, Options, Summary, Trace, insight};
+use crate::trace::{Clock, Options, Trace, TraceSummary, insight};
 
 pub const DEFAULT_OUTPUT: &str = "trace.json";
 pub const HOW_TO_OPEN: &str = "Open it at ui.perfetto.dev, or import it in MindStudio Insight.";
@@ -26,9 +26,9 @@ const LARGE_BYTES: u64 = 500_000_000;
   funcmon convert logs -o step5.json --steps 5     One step of every rank
   funcmon convert logs --ranks 0,3 --min-ms 10     The long calls of two ranks
   funcmon convert logs --with profile.json.gz      The calls above a profiler's events")]
-pub struct Arguments {
+pub struct ConvertArgs {
     #[command(flatten)]
-    logs: LogArguments,
+    logs: LogArgs,
     /// The trace to write; - is standard output [default: trace.json]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
@@ -36,14 +36,14 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t = ClockChoice::Auto)]
     clock: ClockChoice,
     #[command(flatten)]
-    offset: OffsetArgument,
+    offset: OffsetArg,
     #[command(flatten)]
-    with: WithArgument,
+    with: WithArg,
     /// Write the calls without the profile's events, placed and shaped for Insight to show beside an Ascend profile
     #[arg(long, requires = "profiles")]
     insight: bool,
     #[command(flatten)]
-    filter: FilterArguments,
+    filter: FilterArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -53,7 +53,7 @@ enum ClockChoice {
     Raw,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: ConvertArgs) -> Outcome {
     let mut logs = arguments.logs.open()?;
     arguments.offset.apply(&mut logs);
     let profiles = arguments.with.open(&mut logs, false)?;
@@ -114,10 +114,11 @@ pub fn write(
     how_to_open: &str,
 ) -> Outcome {
     let mut output = Output::create(path, &logs.inputs)?;
+    let run = super::inputs::load(logs, options.filter, merge.recordings)?;
     let bar = console::progress("converting", logs.bytes() + merge.bytes());
     let mut trace = Trace::new(&mut output);
     trace.begin_merge(merge)?;
-    trace.write_logs(logs, options, |bytes| bar.inc(bytes))?;
+    trace.write_logs(logs, &run, options, |bytes| bar.inc(bytes))?;
     let merge_warnings = trace.write_merge(merge, logs, options, &|bytes| bar.inc(bytes))?;
     let summary = trace.finish()?;
     drop(bar);
@@ -159,7 +160,7 @@ pub fn write(
 
 fn has_several_boots(logs: &Logs) -> bool {
     let mut boots =
-        logs.logs.iter().filter_map(|log| log.facts.header.as_ref()).map(|header| &header.boot_id);
+        logs.logs.iter().filter_map(|log| log.metadata.header.as_ref()).map(|header| &header.boot_id);
     boots.next().is_some_and(|first| boots.any(|other| other != first))
 }
 
@@ -171,7 +172,7 @@ fn why_no_call(logs: &Logs, filter: &Filter) -> String {
     ranks.dedup();
     let hint = if !ranks.iter().any(|rank| filter.ranks.contains(*rank)) {
         format!("the logs are of {}", numbered("rank", &ranks))
-    } else if !filter.steps.is_all() && logs.logs.iter().all(|log| log.facts.header.is_none()) {
+    } else if !filter.steps.is_all() && logs.logs.iter().all(|log| log.metadata.header.is_none()) {
         "the original's logs have no steps".into()
     } else if !filter.names.is_empty() {
         "--name must match a whole name, as in '*forward*'".into()
@@ -181,7 +182,7 @@ fn why_no_call(logs: &Logs, filter: &Filter) -> String {
     format!("no call matches the filters; {hint}")
 }
 
-fn warnings(logs: &Logs, options: &Options<'_>, summary: &Summary) -> Vec<String> {
+fn warnings(logs: &Logs, options: &Options<'_>, summary: &TraceSummary) -> Vec<String> {
     let mut warnings = Vec::new();
     if summary.calls == 0 && !logs.logs.is_empty() {
         warnings.push(why_no_call(logs, options.filter));

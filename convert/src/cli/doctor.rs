@@ -11,13 +11,13 @@ use crate::doctor;
 Examples:
   funcmon doctor
   srun funcmon doctor --json")]
-pub struct Arguments {
+pub struct DoctorArgs {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
+pub fn run(arguments: DoctorArgs) -> super::Outcome {
     let examination = host::doctor::examine();
     let mut out = std::io::stdout().lock();
     if arguments.json {

@@ -16,13 +16,13 @@ const MOST_NAMED: usize = 8;
 #[command(after_help = "Examples:
   funcmon events
   FUNCMON_EVENTS=cycles:u,page-faults,r11 python train.py    Raw codes and PMU terms work too")]
-pub struct Arguments {
+pub struct EventsArgs {
     /// Print every event as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
+pub fn run(arguments: EventsArgs) -> super::Outcome {
     let events = catalog();
     let mut out = io::stdout().lock();
     if arguments.json {

@@ -6,7 +6,7 @@ use analysis::format::counted;
 use anyhow::{anyhow, bail, ensure};
 use log_format::meta::OTHER_NAMES;
 
-use super::inputs::{LogArguments, OffsetArgument};
+use super::inputs::{LogArgs, OffsetArg};
 use super::interrupt::Deferred;
 use super::{Outcome, SUCCESS, UsageError, console, output};
 use crate::export::{self, WriteError};
@@ -15,17 +15,17 @@ use crate::export::{self, WriteError};
 #[command(after_help = "Examples:
   funcmon export logs -o /shared/run7     On each node; all may write to one folder
   duckdb -c \"FROM '/shared/run7/calls/*.parquet' WHERE slow\"")]
-pub struct Arguments {
+pub struct ExportArgs {
     #[command(flatten)]
-    logs: LogArguments,
+    logs: LogArgs,
     /// The folder that gets calls/ and totals/; made if missing
     #[arg(short, long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     output: PathBuf,
     #[command(flatten)]
-    offset: OffsetArgument,
+    offset: OffsetArg,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: ExportArgs) -> Outcome {
     let folder = &arguments.output;
     if output::is_stdout(folder) {
         bail!(UsageError("an export is many files, so -o takes a folder, and not standard output".into()));
@@ -38,9 +38,10 @@ pub fn run(arguments: Arguments) -> Outcome {
     let mut logs = arguments.logs.open()?;
     arguments.offset.apply(&mut logs);
 
-    let interrupt = Deferred::new();
     let bar = console::progress("exporting", 2 * logs.bytes());
-    let written = export::write(&logs, folder, |bytes| {
+    let run = analysis::load_with_process_stats(&logs, |bytes| bar.inc(bytes))?;
+    let interrupt = Deferred::new();
+    let written = export::write(&logs, &run, folder, |bytes| {
         bar.inc(bytes);
         ensure!(!interrupt.has_come(), "interrupted");
         Ok(())
@@ -57,7 +58,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         let records = counted(dropped, "record");
         console::warn(&format!("calls/ lacks {records} that the job dropped; totals/ counts those calls"));
     }
-    if summary.names_overflowed {
+    if run.names_overflowed {
         console::warn(&format!("there are so many names that some share the row {OTHER_NAMES} of totals/"));
     }
     console::result(&format!(

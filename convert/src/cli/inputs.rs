@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use analysis::profiles::ftrace::Recording;
 use analysis::read::{Filter, Logs, NamePattern, RunChoice};
+use analysis::run::Run;
 use anyhow::Result;
 use clap::{Args, ValueHint};
 use log_format::ranges::Ranges;
@@ -11,15 +13,15 @@ use monitor_core::settings::Settings;
 use super::console;
 
 #[derive(Args)]
-pub struct LogArguments {
+pub struct LogArgs {
     /// Logs (plain or gzip) and folders, searched in depth [default: the log folder]
     #[arg(value_name = "LOGS", value_hint = ValueHint::AnyPath)]
     logs: Vec<PathBuf>,
     #[command(flatten)]
-    pub run: RunArgument,
+    pub run: RunChoiceArg,
 }
 
-impl LogArguments {
+impl LogArgs {
     pub fn paths(&self) -> Vec<PathBuf> {
         if self.logs.is_empty() {
             return vec![Settings::from_environment().0.log_dir().into()];
@@ -39,14 +41,22 @@ pub fn open(paths: &[PathBuf], run: &RunChoice) -> Result<Logs> {
     Ok(logs)
 }
 
+/// Reads the logs into a run, with what ftrace adds to it.
+pub fn load(logs: &Logs, filter: &Filter, recordings: &[Recording]) -> Result<Run> {
+    let progress = console::progress("reading", logs.bytes());
+    let mut run = analysis::load(logs, filter, |bytes| progress.inc(bytes))?;
+    analysis::cores::add_preemptions(&mut run, recordings)?;
+    Ok(run)
+}
+
 #[derive(Args)]
-pub struct RunArgument {
+pub struct RunChoiceArg {
     /// Which of a folder's runs to take: its id, or `all` [default: the newest]
     #[arg(long, value_name = "ID|all")]
     run: Option<String>,
 }
 
-impl RunArgument {
+impl RunChoiceArg {
     pub fn given(&self) -> Option<&str> {
         self.run.as_deref()
     }
@@ -58,7 +68,7 @@ impl RunArgument {
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
-pub struct FilterArguments {
+pub struct FilterArgs {
     /// Only these ranks, such as 0 or 0-3,8
     #[arg(long, value_name = "RANGES", allow_negative_numbers = true)]
     ranks: Option<Ranges>,
@@ -73,7 +83,7 @@ pub struct FilterArguments {
     min_ns: Option<u64>,
 }
 
-impl FilterArguments {
+impl FilterArgs {
     pub fn filter(&self) -> Filter {
         Filter {
             ranks: self.ranks.clone().unwrap_or_default(),
@@ -90,13 +100,13 @@ fn nanoseconds_of_ms(text: &str) -> Result<u64, &'static str> {
 }
 
 #[derive(Args)]
-pub struct OffsetArgument {
+pub struct OffsetArg {
     /// Epoch minus raw time in nanoseconds, for logs that have no clock anchor
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub offset_ns: Option<i64>,
 }
 
-impl OffsetArgument {
+impl OffsetArg {
     pub fn apply(&self, logs: &mut Logs) {
         let Some(offset_ns) = self.offset_ns else { return };
         if logs.logs.iter().all(|log| log.clock.is_some()) {

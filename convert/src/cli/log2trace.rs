@@ -15,7 +15,7 @@ use crate::trace::{Clock, Options};
 #[command(after_help = "Examples:
   log2trace --input function_monitor_1234.log
   log2trace --input function_monitor_1234.log --output rank0")]
-pub struct Arguments {
+pub struct Log2traceArgs {
     /// The log
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     input: PathBuf,
@@ -24,7 +24,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: Log2traceArgs) -> Outcome {
     let logs = inputs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
     let output = arguments.output.map_or_else(|| default_output(&arguments.input), with_json_ending);
     let options = Options { clock: Clock::Raw, filter: &Filter::default() };

@@ -1,4 +1,4 @@
-//! The command line: one file for each command, with its `Arguments` and its `run`.
+//! The command line: one file for each command, with its `FuncmonArgs` and its `run`.
 //!
 //! Nothing here exits the process, because the wheel's commands run inside Python.
 
@@ -46,7 +46,7 @@ struct UsageError(String);
   funcmon run -o logs -- python train.py    Monitor a job without editing it
   funcmon report logs                       What was slow, why, and what to do
   funcmon convert logs -o trace.json        A timeline for Perfetto or MindStudio Insight")]
-struct Arguments {
+struct FuncmonArgs {
     #[command(subcommand)]
     command: Command,
 }
@@ -54,30 +54,30 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Monitor a program and its children without editing it
-    Run(run::Arguments),
+    Run(run::RunArgs),
     /// Write logs as one Chrome trace, for Perfetto or MindStudio Insight
-    Convert(convert::Arguments),
+    Convert(convert::ConvertArgs),
     /// Say what changed between two runs
-    Compare(compare::Arguments),
+    Compare(compare::CompareArgs),
     /// Watch a running job, or see the last state of a finished one
-    Top(top::Arguments),
+    Top(top::TopArgs),
     /// Write logs as Parquet, for DuckDB or Spark
-    Export(export::Arguments),
+    Export(export::ExportArgs),
     /// Check what this host can measure, and what on it will cause jitter
-    Doctor(doctor::Arguments),
+    Doctor(doctor::DoctorArgs),
     /// List the events that this host has, and whether each opens for this user
-    Events(events::Arguments),
+    Events(events::EventsArgs),
     /// Switch monitoring on or off in a running job, or change its settings
-    Control(control::Arguments),
+    Control(control::ControlArgs),
     /// Say what was slow, why, and what to do
-    Report(report::Arguments),
+    Report(report::ReportArgs),
     /// Print a shell's completion script
-    Completions(completions::Arguments),
+    Completions(completions::CompletionsArgs),
 }
 
 /// Runs `funcmon` and returns its exit status. The first argument is the program's name.
 pub fn funcmon(arguments: Vec<OsString>) -> u8 {
-    execute(arguments, |Arguments { command }| match command {
+    execute(arguments, |FuncmonArgs { command }| match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use analysis::profiles::{self, Found, Profiles};
+use analysis::profiles::{self, ProfileFiles, Profiles};
 use analysis::read::Logs;
 use anyhow::Result;
 use clap::{Args, ValueHint};
@@ -10,13 +10,13 @@ use clap::{Args, ValueHint};
 use super::console;
 
 #[derive(Args)]
-pub struct WithArgument {
+pub struct WithArg {
     /// A torch.profiler trace, Ascend profiler output or ftrace text, as a file or a folder; may be repeated
     #[arg(long = "with", value_name = "PROFILE", value_hint = ValueHint::AnyPath)]
     profiles: Vec<PathBuf>,
 }
 
-impl WithArgument {
+impl WithArg {
     pub fn open(&self, logs: &mut Logs, with_devices: bool) -> Result<Profiles> {
         open(&self.profiles, logs, with_devices)
     }
@@ -29,7 +29,7 @@ pub fn open(paths: &[PathBuf], logs: &mut Logs, with_devices: bool) -> Result<Pr
     if found.is_empty() {
         return Ok(Profiles::default());
     }
-    let bar = console::progress("reading profiles", found.iter().map(Found::bytes).sum());
+    let bar = console::progress("reading profiles", found.iter().map(ProfileFiles::bytes).sum());
     let mut profiles = Profiles::open(found, logs, with_devices, &|bytes| bar.inc(bytes))?;
     drop(bar);
     profiles.notes.iter().for_each(|note| console::note(note));

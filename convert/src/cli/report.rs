@@ -7,10 +7,11 @@ use analysis::Analysis;
 use analysis::format::shell_word;
 
 use super::console;
-use super::inputs::{FilterArguments, LogArguments, OffsetArgument};
+use super::inputs::{FilterArgs, LogArgs, OffsetArg};
 use super::output::{self, Output};
-use super::profiles::WithArgument;
-use crate::report::{Document, html, json, text};
+use super::profiles::WithArg;
+use crate::document::text;
+use crate::report::{html, json};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -18,9 +19,9 @@ use crate::report::{Document, html, json, text};
   funcmon report logs --html report.html    The same as a page with charts
   funcmon report logs --steps 100- --json   For scripts, and without the first steps
   funcmon report logs --with profile.json   Also what left the device idle")]
-pub struct Arguments {
+pub struct ReportArgs {
     #[command(flatten)]
-    logs: LogArguments,
+    logs: LogArgs,
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -31,31 +32,29 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "json")]
     brief: bool,
     #[command(flatten)]
-    offset: OffsetArgument,
+    offset: OffsetArg,
     #[command(flatten)]
-    with: WithArgument,
+    with: WithArg,
     #[command(flatten)]
-    filter: FilterArguments,
+    filter: FilterArgs,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
+pub fn run(arguments: ReportArgs) -> super::Outcome {
     let mut logs = arguments.logs.open()?;
     arguments.offset.apply(&mut logs);
     let profiles = arguments.with.open(&mut logs, true)?;
     let page = arguments.html.as_ref().map(|path| Output::create(path, &logs.inputs)).transpose()?;
-    let progress = console::progress("reading", logs.bytes());
-    let run = analysis::load(&logs, &arguments.filter.filter(), |bytes| progress.inc(bytes))?;
+    let run = super::inputs::load(&logs, &arguments.filter.filter(), &profiles.recordings)?;
     drop(logs);
-    let mut analysis = Analysis::of(&run)?;
-    analysis.add_profiles(&profiles)?;
-    drop(progress);
-    analysis.warnings.iter().for_each(|warning| console::warn(warning));
-    let document = Document::of(&analysis, &shell_words(&arguments.logs));
+    let analysis = Analysis::of(&run, &profiles)?;
+    let warnings = crate::warnings::of_report(&analysis, &profiles);
+    warnings.iter().for_each(|warning| console::warn(warning));
+    let document = crate::report::document(&analysis, &shell_words(&arguments.logs));
 
     // The page comes first, so that a reader who closes the pipe early still gets it.
     let mut page_is_file = false;
     if let Some(mut page) = page {
-        html::write(&analysis, &document, &analysis::plot::plots(&analysis)?, &mut page)?;
+        html::write(&analysis, &document, &warnings, &analysis::plot::plots(&analysis)?, &mut page)?;
         page_is_file = page.is_file();
         page.finish()?;
         if arguments.html.as_deref().is_some_and(output::is_stdout) {
@@ -64,7 +63,7 @@ pub fn run(arguments: Arguments) -> super::Outcome {
     }
     let mut out = BufWriter::new(std::io::stdout().lock());
     if arguments.json {
-        serde_json::to_writer_pretty(&mut out, &json::Report::of(&analysis))?;
+        serde_json::to_writer_pretty(&mut out, &json::Report::of(&analysis, &warnings))?;
         writeln!(out)?;
     } else if arguments.brief {
         text::write_opening(&document, console::style(&std::io::stdout()), &mut out)?;
@@ -79,7 +78,7 @@ pub fn run(arguments: Arguments) -> super::Outcome {
 }
 
 /// The logs as they were chosen, ready to be pasted into a shell.
-fn shell_words(logs: &LogArguments) -> String {
+fn shell_words(logs: &LogArgs) -> String {
     /// More are left for the user to give again.
     const MOST_PATHS: usize = 4;
 

@@ -13,7 +13,7 @@ use host::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
 use monitor_core::settings::Settings;
 
 use super::{Outcome, console};
-use crate::report::{Document, text};
+use crate::document::text;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -22,7 +22,7 @@ use crate::report::{Document, text};
   funcmon run --torch -f __main__:evaluate -f 'helper:Saver.*' -- bash train.sh
 
 Every other setting comes from the environment, such as FUNCMON_THRESHOLD_MS=0.")]
-pub struct Arguments {
+pub struct RunArgs {
     /// The folder for the logs [default: the log folder]
     #[arg(short, long = "output", value_name = "DIR", value_hint = ValueHint::DirPath)]
     output: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: RunArgs) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
 
@@ -85,15 +85,12 @@ fn sum_up(logs: &RunLogs, recording: Option<PathBuf>) -> anyhow::Result<()> {
         console::warn(&format!("{error:#}"));
         Profiles::default()
     });
-    let progress = console::progress("reading", read.bytes());
-    let run = analysis::load(&read, &Filter::default(), |bytes| progress.inc(bytes))?;
-    let mut analysis = Analysis::of(&run)?;
-    analysis.add_profiles(&profiles)?;
-    drop(progress);
-    analysis.warnings.iter().for_each(|warning| console::warn(warning));
+    let run = super::inputs::load(&read, &Filter::default(), &profiles.recordings)?;
+    let analysis = Analysis::of(&run, &profiles)?;
+    crate::warnings::of_report(&analysis, &profiles).iter().for_each(|warning| console::warn(warning));
     let words = logs.shell_words();
     let mut stderr = std::io::stderr();
-    text::write_opening(&Document::of(&analysis, &words), console::style(&stderr), &mut stderr)?;
+    text::write_opening(&crate::report::document(&analysis, &words), console::style(&stderr), &mut stderr)?;
     let with =
         recording.map(|path| format!(" --with {}", shell_word(&path.to_string_lossy()))).unwrap_or_default();
     console::note(&format!("for the whole report: funcmon report {words}{with}"));

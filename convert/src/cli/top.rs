@@ -2,10 +2,10 @@
 
 use std::io::{BufWriter, Write};
 
-use super::inputs::LogArguments;
+use super::inputs::LogArgs;
 use super::interrupt::Deferred;
 use super::{Outcome, SUCCESS, console};
-use crate::report::text::{self, Style};
+use crate::document::text::{self, Style};
 use crate::top;
 
 #[derive(clap::Args)]
@@ -14,15 +14,15 @@ use crate::top;
 Examples:
   funcmon top logs            Follow a job, or wait for it to start
   funcmon top logs --once     One plain frame, for a script or a mail")]
-pub struct Arguments {
+pub struct TopArgs {
     #[command(flatten)]
-    logs: LogArguments,
+    logs: LogArgs,
     /// Print one plain frame and exit; the default where the output is no terminal
     #[arg(long)]
     once: bool,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: TopArgs) -> Outcome {
     let stdout = std::io::stdout();
     if console::can_draw(&stdout) && !arguments.once {
         let (paths, choice, interrupt) =

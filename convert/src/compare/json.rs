@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::report::json::ms;
 
-pub fn of(comparison: &Comparison) -> Value {
+pub fn of(comparison: &Comparison, warnings: &[String]) -> Value {
     let brief =
         |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause});
     let names =
@@ -17,7 +17,7 @@ pub fn of(comparison: &Comparison) -> Value {
         "added": names(&comparison.added),
         "removed": names(&comparison.removed),
         "differences": comparison.differences,
-        "warnings": comparison.warnings,
+        "warnings": warnings,
     })
 }
 

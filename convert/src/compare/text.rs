@@ -6,7 +6,8 @@ use analysis::compare::{Change, Comparison, Figures, Verdict};
 use analysis::format::{counted, duration, few, quoted, shortened};
 use indicatif::HumanCount;
 
-use crate::report::{Document, Section, Sentence, Table, phrases};
+use crate::document::{Document, Section, Sentence, Table};
+use crate::phrases;
 
 const MOST_NAMED: usize = 3;
 /// Noise above this could hide a change that matters.

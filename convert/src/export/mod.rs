@@ -4,34 +4,32 @@
 //! again replaces itself.
 
 mod folder;
-mod learned;
 mod rows;
 mod table;
 
 use std::io;
 use std::path::Path;
 
-use analysis::read::{Filter, Log, Logs};
+use analysis::call::Call;
+use analysis::read::{Filter, Log, Logs, ProcessKey, Record};
+use analysis::run::Run;
+use analysis::verdicts::Verdicts;
 use anyhow::Result;
 use foldhash::HashMap;
-use log_format::meta::OTHER_NAMES;
 use parquet::errors::ParquetError;
 use rayon::prelude::*;
 
 use self::folder::{CALLS, Folder, TOTALS};
-use self::learned::Functions;
-use self::rows::Source;
-use self::table::Table;
+use self::rows::ExportedLog;
+use self::table::ParquetTable;
 
 /// Each holds a group of rows in memory.
 const MOST_THREADS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
-pub struct Summary {
+pub struct ExportSummary {
     pub calls: u64,
     pub totals: u64,
-    /// Some names share the row [`OTHER_NAMES`] of the totals.
-    pub names_overflowed: bool,
 }
 
 /// The export could not be written. Any other error is about reading.
@@ -48,16 +46,26 @@ impl From<ParquetError> for WriteError {
     }
 }
 
-/// `progress` is told the bytes read, twice [`Logs::bytes`] in all. An error from it ends the export.
-pub fn write(logs: &Logs, path: &Path, progress: impl Fn(u64) -> Result<()> + Sync) -> Result<Summary> {
+/// `progress` is told the bytes read. An error from it ends the export.
+pub fn write(
+    logs: &Logs,
+    run: &Run,
+    path: &Path,
+    progress: impl Fn(u64) -> Result<()> + Sync,
+) -> Result<ExportSummary> {
     let ids = ids(logs)?;
     let folder = Folder::create(path).map_err(WriteError)?;
-    let write_one = |(log, id): (&Log, &String)| write_log(logs, &Source { log, id }, &folder, &progress);
+    let verdicts = Verdicts::of_all(run)?;
+    let mut by_log: Vec<Vec<_>> = vec![Vec::new(); logs.logs.len()];
+    verdicts.iter().for_each(|(key, verdicts)| by_log[key.log].push((*key, verdicts)));
+    by_log.iter_mut().for_each(|processes| processes.sort_unstable_by_key(|(key, _)| *key));
+    let write_one = |(log, id): (&Log, &String)| {
+        write_log(logs, run, &ExportedLog { log, id }, &by_log[log.index], &folder, &progress)
+    };
     let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MOST_THREADS));
     let summary = threads.build()?.install(|| {
-        logs.logs.par_iter().zip(&ids).map(write_one).try_reduce(Summary::default, |a, b| {
-            let names_overflowed = a.names_overflowed || b.names_overflowed;
-            Ok(Summary { calls: a.calls + b.calls, totals: a.totals + b.totals, names_overflowed })
+        logs.logs.par_iter().zip(&ids).map(write_one).try_reduce(ExportSummary::default, |a, b| {
+            Ok(ExportSummary { calls: a.calls + b.calls, totals: a.totals + b.totals })
         })
     })?;
     folder.finish(&ids).map_err(WriteError)?;
@@ -66,46 +74,64 @@ pub fn write(logs: &Logs, path: &Path, progress: impl Fn(u64) -> Result<()> + Sy
 
 fn write_log(
     logs: &Logs,
-    source: &Source<'_>,
+    run: &Run,
+    source: &ExportedLog<'_>,
+    processes: &[(ProcessKey, &Verdicts)],
     folder: &Folder,
     progress: &impl Fn(u64) -> Result<()>,
-) -> Result<Summary> {
+) -> Result<ExportSummary> {
     let (log, all) = (source.log, Filter::default());
-    let table =
-        |name, schema: String| Ok::<_, WriteError>(Table::new(folder.file(name, source.id)?, &schema)?);
-    let mut functions = Functions::of_totals(log);
-    logs.try_for_each_batch(log, |batch| {
-        batch.for_each(&all, |record| functions.add(log, record));
-        progress(batch.bytes())
-    })?;
-    functions.settle();
+    let table = |name, schema: String| {
+        Ok::<_, WriteError>(ParquetTable::new(folder.file(name, source.id)?, &schema)?)
+    };
+    let mut stored_calls: HashMap<_, _> = (processes.iter())
+        .map(|(key, verdicts)| (*key, (*verdicts, run.calls_as_logged(&run.processes[verdicts.process]))))
+        .collect();
 
     let mut calls = table(CALLS, rows::calls_schema())?;
+    let mut add_call = |record: &Record<'_>| -> Result<()> {
+        let Some((verdicts, stored)) = stored_calls.get_mut(&log.process_of(record)) else { return Ok(()) };
+        // A piece of the log may have been removed since it was loaded.
+        let is_it = |call: &Result<Call>| call.as_ref().map_or(true, |call| call.start_ns == record.start_ns);
+        let Some(call) = stored.find(is_it).transpose()? else { return Ok(()) };
+        let (process, slow) = (&run.processes[verdicts.process], verdicts.slow_call(record));
+        Ok(calls
+            .add(|row| rows::call(row, source, record, process, &call, slow))
+            .map_err(WriteError::from)?)
+    };
     logs.try_for_each_batch(log, |batch| {
         let mut outcome = Ok(());
         batch.for_each(&all, |record| {
-            if let (Ok(()), Some(function)) = (&outcome, functions.of(log, record)) {
-                outcome = calls.add(|row| rows::call(row, source, record, function));
+            if outcome.is_ok() {
+                outcome = add_call(record);
             }
         });
-        outcome.map_err(WriteError::from)?;
-        progress(batch.bytes())
+        outcome.and_then(|()| progress(batch.bytes()))
     })?;
     let calls = calls.finish().map_err(WriteError::from)?;
 
     let mut totals = table(TOTALS, rows::totals_schema())?;
-    let written = functions.iter().try_for_each(|(process, name, function)| {
-        totals.add(|row| rows::totals(row, source, name, process, function))
-    });
-    let totals = written.and_then(|()| totals.finish()).map_err(WriteError::from)?;
-    Ok(Summary { calls, totals, names_overflowed: functions.iter().any(|(_, name, _)| name == OTHER_NAMES) })
+    for process in processes.iter().map(|(_, verdicts)| &run.processes[verdicts.process]) {
+        let mut functions: Vec<_> = process
+            .functions
+            .iter()
+            .filter(|function| function.stats.as_ref().is_some_and(|stats| stats.0.calls > 0))
+            .collect();
+        functions.sort_by_key(|function| run.name(function.id));
+        for function in functions {
+            totals
+                .add(|row| rows::totals(row, source, run.name(function.id), process, function))
+                .map_err(WriteError::from)?;
+        }
+    }
+    Ok(ExportSummary { calls, totals: totals.finish().map_err(WriteError::from)? })
 }
 
 /// A name for each log that stays the same as it grows, and wherever it is copied: from its header's id, or
 /// else from its first record.
 fn ids(logs: &Logs) -> Result<Vec<String>> {
     let hash_of = |log: &Log| {
-        let header = log.facts.header.as_ref().filter(|header| !header.log_id.is_empty());
+        let header = log.metadata.header.as_ref().filter(|header| !header.log_id.is_empty());
         let mut mark = header.map(|header| format!("{} {} {}", header.log_id, header.host, header.pid));
         if mark.is_none() {
             logs.sample_records(log, 1, |first| {

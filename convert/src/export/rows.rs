@@ -2,29 +2,30 @@
 
 use std::borrow::Cow;
 
-use analysis::cause::{Cause, believable};
-use analysis::read::{Field, Kind, Log, ProcessId, Record};
+use analysis::call::Call;
+use analysis::read::{Field, Kind, Log, Record};
+use analysis::run::{Process, ProcessFunction};
+use analysis::verdicts::SlowCall;
 use log_format::Part;
 
-use super::learned::Learned;
-use super::table::{Row, map_column};
+use super::table::{RowWriter, map_column};
 
 /// The columns with which both tables start.
 const PROCESS: &str = "
     required binary name (STRING); optional binary run_id (STRING); required binary log (STRING);
     optional binary host (STRING); required int64 rank; required int64 pid; required boolean worker;";
 
-pub struct Source<'a> {
+pub struct ExportedLog<'a> {
     pub log: &'a Log,
     /// The stem of the log's files in the export.
     pub id: &'a str,
 }
 
-impl Source<'_> {
-    fn start_row(&self, row: &mut Row<'_>, name: &str, process: ProcessId, function: &Learned) {
-        let run_id = self.log.facts.header.as_ref().and_then(|header| header.run_id.as_deref());
+impl ExportedLog<'_> {
+    fn start_row(&self, row: &mut RowWriter<'_>, name: &str, process: &Process) {
+        let run_id = self.log.metadata.header.as_ref().and_then(|header| header.run_id.as_deref());
         row.required(name).optional(run_id).required(self.id).optional(self.log.host());
-        row.required(process.rank).required(i64::from(process.pid)).required(function.worker);
+        row.required(process.rank).required(i64::from(process.pid)).required(process.worker);
     }
 }
 
@@ -47,17 +48,23 @@ pub fn calls_schema() -> String {
     )
 }
 
-pub fn call(row: &mut Row<'_>, source: &Source<'_>, record: &Record<'_>, function: &Learned) {
-    source.start_row(row, &record.name(), source.log.process_of(record), function);
+pub fn call(
+    row: &mut RowWriter<'_>,
+    source: &ExportedLog<'_>,
+    record: &Record<'_>,
+    process: &Process,
+    call: &Call,
+    slow: Option<SlowCall>,
+) {
+    source.start_row(row, &record.name(), process);
     row.required(i64::from(record.tid)).required(record.thread_name()).optional(record.step);
     row.required(record.start_ns).required(record.duration_ns);
     row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(record.start_ns)));
 
-    let (yardstick, cause) = (&function.yardstick, function.yardstick.cause_if_slow(record));
-    row.required(yardstick.is_warm_up(record)).required(record.asynchronous).optional(record.error());
-    row.required(yardstick.baseline.median_ns).required(cause.is_some()).optional(cause.map(Cause::name));
-    let parts = believable(record.parts(), record.duration_ns);
-    Part::ALL.into_iter().for_each(|part| _ = row.optional(parts.map(|parts| parts[part])));
+    row.required(call.warm_up).required(record.asynchronous).optional(record.error());
+    row.required(process.function(call).baseline.median_ns);
+    row.required(slow.is_some()).optional(slow.map(|slow| slow.cause.name()));
+    Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
 
     let counts = entries(record, Kind::Count, |field| field.integer);
     row.map(counts.iter().map(|(event, count)| (&**event, *count)));
@@ -89,11 +96,19 @@ pub fn totals_schema() -> String {
     )
 }
 
-pub fn totals(row: &mut Row<'_>, source: &Source<'_>, name: &str, process: ProcessId, function: &Learned) {
-    let learner = &function.calibration.learner;
-    let all = learner.all_calls();
-    source.start_row(row, name, process, function);
-    row.required(all.calls).required(learner.records()).required(learner.has_totals()).required(all.total_ns);
+pub fn totals(
+    row: &mut RowWriter<'_>,
+    source: &ExportedLog<'_>,
+    name: &str,
+    process: &Process,
+    function: &ProcessFunction,
+) {
+    let (all, first_ns) = function.stats.as_deref().cloned().unwrap_or_default();
+    source.start_row(row, name, process);
+    row.required(all.calls)
+        .required(function.records)
+        .required(function.unrecorded.is_some())
+        .required(all.total_ns);
     row.required(all.quantile_ns(0.5)).required(all.quantile_ns(0.99)).required(all.max_ns);
-    row.optional(learner.first_ns()).map(all.histogram.iter());
+    row.optional(first_ns).map(all.histogram.iter());
 }

@@ -29,7 +29,7 @@ struct Leaf {
 }
 
 #[derive(Default)]
-pub struct Group {
+pub struct RowGroup {
     leaves: Vec<Leaf>,
     /// Rows share the memory of equal texts.
     texts: HashMap<Box<str>, ByteArray>,
@@ -37,11 +37,11 @@ pub struct Group {
 }
 
 pub trait Value {
-    fn push(self, group: &mut Group, leaf: usize);
+    fn push(self, group: &mut RowGroup, leaf: usize);
 }
 
 impl Value for i64 {
-    fn push(self, group: &mut Group, leaf: usize) {
+    fn push(self, group: &mut RowGroup, leaf: usize) {
         group.leaves[leaf].numbers.push(self);
         group.bytes += size_of::<i64>();
     }
@@ -49,25 +49,25 @@ impl Value for i64 {
 
 /// Spark has no unsigned type.
 impl Value for u64 {
-    fn push(self, group: &mut Group, leaf: usize) {
+    fn push(self, group: &mut RowGroup, leaf: usize) {
         i64::try_from(self).unwrap_or(i64::MAX).push(group, leaf);
     }
 }
 
 impl Value for bool {
-    fn push(self, group: &mut Group, leaf: usize) {
+    fn push(self, group: &mut RowGroup, leaf: usize) {
         group.leaves[leaf].flags.push(self);
     }
 }
 
 impl Value for std::borrow::Cow<'_, str> {
-    fn push(self, group: &mut Group, leaf: usize) {
+    fn push(self, group: &mut RowGroup, leaf: usize) {
         self.as_ref().push(group, leaf);
     }
 }
 
 impl Value for &str {
-    fn push(self, group: &mut Group, leaf: usize) {
+    fn push(self, group: &mut RowGroup, leaf: usize) {
         let texts = &mut group.leaves[leaf].texts;
         let known = texts.last().filter(|last| last.data() == self.as_bytes());
         let text = known.or_else(|| group.texts.get(self)).cloned().unwrap_or_else(|| {
@@ -80,12 +80,12 @@ impl Value for &str {
 }
 
 /// Takes one row's values, in the order of the schema.
-pub struct Row<'a> {
-    group: &'a mut Group,
+pub struct RowWriter<'a> {
+    group: &'a mut RowGroup,
     leaf: usize,
 }
 
-impl Row<'_> {
+impl RowWriter<'_> {
     pub fn required(&mut self, value: impl Value) -> &mut Self {
         value.push(self.group, self.leaf);
         self.leaf += 1;
@@ -118,13 +118,13 @@ impl Row<'_> {
     }
 }
 
-pub struct Table {
+pub struct ParquetTable {
     writer: SerializedFileWriter<File>,
-    group: Group,
+    group: RowGroup,
     rows: u64,
 }
 
-impl Table {
+impl ParquetTable {
     /// `columns` are in Parquet's schema language.
     pub fn new(file: File, columns: &str) -> Result<Self> {
         let version = KeyValue::new("funcmon.schema".into(), SCHEMA_VERSION.to_owned());
@@ -134,13 +134,13 @@ impl Table {
             .set_key_value_metadata(Some(vec![version]));
         let schema = parse_message_type(&format!("message funcmon {{ {columns} }}"))?;
         let writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
-        Ok(Self { writer, group: Group::default(), rows: 0 })
+        Ok(Self { writer, group: RowGroup::default(), rows: 0 })
     }
 
-    pub fn add(&mut self, fill: impl FnOnce(&mut Row<'_>)) -> Result<()> {
+    pub fn add(&mut self, fill: impl FnOnce(&mut RowWriter<'_>)) -> Result<()> {
         let leaves = self.writer.schema_descr().num_columns();
         self.group.leaves.resize_with(leaves, Leaf::default);
-        let mut row = Row { group: &mut self.group, leaf: 0 };
+        let mut row = RowWriter { group: &mut self.group, leaf: 0 };
         fill(&mut row);
         debug_assert_eq!(row.leaf, leaves);
         self.rows += 1;

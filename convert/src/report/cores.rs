@@ -2,15 +2,16 @@
 
 use analysis::Analysis;
 use analysis::format::{counted, duration, listed, quoted};
-use analysis::profiles::ftrace::scheduler::Holder;
+use analysis::profiles::ftrace::scheduler::CoreOwner;
 
-use super::{Sentence, Table, phrases};
+use crate::document::{Sentence, Table};
+use crate::phrases;
 
 const MOST_NAMED: usize = 3;
 
 pub fn sentence(analysis: &Analysis<'_>) -> Option<Sentence> {
     let cores = &analysis.cores;
-    let text = match cores.explained(&analysis.survey.stalls).count() as u64 {
+    let text = match cores.explained(&analysis.stall_analysis.stalls).count() as u64 {
         0 if cores.by_stall.is_empty() => return None,
         0 => format!(
             "ftrace covers {}, and shows no task or interrupt in the way.",
@@ -26,7 +27,7 @@ pub fn sentence(analysis: &Analysis<'_>) -> Option<Sentence> {
 }
 
 pub fn table(analysis: &Analysis<'_>) -> Table {
-    let (cores, stalls) = (&analysis.cores, &analysis.survey.stalls);
+    let (cores, stalls) = (&analysis.cores, &analysis.stall_analysis.stalls);
     let explained: Vec<_> = cores.explained(stalls).collect();
     let rows = explained.iter().map(|position| {
         let stall = &stalls[*position];
@@ -42,12 +43,12 @@ pub fn table(analysis: &Analysis<'_>) -> Table {
 }
 
 /// Those that had a fiftieth of the time of the first.
-fn takers(takers: &[(Holder, u64)]) -> String {
+fn takers(takers: &[(CoreOwner, u64)]) -> String {
     let main = takers.iter().take(MOST_NAMED).filter(|(_, ns)| *ns >= takers[0].1 / 50);
     let named = main.map(|(holder, ns)| match holder {
-        Holder::Task { name, tid } => format!("{} (tid {tid}) for {}", quoted(name), duration(*ns)),
-        Holder::Interrupt(name) => format!("{} for {}", quoted(name), duration(*ns)),
-        Holder::Idle => format!("nobody for {}", duration(*ns)),
+        CoreOwner::Task { name, tid } => format!("{} (tid {tid}) for {}", quoted(name), duration(*ns)),
+        CoreOwner::Interrupt(name) => format!("{} for {}", quoted(name), duration(*ns)),
+        CoreOwner::Idle => format!("nobody for {}", duration(*ns)),
     });
     listed(&named.collect::<Vec<_>>())
 }

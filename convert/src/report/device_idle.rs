@@ -4,7 +4,8 @@ use analysis::Analysis;
 use analysis::device_idle::{Limit, Shares, StallEffect};
 use analysis::format::{counted, duration, listed, percent, quoted, shortened};
 
-use super::{Sentence, Table, phrases};
+use crate::document::{Sentence, Table};
+use crate::phrases;
 
 const MOST_TOLD: usize = 3;
 
@@ -83,7 +84,7 @@ fn verdict(analysis: &Analysis<'_>, starved_ns: u64) -> Sentence {
 
 fn told(analysis: &Analysis<'_>, effects: &[&StallEffect]) -> Vec<String> {
     let line = |effect: &&StallEffect| {
-        let stall = &analysis.survey.stalls[effect.stall];
+        let stall = &analysis.stall_analysis.stalls[effect.stall];
         let (lost, cause) = (duration(stall.excess_ns), stall.cause.name());
         format!(
             "{} lost {lost} ({cause}), and the device was idle for {}.",
@@ -125,7 +126,7 @@ pub fn tables(analysis: &Analysis<'_>) -> [Table; 3] {
         [name, duration(*ns), percent(*ns, idle.shares().idle_ns)]
     });
     let stalls = idle.stalls.iter().map(|effect| {
-        let stall = &analysis.survey.stalls[effect.stall];
+        let stall = &analysis.stall_analysis.stalls[effect.stall];
         let verdict = if effect.starved { "starved the device" } else { "hidden by queued work" };
         [
             phrases::call(run, stall),

@@ -5,10 +5,10 @@
 use std::io::Write;
 
 use analysis::Analysis;
-use analysis::baseline::AllCalls;
+use analysis::baseline::CallStats;
 use analysis::cause::Cause;
 use analysis::format::{duration, shortened};
-use analysis::plot::{Plot, Point};
+use analysis::plot::{Plot, PlotPoint};
 use analysis::ranks::HeatMap;
 use analysis::run::Run;
 use analysis::stalls::Stall;
@@ -17,7 +17,8 @@ use log_format::Part;
 use serde_json::{Value, json};
 
 use super::json::{ms, parts_ms};
-use super::{Document, phrases};
+use crate::document::Document;
+use crate::phrases;
 
 const STYLES: [&str; 2] =
     [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
@@ -35,13 +36,14 @@ const HISTOGRAM_BARS: usize = 60;
 pub fn write(
     analysis: &Analysis<'_>,
     document: &Document,
+    warnings: &[String],
     plots: &[Plot],
     out: &mut impl Write,
 ) -> Result<()> {
     let causes = Part::ALL.map(Cause::Part).into_iter().chain([Cause::Cache, Cause::Unknown]);
     let data = json!({
         "document": document,
-        "warnings": analysis.warnings,
+        "warnings": warnings,
         "causes": causes.map(|cause| json!([cause, phrases::cause(cause)])).collect::<Value>(),
         "functions": plots.iter().map(|plot| function(analysis, plot)).collect::<Value>(),
         "worst": worst_calls(analysis),
@@ -79,10 +81,10 @@ pub fn write(
 
 fn function(analysis: &Analysis<'_>, plot: &Plot) -> Value {
     let (run, function) = (analysis.run, &analysis.run.functions[plot.function]);
-    let column = |value: &dyn Fn(&Point) -> Value| plot.points.iter().map(value).collect::<Value>();
-    let summary = analysis.survey.functions.iter().find(|summary| summary.id == plot.function);
+    let column = |value: &dyn Fn(&PlotPoint) -> Value| plot.points.iter().map(value).collect::<Value>();
+    let summary = analysis.stall_analysis.functions.iter().find(|summary| summary.id == plot.function);
     let counts = summary.into_iter().flat_map(|summary| &summary.counts).map(|count| {
-        let value = |point: &Point| {
+        let value = |point: &PlotPoint| {
             let position = run.processes[point.process].events.iter().position(|event| *event == count.event);
             json!(position.filter(|_| !point.call.warm_up).and_then(|position| point.call.counts.get(position)))
         };
@@ -102,7 +104,7 @@ fn function(analysis: &Analysis<'_>, plot: &Plot) -> Value {
     })
 }
 
-fn kind(point: &Point) -> &'static str {
+fn kind(point: &PlotPoint) -> &'static str {
     point.cause.map_or(if point.call.warm_up { "warm-up" } else { "usual" }, Cause::name)
 }
 
@@ -114,7 +116,7 @@ fn place(run: &Run, process: usize, step: Option<i64>) -> String {
 }
 
 /// Bars of equal width on a logarithmic scale: each one's ends in milliseconds, and its calls.
-fn histogram(all: &AllCalls) -> Value {
+fn histogram(all: &CallStats) -> Value {
     let (least, most) = (all.quantile_ns(0.0).max(1) as f64 / 1.1, all.max_ns.max(1) as f64 * 1.1);
     // A bar narrower than two buckets would catch one here and none there.
     let ratio = (most / least).powf(1.0 / HISTOGRAM_BARS as f64).max(1.03);
@@ -141,7 +143,7 @@ fn worst_calls(analysis: &Analysis<'_>) -> Value {
             "parts_ms": stall.parts.as_ref().map_or(unsplit, parts_ms),
         })
     };
-    analysis.survey.worst_calls().take(WORST_CALLS).map(call).collect()
+    analysis.stall_analysis.worst_calls().take(WORST_CALLS).map(call).collect()
 }
 
 fn heat_map(map: &HeatMap) -> Value {

@@ -13,19 +13,19 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
-    functions: Vec<Function<'a>>,
-    slow_calls: Vec<SlowCall<'a>>,
-    open_regions: Vec<OpenRegion<'a>>,
-    stragglers: Vec<Straggler<'a>>,
+    functions: Vec<FunctionJson<'a>>,
+    slow_calls: Vec<SlowCallJson<'a>>,
+    open_regions: Vec<OpenRegionJson<'a>>,
+    stragglers: Vec<StragglerJson<'a>>,
     device_idle: profiled::DeviceIdle<'a>,
     devices: Vec<profiled::Device<'a>>,
-    advice: Vec<Advice>,
+    advice: Vec<AdviceJson>,
     warnings: &'a [String],
     dropped: u64,
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct FunctionJson<'a> {
     name: &'a str,
     calls: u64,
     recorded: u64,
@@ -38,7 +38,7 @@ struct Function<'a> {
 
 /// The keys that say which process something happened in.
 #[derive(Serialize)]
-struct Place<'a> {
+struct PlaceJson<'a> {
     host: Option<&'a str>,
     rank: i64,
     pid: u32,
@@ -46,10 +46,10 @@ struct Place<'a> {
 }
 
 #[derive(Serialize)]
-struct SlowCall<'a> {
+struct SlowCallJson<'a> {
     name: &'a str,
     #[serde(flatten)]
-    place: Place<'a>,
+    place: PlaceJson<'a>,
     step: Option<i64>,
     start_ns: u64,
     duration_ms: f64,
@@ -57,28 +57,28 @@ struct SlowCall<'a> {
     excess_ms: f64,
     cause: Cause,
     parts_ms: PartsMs,
-    waited_for: Option<Awaited<'a>>,
+    waited_for: Option<AwaitedJson<'a>>,
     #[serde(flatten)]
-    profiled: profiled::SlowCall<'a>,
+    profiled: profiled::ProfiledCall<'a>,
 }
 
 #[derive(Serialize)]
-struct Awaited<'a> {
+struct AwaitedJson<'a> {
     rank: i64,
     tid: Option<u32>,
     name: Option<&'a str>,
 }
 
 #[derive(Serialize)]
-struct OpenRegion<'a> {
+struct OpenRegionJson<'a> {
     name: &'a str,
     #[serde(flatten)]
-    place: Place<'a>,
+    place: PlaceJson<'a>,
     open_ms: f64,
 }
 
 #[derive(Serialize)]
-struct Straggler<'a> {
+struct StragglerJson<'a> {
     host: Option<&'a str>,
     rank: i64,
     function: &'a str,
@@ -88,7 +88,7 @@ struct Straggler<'a> {
 }
 
 #[derive(Serialize)]
-struct Advice {
+struct AdviceJson {
     cause: Cause,
     text: String,
 }
@@ -105,9 +105,9 @@ pub fn parts_ms(parts: &Parts) -> PartsMs {
 }
 
 impl<'a> Report<'a> {
-    pub fn of(analysis: &'a Analysis<'a>) -> Self {
+    pub fn of(analysis: &'a Analysis<'a>, warnings: &'a [String]) -> Self {
         let run = analysis.run;
-        let functions = analysis.survey.functions.iter().map(|function| Function {
+        let functions = analysis.stall_analysis.functions.iter().map(|function| FunctionJson {
             name: run.name(function.id),
             calls: function.calls,
             recorded: function.recorded,
@@ -117,12 +117,12 @@ impl<'a> Report<'a> {
             max_ms: ms(function.max_ns),
             parts_ms: parts_ms(&function.parts),
         });
-        let open_regions = analysis.open.iter().map(|call| OpenRegion {
+        let open_regions = analysis.open.iter().map(|call| OpenRegionJson {
             name: &call.region.function,
             place: place(call.process, call.region.tid),
             open_ms: ms(call.open_ns),
         });
-        let stragglers = analysis.ranks.stragglers.iter().map(|row| Straggler {
+        let stragglers = analysis.ranks.stragglers.iter().map(|row| StragglerJson {
             host: run.processes[row.process].host.as_deref(),
             rank: run.processes[row.process].rank,
             function: run.name(row.function),
@@ -130,14 +130,12 @@ impl<'a> Report<'a> {
             steps: row.steps.iter().map(|(step, _)| *step).collect(),
             excess_ms: ms(row.excess_ns),
         });
-        let advice = analysis
-            .advice
-            .iter()
-            .map(|advice| Advice { cause: advice.cause, text: format!("{} {}", advice.text, advice.line) });
+        let advice = super::advice::all(analysis, "LOGS").into_iter();
+        let advice = advice.map(|(cause, text, line)| AdviceJson { cause, text: format!("{text} {line}") });
         Self {
             functions: functions.collect(),
             slow_calls: analysis
-                .survey
+                .stall_analysis
                 .stalls
                 .iter()
                 .zip(profiled::slow_calls(analysis))
@@ -148,25 +146,26 @@ impl<'a> Report<'a> {
             device_idle: profiled::device_idle(analysis),
             devices: profiled::devices(analysis),
             advice: advice.collect(),
-            warnings: &analysis.warnings,
+            warnings,
             dropped: run.dropped(),
         }
     }
 }
 
-fn place(process: &Process, tid: u32) -> Place<'_> {
-    Place { host: process.host.as_deref(), rank: process.rank, pid: process.pid, tid }
+fn place(process: &Process, tid: u32) -> PlaceJson<'_> {
+    PlaceJson { host: process.host.as_deref(), rank: process.rank, pid: process.pid, tid }
 }
 
-fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::SlowCall<'a>) -> SlowCall<'a> {
+fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::ProfiledCall<'a>) -> SlowCallJson<'a> {
     let process = &run.processes[stall.process];
     let awaited = |wait| match wait {
-        Wait::Rank(id) => Awaited { rank: run.processes[id].rank, tid: None, name: None },
+        Wait::OtherRanks => None,
+        Wait::Rank(id) => Some(AwaitedJson { rank: run.processes[id].rank, tid: None, name: None }),
         Wait::Thread { tid, function, .. } => {
-            Awaited { rank: process.rank, tid: Some(tid), name: function.map(|id| run.name(id)) }
+            Some(AwaitedJson { rank: process.rank, tid: Some(tid), name: function.map(|id| run.name(id)) })
         }
     };
-    SlowCall {
+    SlowCallJson {
         name: run.name(stall.function),
         place: place(process, stall.tid),
         step: stall.step,
@@ -176,7 +175,7 @@ fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::SlowCall<'a>) 
         excess_ms: ms(stall.excess_ns),
         cause: stall.cause,
         parts_ms: parts_ms(&stall.parts.unwrap_or_default()),
-        waited_for: stall.waited_for.map(awaited),
+        waited_for: stall.waited_for.and_then(awaited),
         profiled,
     }
 }

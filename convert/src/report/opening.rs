@@ -6,12 +6,14 @@ use analysis::cause::Cause;
 use analysis::format::{counted, duration, listed, numbered, percent, quoted};
 use analysis::losses::Loss;
 use analysis::run::Process;
+use analysis::stall_analysis::{Role, UnrecordedSlow};
 use analysis::stalls::Wait;
-use analysis::survey::{Role, UnrecordedSlow};
 use analysis::{Analysis, OpenCall, total};
 use indicatif::HumanCount;
 
-use super::{Sentence, patterns, phrases, ranks};
+use super::{patterns, ranks};
+use crate::document::Sentence;
+use crate::phrases;
 
 const MOST_CAUSES: usize = 5;
 const MOST_HANGS: usize = 3;
@@ -25,13 +27,18 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     } else {
         sentences.extend(stalls(analysis).into_iter().chain(ranks::sentences(analysis)));
     }
-    sentences
-        .extend(analysis.ranks.unlike.first().map(|unlike| phrases::unlike(analysis.run, unlike).into()));
-    sentences.extend(ranks::duty(analysis));
+    sentences.extend(
+        analysis
+            .ranks
+            .slower_groups
+            .first()
+            .map(|slower_groups| phrases::slower_groups(analysis.run, slower_groups).into()),
+    );
+    sentences.extend(ranks::is_rank_zero_work(analysis));
     sentences.extend(in_workers(analysis));
     sentences.extend(waits_for_threads(analysis));
     sentences.extend(patterns::sentences(analysis));
-    sentences.extend(burdens(analysis));
+    sentences.extend(overheads(analysis));
     sentences.extend(super::cores::sentence(analysis));
     // A profile tells of the device better than the host's waits do.
     sentences.extend(device(analysis).filter(|_| analysis.device_idle.devices.is_empty()));
@@ -43,7 +50,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
 fn lost_records(analysis: &Analysis<'_>) -> Option<Sentence> {
     let run = analysis.run;
     let dropped = format!("The logs lack {} that had to be dropped", counted(run.dropped(), "record"));
-    let text = match UnrecordedSlow::summed(run, &analysis.survey.lost_slow) {
+    let text = match UnrecordedSlow::summed(run, &analysis.stall_analysis.lost_slow) {
         _ if run.dropped() == 0 => return None,
         Some((calls, function)) => format!(
             "{dropped}. The totals show at least {} besides, most of all in {}.",
@@ -91,7 +98,7 @@ fn hangs(analysis: &Analysis<'_>) -> Vec<Sentence> {
 
 fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
     let (run, losses) = (analysis.run, &analysis.losses);
-    let calls = total(analysis.survey.functions.iter().map(|function| function.calls));
+    let calls = total(analysis.stall_analysis.functions.iter().map(|function| function.calls));
     let can_judge =
         run.processes.iter().flat_map(|p| &p.functions).any(|f| f.calls() >= LEAST_CALLS_TO_JUDGE);
     let (lost_ns, slow_calls) = (losses.lost_ns(), counted(losses.slow_calls(), "slow call"));
@@ -110,7 +117,7 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
     };
     let among = match analysis.ranks.compared {
         ranks @ 1.. if analysis.ranks.findings.is_empty() => {
-            let among = if analysis.ranks.unlike.is_empty() { "" } else { " among its like" };
+            let among = if analysis.ranks.slower_groups.is_empty() { "" } else { " among its like" };
             format!(" None of the {ranks} ranks is a straggler{among}.")
         }
         _ => String::new(),
@@ -136,7 +143,7 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
             HumanCount(judged),
             duration(lost_ns)
         ),
-        (0, false) if analysis.survey.unrecorded_slow.is_empty() => return None,
+        (0, false) if analysis.stall_analysis.unrecorded_slow.is_empty() => return None,
         (0, false) => "Some calls were slow, but none of them reached its threshold and was recorded.".into(),
         (_, false) => {
             let text = format!("Stalls cost {}, {share}, in {slow_calls}.{among}", duration(lost_ns));
@@ -216,7 +223,7 @@ fn in_workers(analysis: &Analysis<'_>) -> Option<Sentence> {
 }
 
 fn waits_for_threads(analysis: &Analysis<'_>) -> Option<Sentence> {
-    let cost = analysis.survey.costs.iter().find(|cost| cost.role == Role::WaitedForThread)?;
+    let cost = analysis.stall_analysis.costs.iter().find(|cost| cost.role == Role::WaitedForThread)?;
     let wait =
         cost.worst.waited_for.filter(|wait| matches!(wait, Wait::Thread { .. }) && !analysis.is_steady())?;
     let text = format!(
@@ -230,13 +237,13 @@ fn waits_for_threads(analysis: &Analysis<'_>) -> Option<Sentence> {
     Some(text.into())
 }
 
-fn burdens<'a>(analysis: &'a Analysis<'_>) -> impl Iterator<Item = Sentence> + 'a {
-    analysis.losses.burdens.iter().map(|burden| {
+fn overheads<'a>(analysis: &'a Analysis<'_>) -> impl Iterator<Item = Sentence> + 'a {
+    analysis.losses.overheads.iter().map(|overhead| {
         let text = format!(
             "Apart from any stall, {} of the time goes to {}, most of all in {}.",
-            percent(burden.total_ns, analysis.losses.span_ns.max(burden.total_ns)),
-            phrases::cause(Cause::Part(burden.part)),
-            quoted(analysis.run.name(burden.function)),
+            percent(overhead.total_ns, analysis.losses.span_ns.max(overhead.total_ns)),
+            phrases::cause(Cause::Part(overhead.part)),
+            quoted(analysis.run.name(overhead.function)),
         );
         text.into()
     })

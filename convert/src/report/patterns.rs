@@ -8,14 +8,15 @@ use analysis::losses::Loss;
 use analysis::patterns::{Pattern, Shape};
 use analysis::run::Run;
 
-use super::{Sentence, phrases};
+use crate::document::Sentence;
+use crate::phrases;
 
 const MOST_PATTERNS: usize = 3;
 
 /// Each shape is told once for a cause, for the process that it costs most.
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let mut told: Vec<&Pattern> = Vec::new();
-    for pattern in analysis.survey.patterns.iter().filter(|pattern| matters(analysis, pattern)) {
+    for pattern in analysis.stall_analysis.patterns.iter().filter(|pattern| matters(analysis, pattern)) {
         let alike = |other: &&Pattern| {
             other.cause == pattern.cause && discriminant(&other.shape) == discriminant(&pattern.shape)
         };
@@ -33,11 +34,11 @@ fn matters(analysis: &Analysis<'_>, pattern: &Pattern) -> bool {
             && losses.matters(loss)
             && pattern.excess_ns / pattern.calls >= loss.worst.excess_ns / 5
     };
-    let only_waits = pattern.function.is_some_and(|id| analysis.ranks.meeting_points.contains(&id))
+    let only_waits = pattern.function.is_some_and(|id| analysis.ranks.sync_points.contains(&id))
         || pattern.cause.may_be_a_wait() && !analysis.ranks.findings.is_empty();
     match pattern.shape {
         _ if analysis.is_steady() => false,
-        Shape::Stretch { .. } => losses.is_much_for_all(pattern.excess_ns) && !only_waits,
+        Shape::SlowPeriod { .. } => losses.is_much_for_all(pattern.excess_ns) && !only_waits,
         _ => losses.by_cause.iter().any(is_the_bulk_of),
     }
 }
@@ -57,7 +58,7 @@ fn sentence(run: &Run, pattern: &Pattern) -> String {
         Shape::Growing { first_ns, last_ns } => {
             format!("{stalls} grow as the run goes on, from {} to {}.", duration(first_ns), duration(last_ns))
         }
-        Shape::Stretch { steps, start_ns, end_ns, mean_ns, otherwise_ns } => {
+        Shape::SlowPeriod { steps, start_ns, end_ns, mean_ns, otherwise_ns } => {
             let since = |ns: u64| duration(ns.saturating_sub(process.first_call_ns));
             let when = match steps {
                 Some((first, last)) => format!("from step {first} to step {last}"),

@@ -2,10 +2,11 @@
 
 use analysis::Analysis;
 use analysis::format::{counted, duration, numbered, percent, quoted, ranges, shortened};
-use analysis::ranks::{Finding, Habit};
-use analysis::survey::Role;
+use analysis::ranks::{StragglerGroup, StragglerPattern};
+use analysis::stall_analysis::Role;
 
-use super::{Block, Section, Sentence, Table, phrases};
+use crate::document::{Block, Section, Sentence, Table};
+use crate::phrases;
 
 const MOST_FINDINGS: usize = 4;
 const MOST_UNLIKE: usize = 4;
@@ -24,7 +25,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     sentences
 }
 
-fn finding(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
+fn finding(analysis: &Analysis<'_>, finding: &StragglerGroup) -> Sentence {
     let (run, losses) = (analysis.run, &analysis.losses);
     let rows = || finding.rows.iter().map(|row| &analysis.ranks.stragglers[*row]);
     let worst = &analysis.ranks.stragglers[finding.rows[0]];
@@ -39,11 +40,13 @@ fn finding(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     };
     let which = if analysis.ranks.skips_steps { " with records" } else { "" };
     let of_steps = format!("{} of {}{which}", finding.steps, counted(analysis.ranks.steps as u64, "step"));
-    let lead = match finding.habit {
-        Habit::Always => format!("{who} the job up all the time, in {of_steps}"),
-        Habit::NowAndThen if finding.steps == 1 => format!("{who} the job up in step {}", worst.steps[0].0),
-        Habit::NowAndThen => format!("{who} the job up now and then, in {of_steps}"),
-        Habit::Moving => {
+    let lead = match finding.pattern {
+        StragglerPattern::Always => format!("{who} the job up all the time, in {of_steps}"),
+        StragglerPattern::NowAndThen if finding.steps == 1 => {
+            format!("{who} the job up in step {}", worst.steps[0].0)
+        }
+        StragglerPattern::NowAndThen => format!("{who} the job up now and then, in {of_steps}"),
+        StragglerPattern::Moving => {
             format!("A stall moves from rank to rank, and hits {} ranks in {of_steps}", finding.ranks.len())
         }
     };
@@ -63,8 +66,9 @@ fn finding(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     Sentence { text, details: vec![cost] }
 }
 
-pub fn duty(analysis: &Analysis<'_>) -> Option<Sentence> {
-    let row = analysis.ranks.duties.first().filter(|row| analysis.losses.is_much_for_all(row.excess_ns))?;
+pub fn is_rank_zero_work(analysis: &Analysis<'_>) -> Option<Sentence> {
+    let row =
+        analysis.ranks.rank_zero_work.first().filter(|row| analysis.losses.is_much_for_all(row.excess_ns))?;
     let text = format!(
         "Rank {} spends {} in {}, in {}, which most ranks do not. That is taken to be by design.",
         analysis.run.processes[row.process].rank,
@@ -80,12 +84,12 @@ pub fn duty(analysis: &Analysis<'_>) -> Option<Sentence> {
 
 fn waiting(analysis: &Analysis<'_>) -> Option<String> {
     let waits: Vec<_> =
-        analysis.survey.costs.iter().filter(|cost| cost.role == Role::WaitedForRank).collect();
+        analysis.stall_analysis.costs.iter().filter(|cost| cost.role == Role::WaitedForRank).collect();
     let main = waits.iter().filter(|cost| cost.excess_ns >= waits[0].excess_ns / 5);
     let mut functions: Vec<_> = main.map(|cost| cost.worst.function).collect();
     if functions.is_empty() {
-        let by_time = analysis.survey.functions.iter().map(|function| function.id);
-        functions.extend(by_time.filter(|id| analysis.ranks.meeting_points.contains(id)));
+        let by_time = analysis.stall_analysis.functions.iter().map(|function| function.id);
+        functions.extend(by_time.filter(|id| analysis.ranks.sync_points.contains(id)));
     }
     let names = phrases::functions(analysis.run, functions.into_iter());
     (!names.is_empty()).then(|| format!("The other ranks look slow in {names} only because they wait there."))
@@ -125,9 +129,12 @@ pub fn section(analysis: &Analysis<'_>, logs: &str) -> Option<Section> {
             ),
         });
     }
-    let unlike = ranks.unlike.iter().take(MOST_UNLIKE);
-    blocks.extend(unlike.map(|unlike| Block::Paragraph { text: phrases::unlike(run, unlike) }));
-    if !ranks.unlike.is_empty() {
+    let slower_groups = ranks.slower_groups.iter().take(MOST_UNLIKE);
+    blocks.extend(
+        slower_groups
+            .map(|slower_groups| Block::Paragraph { text: phrases::slower_groups(run, slower_groups) }),
+    );
+    if !ranks.slower_groups.is_empty() {
         let text = "So many ranks are taken to do different work by design, as a pipeline's stages do, and are \
                     compared among themselves.";
         blocks.push(Block::Paragraph { text: text.into() });

@@ -1,15 +1,17 @@
 //! What follows the answer: the tables and the advice.
 
 use analysis::Analysis;
-use analysis::cause::Signal;
 use analysis::format::{duration, percent, shortened};
 use analysis::functions::{CountSummary, FunctionSummary};
 use analysis::run::FunctionId;
-use analysis::survey::Role;
+use analysis::stall_analysis::Role;
 use foldhash::HashMap;
 use indicatif::HumanCount;
+use log_format::events::EventClass;
 
-use super::{Block, Section, Table, phrases, ranks};
+use super::ranks;
+use crate::document::{Block, Section, Table};
+use crate::phrases;
 
 /// A weaker correlation is not worth a row.
 const LEAST_CORRELATION: f64 = 0.5;
@@ -17,12 +19,10 @@ const LEAST_CORRELATION: f64 = 0.5;
 pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
     let table = Section::of_table;
     let blocks = |title, blocks: Vec<Block>| (!blocks.is_empty()).then_some(Section { title, blocks });
-    let advice = analysis.advice.iter().map(|advice| Block::Remedy {
-        cause: Some(advice.cause),
-        text: advice.text.clone(),
-        line: advice.line.replace("LOGS", logs),
-    });
-    let unmeasured = analysis.unmeasured.iter().map(|text| Block::Paragraph { text: text.clone() });
+    let advice = super::advice::all(analysis, logs).into_iter();
+    let advice = advice.map(|(cause, text, line)| Block::Remedy { cause: Some(cause), text, line });
+    let unmeasured =
+        crate::warnings::unmeasured(analysis.run).into_iter().map(|text| Block::Paragraph { text });
     let [devices, idle_by_region, effects] = super::device_idle::tables(analysis);
     let sections = [
         table("Open regions", open_regions(analysis)),
@@ -57,11 +57,13 @@ fn open_regions(analysis: &Analysis<'_>) -> Table {
 
 fn functions(analysis: &Analysis<'_>) -> Table {
     let mut lost: HashMap<FunctionId, u64> = HashMap::default();
-    for cost in analysis.survey.costs.iter().filter(|cost| matches!(cost.role, Role::Own | Role::Worker)) {
+    for cost in
+        analysis.stall_analysis.costs.iter().filter(|cost| matches!(cost.role, Role::Own | Role::Worker))
+    {
         let sum = lost.entry(cost.worst.function).or_default();
         *sum = sum.saturating_add(cost.excess_ns);
     }
-    let rows = analysis.survey.functions.iter().map(|summary| {
+    let rows = analysis.stall_analysis.functions.iter().map(|summary| {
         let function = &analysis.run.functions[summary.id];
         [
             shortened(&function.name).into(),
@@ -82,7 +84,7 @@ fn functions(analysis: &Analysis<'_>) -> Table {
 
 fn worst_calls(analysis: &Analysis<'_>) -> Table {
     let run = analysis.run;
-    let own: Vec<_> = analysis.survey.worst_calls().collect();
+    let own: Vec<_> = analysis.stall_analysis.worst_calls().collect();
     let rows = own.iter().map(|stall| {
         let process = &run.processes[stall.process];
         [
@@ -97,8 +99,12 @@ fn worst_calls(analysis: &Analysis<'_>) -> Table {
     });
     let titles = ["function", "process", ">step", ">took", ">usual", "cause", "evidence"];
     let table = Table::new(titles, if analysis.is_steady() { 3 } else { 10 }, rows);
-    let all =
-        analysis.survey.costs.iter().filter(|cost| cost.role != Role::WaitedForRank).map(|cost| cost.calls);
+    let all = analysis
+        .stall_analysis
+        .costs
+        .iter()
+        .filter(|cost| cost.role != Role::WaitedForRank)
+        .map(|cost| cost.calls);
     Table { left_out: all.sum::<u64>() - table.rows.len() as u64, ..table }
 }
 
@@ -114,11 +120,11 @@ fn device_waits(analysis: &Analysis<'_>) -> Table {
 fn counts(analysis: &Analysis<'_>) -> Table {
     let run = analysis.run;
     let telling = |(_, count): &(&FunctionSummary, &CountSummary)| {
-        !matches!(Signal::of_event(&run.events[count.event]), Some(Signal::TaskClock | Signal::Cycles))
+        !matches!(EventClass::of(&run.events[count.event]), Some(EventClass::TaskClock | EventClass::Cycles))
             && count.correlation.is_some_and(|correlation| correlation >= LEAST_CORRELATION)
     };
     let all = analysis
-        .survey
+        .stall_analysis
         .functions
         .iter()
         .flat_map(|function| function.counts.iter().map(move |count| (function, count)));

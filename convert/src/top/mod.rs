@@ -1,4 +1,4 @@
-//! The live view. [`Source`] turns the ends of growing logs into a [`State`], by the report's own analysis;
+//! The live view. [`LiveSource`] turns the ends of growing logs into a [`JobState`], by the report's own analysis;
 //! `view` puts that into words, and `screen` draws it.
 
 mod screen;
@@ -9,14 +9,14 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use analysis::live::State;
-use analysis::live::functions::History;
-use analysis::read::{Logs, RunChoice, Watch};
+use analysis::live::JobState;
+use analysis::live::functions::TotalsHistory;
+use analysis::read::{LogWatcher, Logs, RunChoice};
 use anyhow::{Result, bail};
 
 use self::screen::{Screen, Showing};
 use self::terminal::{Key, Terminal};
-use crate::report::Document;
+use crate::document::Document;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// It rests this many times as long as a look took, because the job beside it needs the cores.
@@ -29,36 +29,36 @@ const MOST_BYTES: u64 = 2 << 20;
 
 /// One frame, from all of the logs.
 pub fn once(logs: &Logs, progress: impl Fn(u64) + Sync) -> Result<Document> {
-    let state = State::of(logs, &mut History::default(), progress)?;
+    let state = JobState::of(logs, &mut TotalsHistory::default(), progress)?;
     Ok(view::document(&state, view::Order::default()))
 }
 
-struct Source {
-    watch: Watch,
-    history: History,
+struct LiveSource {
+    watch: LogWatcher,
+    history: TotalsHistory,
 }
 
-impl Source {
-    fn look(&mut self) -> Result<Option<State>> {
-        let Some(mut logs) = self.watch.look()? else { return Ok(None) };
+impl LiveSource {
+    fn poll(&mut self) -> Result<Option<JobState>> {
+        let Some(mut logs) = self.watch.poll()? else { return Ok(None) };
         let bytes = (ALL_BYTES / logs.logs.len().max(1) as u64).clamp(LEAST_BYTES, MOST_BYTES);
         logs.logs.iter_mut().for_each(|log| log.keep_last(bytes));
-        State::of(&logs, &mut self.history, |_| {}).map(Some)
+        JobState::of(&logs, &mut self.history, |_| {}).map(Some)
     }
 }
 
 /// Takes over the terminal until the user quits or `must_end` says so.
 pub fn live(paths: Vec<PathBuf>, choice: RunChoice, colour: bool, must_end: impl Fn() -> bool) -> Result<()> {
     let place = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ");
-    let mut source = Source { watch: Watch::new(paths, choice), history: History::default() };
+    let mut source = LiveSource { watch: LogWatcher::new(paths, choice), history: TotalsHistory::default() };
     // Logs are read aside, so that keys work however long a look takes. The thread ends with its next look.
     let (sender, looks) = mpsc::sync_channel(0);
     std::thread::Builder::new().spawn(move || {
         loop {
             let began = Instant::now();
-            let look = source.look();
+            let poll = source.poll();
             let took = began.elapsed();
-            if sender.send(look).is_err() {
+            if sender.send(poll).is_err() {
                 return;
             }
             std::thread::sleep(LOOK_EVERY.saturating_sub(took).max(took * REST_FACTOR));

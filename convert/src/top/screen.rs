@@ -1,7 +1,7 @@
 //! Fits the view to the terminal.
 
 use analysis::format::escape_control;
-use analysis::live::State;
+use analysis::live::JobState;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Borders, Paragraph, Row};
 
 use super::view::{self, Order};
-use crate::report::{Block, Column, Document, Section, Table};
+use crate::document::{Block, Column, Document, Section, Table};
 
 const GAP: usize = 2;
 /// Names are cut to this width before a column is left out.
@@ -18,7 +18,7 @@ const NARROWEST_NAME: usize = 16;
 pub enum Showing {
     Nothing,
     NoLog,
-    State(Box<State>),
+    State(Box<JobState>),
 }
 
 pub struct Screen {

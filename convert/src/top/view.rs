@@ -1,16 +1,17 @@
-//! A [`State`] in words and tables, for the screen and for `--once` alike.
+//! A [`JobState`] in words and tables, for the screen and for `--once` alike.
 
 use std::cmp::Reverse;
 
 use analysis::format::{counted, duration, few, numbered, quoted, shortened};
-use analysis::live::functions::Function;
-use analysis::live::{Pulse, State, span_ns};
+use analysis::live::functions::LiveFunction;
+use analysis::live::{JobState, Liveness, span_ns};
 use analysis::run::{Process, ProcessId};
-use analysis::survey::UnrecordedSlow;
+use analysis::stall_analysis::UnrecordedSlow;
 use chrono::{DateTime, Local};
 use indicatif::HumanCount;
 
-use crate::report::{Block, Document, Section, Table, phrases};
+use crate::document::{Block, Document, Section, Table};
+use crate::phrases;
 
 pub const OPEN: &str = "Open regions";
 pub const FUNCTIONS: &str = "Functions";
@@ -36,7 +37,7 @@ impl Order {
         ["total", "calls/s", "median", "p99", "function"][self as usize]
     }
 
-    fn key(self, function: &Function) -> (Reverse<u64>, &str) {
+    fn key(self, function: &LiveFunction) -> (Reverse<u64>, &str) {
         let figure = match self {
             Self::Total => function.all.total_ns,
             Self::Rate => (function.rate * 1e6) as u64,
@@ -49,7 +50,7 @@ impl Order {
 }
 
 /// The first sentence is the job's state; any others are trouble.
-pub fn document(state: &State, order: Order) -> Document {
+pub fn document(state: &JobState, order: Order) -> Document {
     let opening = [Some(headline(state)), silence(state), dropped(state)];
     let sections = [open(state), ranks(state), Some(functions(state, order)), Some(slow_calls(state))];
     Document {
@@ -58,19 +59,19 @@ pub fn document(state: &State, order: Order) -> Document {
     }
 }
 
-fn mains(state: &State) -> impl Iterator<Item = (ProcessId, &Process, &Pulse)> + Clone {
-    let all = state.run.processes.iter().zip(&state.pulses).enumerate();
-    all.filter(|(_, (process, _))| !process.worker).map(|(id, (process, pulse))| (id, process, pulse))
+fn mains(state: &JobState) -> impl Iterator<Item = (ProcessId, &Process, &Liveness)> + Clone {
+    let all = state.run.processes.iter().zip(&state.liveness).enumerate();
+    all.filter(|(_, (process, _))| !process.worker).map(|(id, (process, life))| (id, process, life))
 }
 
-fn headline(state: &State) -> String {
+fn headline(state: &JobState) -> String {
     if state.run.processes.is_empty() {
         return "No process has logged anything.".into();
     }
-    let quiet_ns = state.pulses.iter().map(|pulse| pulse.quiet_ns).min().unwrap_or(0);
+    let quiet_ns = state.liveness.iter().map(|life| life.quiet_ns).min().unwrap_or(0);
     // Workers are often ended without notice.
-    let ended = mains(state).next().is_some() && mains(state).all(|(.., pulse)| pulse.ended);
-    let condition = match state.pulses.iter().any(Pulse::is_live) {
+    let ended = mains(state).next().is_some() && mains(state).all(|(.., life)| life.ended);
+    let condition = match state.liveness.iter().any(Liveness::is_live) {
         _ if ended => "Finished".into(),
         true if quiet_ns < 2_000_000_000 => "Running".into(),
         true => format!("Last written {} s ago", quiet_ns / 1_000_000_000),
@@ -86,30 +87,30 @@ fn headline(state: &State) -> String {
     let step =
         mains(state).filter_map(|(_, process, _)| phrases::step(process, Some(process.steps()?.1))).max();
     facts.extend(step.map(|step| format!("step {step}")));
-    facts.push(format!("{} long", duration(span_ns(&state.run, &state.pulses))));
+    facts.push(format!("{} long", duration(span_ns(&state.run, &state.liveness))));
     format!("{condition}: {}.", facts.join(", "))
 }
 
 /// Processes that stopped writing while others go on.
-fn silence(state: &State) -> Option<String> {
-    let silent = mains(state)
-        .filter(|(_, process, pulse)| process.header.is_some() && !pulse.ended && !pulse.is_live());
-    let quiet_ns = silent.clone().map(|(.., pulse)| pulse.quiet_ns).min()?;
+fn silence(state: &JobState) -> Option<String> {
+    let silent =
+        mains(state).filter(|(_, process, life)| process.header.is_some() && !life.ended && !life.is_live());
+    let quiet_ns = silent.clone().map(|(.., life)| life.quiet_ns).min()?;
     let who = who(state, &silent.map(|(id, ..)| id).collect::<Vec<_>>());
-    let others_go_on = mains(state).any(|(.., pulse)| pulse.is_live());
+    let others_go_on = mains(state).any(|(.., life)| life.is_live());
     others_go_on.then(|| {
         format!("Nothing from {who} for {}: killed, stopped, or unable to write.", duration(quiet_ns))
     })
 }
 
-fn dropped(state: &State) -> Option<String> {
+fn dropped(state: &JobState) -> Option<String> {
     let dropped = state.run.dropped();
     (dropped > 0)
         .then(|| format!("{} dropped or rotated out; the totals count them.", counted(dropped, "record")))
 }
 
 /// `ranks 0-2`, `rank 1 and worker 77 of rank 0`.
-fn who(state: &State, processes: &[ProcessId]) -> String {
+fn who(state: &JobState, processes: &[ProcessId]) -> String {
     let all = processes.iter().map(|id| &state.run.processes[*id]);
     let (mains, others): (Vec<_>, Vec<_>) = all.partition(|process| process.rank >= 0 && !process.worker);
     let mut ranks: Vec<_> = mains.iter().map(|process| process.rank).collect();
@@ -118,7 +119,7 @@ fn who(state: &State, processes: &[ProcessId]) -> String {
     few(ranks.into_iter().chain(others.into_iter().map(phrases::process)))
 }
 
-fn open(state: &State) -> Option<Section> {
+fn open(state: &JobState) -> Option<Section> {
     let rows = state.open.iter().map(|open| {
         let (name, around) = open.path.split_last().map_or(("", &[][..]), |(name, around)| (name, around));
         [
@@ -146,7 +147,7 @@ fn open(state: &State) -> Option<Section> {
     (!state.open.is_empty()).then_some(Section { title: OPEN, blocks })
 }
 
-fn ranks(state: &State) -> Option<Section> {
+fn ranks(state: &JobState) -> Option<Section> {
     let run = &state.run;
     let many_hosts = run.processes.iter().any(|process| process.host != run.processes[0].host);
     let steps = state.whole_steps.filter(|(first, last)| first <= last);
@@ -169,20 +170,25 @@ fn ranks(state: &State) -> Option<Section> {
         blocks.push(Block::Table(Table::new(titles, 5, rows)));
     } else if state.ranks.compared > 0 && steps == state.whole_steps {
         let stretch = steps.map(|(first, last)| format!(" in steps {first}-{last}")).unwrap_or_default();
-        let whom = if state.ranks.unlike.is_empty() { "the others" } else { "its like" };
+        let whom = if state.ranks.slower_groups.is_empty() { "the others" } else { "its like" };
         let text = format!("None of the {} ranks holds {whom} up{stretch}.", state.ranks.compared);
         blocks.push(Block::Paragraph { text });
     }
-    let unlike = state.ranks.unlike.first().map(|unlike| phrases::unlike(run, unlike));
-    blocks
-        .extend(unlike.into_iter().chain(state.ranks.warnings.clone()).map(|text| Block::Paragraph { text }));
+    let slower_groups =
+        state.ranks.slower_groups.first().map(|slower_groups| phrases::slower_groups(run, slower_groups));
+    blocks.extend(
+        slower_groups
+            .into_iter()
+            .chain(state.ranks.warnings.iter().map(crate::warnings::of_ranks))
+            .map(|text| Block::Paragraph { text }),
+    );
     (!blocks.is_empty()).then_some(Section { title: "Slowest ranks", blocks })
 }
 
-fn functions(state: &State, order: Order) -> Section {
+fn functions(state: &JobState, order: Order) -> Section {
     let mut sorted: Vec<_> = state.functions.iter().collect();
     sorted.sort_by_cached_key(|function| order.key(function));
-    let rows = sorted.iter().map(|Function { name, all, rate, recent, partial }| {
+    let rows = sorted.iter().map(|LiveFunction { name, all, rate, recent, partial }| {
         [
             shortened(name).into(),
             format!("{}{}", if *partial { "*" } else { "" }, HumanCount(all.calls)),
@@ -215,7 +221,7 @@ fn functions(state: &State, order: Order) -> Section {
     Section { title: FUNCTIONS, blocks }
 }
 
-fn slow_calls(state: &State) -> Section {
+fn slow_calls(state: &JobState) -> Section {
     let run = &state.run;
     let rows = state.slow_calls.iter().map(|stall| {
         let process = &run.processes[stall.process];
@@ -223,7 +229,6 @@ fn slow_calls(state: &State) -> Section {
             .clock
             .as_ref()
             .map(|clock| DateTime::from_timestamp_nanos(clock.epoch_ns(stall.end_ns())));
-        let waits = state.ranks.meeting_points.contains(&stall.function) && stall.cause.may_be_a_wait();
         [
             ended.map(|at| at.with_timezone(&Local).format("%H:%M:%S").to_string()).unwrap_or_default(),
             shortened(run.name(stall.function)).into(),
@@ -236,7 +241,7 @@ fn slow_calls(state: &State) -> Section {
                 String::new()
             },
             phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
-            if waits { "ranks wait for each other here".into() } else { phrases::evidence(run, stall) },
+            phrases::evidence(run, stall),
         ]
     });
     let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
@@ -255,7 +260,7 @@ fn slow_calls(state: &State) -> Section {
 }
 
 /// It speaks only for the records that were read.
-fn no_slow_call(state: &State) -> String {
+fn no_slow_call(state: &JobState) -> String {
     let clipped = state.run.processes.iter().filter(|process| process.clipped);
     match clipped.map(Process::recorded_span_ns).min() {
         Some(span_ns) => format!("None in the records of the last {}.", duration(span_ns)),

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use analysis::cause::believable;
 use analysis::read::{Field, Kind, Record};
+use analysis::verdicts::SlowCall;
 use log_format::MAX_EVENTS;
 
 use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string};
-use super::slow::Slow;
 use super::timeline::Span;
 
 /// Keys of `args` that an unknown key of `extraInfo` must not take. Insight takes any `ph` for the event's end.
@@ -44,7 +44,7 @@ impl CallWriter {
 
     /// Appends all of the event but its track.
     #[inline]
-    pub fn push(&mut self, out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: Option<Slow>) {
+    pub fn push(&mut self, out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: Option<SlowCall>) {
         if self.layout != Some(record.layout) {
             self.learn(record);
         }
@@ -120,7 +120,7 @@ fn ratios(events: &[(usize, Cow<'_, str>)]) -> Vec<(&'static str, usize, usize)>
 }
 
 /// Appends all but the track of the instant that marks a slow call on its process's lane of those.
-pub fn push_mark(out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: Slow) {
+pub fn push_mark(out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: SlowCall) {
     out.extend_from_slice(br#","name":"#);
     push_string(out, &format!("{}: {}", slow.cause.name(), record.name()));
     out.extend_from_slice(br#","cat":"slow","s":"t""#);
@@ -128,7 +128,7 @@ pub fn push_mark(out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: Slow)
     out.extend_from_slice(br#","args":{"thread":"#);
     push_integer(out, record.tid);
     out.extend_from_slice(br#","excess_ms":"#);
-    push_milliseconds(out, record.duration_ns.saturating_sub(slow.typical_ns));
+    push_milliseconds(out, slow.excess_ns);
     out.extend_from_slice(br#"},"ph":"I"}"#);
 }
 

@@ -12,7 +12,7 @@ use super::timeline::Span;
 const NESTING_LANES: usize = 8;
 
 /// Slices of one kin never nest: two requests to one coroutine are rivals, not parent and child.
-pub type Kin = Option<NonZeroU64>;
+pub type CoroutineId = Option<NonZeroU64>;
 
 #[derive(Default)]
 pub struct Lanes {
@@ -23,7 +23,7 @@ pub struct Lanes {
 
 struct Lane {
     /// Outermost first.
-    open: Vec<(Span, Kin)>,
+    open: Vec<(Span, CoroutineId)>,
     /// The earliest start of the slices that were closed.
     closed_from: u64,
 }
@@ -31,12 +31,12 @@ struct Lane {
 impl Lanes {
     /// The lane's number: 0 is the thread's own, and a new one is one more than the highest so far.
     #[inline]
-    pub fn place(&mut self, span: Span, kin: Kin) -> usize {
-        if let Some(lane) = self.nesting.iter_mut().position(|lane| lane.take(span, kin)) {
+    pub fn place(&mut self, span: Span, coroutine: CoroutineId) -> usize {
+        if let Some(lane) = self.nesting.iter_mut().position(|lane| lane.take(span, coroutine)) {
             return lane;
         }
         if self.nesting.len() < NESTING_LANES {
-            self.nesting.push(Lane { open: vec![(span, kin)], closed_from: u64::MAX });
+            self.nesting.push(Lane { open: vec![(span, coroutine)], closed_from: u64::MAX });
             return self.nesting.len() - 1;
         }
         let free = self.flat.peek().is_some_and(|(start, _)| span.end <= *start && span.start < *start);
@@ -49,18 +49,21 @@ impl Lanes {
 
 impl Lane {
     #[inline]
-    fn take(&mut self, span: Span, kin: Kin) -> bool {
-        let follows = |(later, _): &mut (Span, Kin)| span.end <= later.start && span.start < later.start;
+    fn take(&mut self, span: Span, coroutine: CoroutineId) -> bool {
+        let follows =
+            |(later, _): &mut (Span, CoroutineId)| span.end <= later.start && span.start < later.start;
         while let Some((closed, _)) = self.open.pop_if(follows) {
             self.closed_from = self.closed_from.min(closed.start);
         }
-        let inside = |(outer, outer_kin): &(Span, Kin)| {
-            outer.start <= span.start && span.end <= outer.end && (kin.is_none() || kin != *outer_kin)
+        let inside = |(outer, outer_kin): &(Span, CoroutineId)| {
+            outer.start <= span.start
+                && span.end <= outer.end
+                && (coroutine.is_none() || coroutine != *outer_kin)
         };
         let fits = span.end <= self.closed_from && self.open.last().is_none_or(inside);
         // A slice of no length holds nothing, and any number of them may share one moment.
         if fits && (span.start < span.end || self.open.last().is_none_or(|(outer, _)| *outer != span)) {
-            self.open.push((span, kin));
+            self.open.push((span, coroutine));
         }
         fits
     }
@@ -73,9 +76,9 @@ mod tests {
 
     use super::*;
 
-    fn lanes_of(spans: &[(u64, u64)], kin: Kin) -> Vec<usize> {
+    fn lanes_of(spans: &[(u64, u64)], coroutine: CoroutineId) -> Vec<usize> {
         let mut lanes = Lanes::default();
-        spans.iter().map(|(start, end)| lanes.place(Span::new(*start, *end), kin)).collect()
+        spans.iter().map(|(start, end)| lanes.place(Span::new(*start, *end), coroutine)).collect()
     }
 
     #[test]

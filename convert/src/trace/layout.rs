@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use analysis::read::{Log, ProcessId};
+use analysis::read::{Log, ProcessKey};
+use analysis::verdicts::Verdicts;
 use foldhash::{HashMap, HashSet};
 
 use super::counters::{MOST_FUNCTIONS, Series};
 use super::events::{Events, HOST_LABEL, Ids, Track};
-use super::lanes::{Kin, Lanes};
+use super::lanes::{CoroutineId, Lanes};
 use super::timeline::Span;
 
 /// The ids of the whole trace.
@@ -16,7 +17,7 @@ use super::timeline::Span;
 pub struct Registry {
     pub pids: Ids,
     /// The `pid` of each process that has an event.
-    pub processes: BTreeMap<ProcessId, u32>,
+    pub processes: BTreeMap<ProcessKey, u32>,
 }
 
 /// What a lane, with any that its overlaps need, belongs to. The viewers show them in this order.
@@ -29,12 +30,12 @@ pub enum Owner {
 
 #[derive(Default)]
 pub struct Layout {
-    processes: BTreeMap<ProcessId, Process>,
-    threads: Vec<Thread>,
-    positions: HashMap<(ProcessId, Owner), usize>,
+    processes: BTreeMap<ProcessKey, ProcessTracks>,
+    threads: Vec<ThreadTracks>,
+    positions: HashMap<(ProcessKey, Owner), usize>,
 }
 
-struct Process {
+struct ProcessTracks {
     pid: u32,
     tids: Ids,
     name: String,
@@ -42,15 +43,15 @@ struct Process {
     counted: HashSet<Box<str>>,
 }
 
-struct Thread {
-    process: ProcessId,
+struct ThreadTracks {
+    process: ProcessKey,
     owner: Owner,
     name: String,
     lanes: Lanes,
     tracks: Vec<Track>,
 }
 
-impl Thread {
+impl ThreadTracks {
     fn title(&self) -> String {
         match self.owner {
             Owner::SlowCalls => "Slow calls".into(),
@@ -62,14 +63,14 @@ impl Thread {
 
 impl Layout {
     /// The thread's position, for [`Self::place`] and [`Self::track`].
-    pub fn thread(&mut self, registry: &mut Registry, id: ProcessId, owner: Owner, name: &str) -> usize {
+    pub fn thread(&mut self, registry: &mut Registry, id: ProcessKey, owner: Owner, name: &str) -> usize {
         self.processes.entry(id).or_insert_with(|| {
             let pid = registry.pids.claim(id.pid);
             registry.processes.insert(id, pid);
-            Process { pid, tids: Ids::default(), name: String::new(), counted: HashSet::default() }
+            ProcessTracks { pid, tids: Ids::default(), name: String::new(), counted: HashSet::default() }
         });
         *self.positions.entry((id, owner)).or_insert_with(|| {
-            self.threads.push(Thread {
+            self.threads.push(ThreadTracks {
                 process: id,
                 owner,
                 name: name.into(),
@@ -82,7 +83,7 @@ impl Layout {
 
     /// Each thread may give its process another name. The main thread's holds.
     pub fn offer_process_name(&mut self, thread: usize, name: &str) {
-        let Thread { process: id, owner, .. } = &self.threads[thread];
+        let ThreadTracks { process: id, owner, .. } = &self.threads[thread];
         if let Some(process) = self.processes.get_mut(id)
             && (process.name.is_empty() || *owner == Owner::Thread(id.pid))
         {
@@ -92,9 +93,9 @@ impl Layout {
 
     /// Gives a slice its lane. See [`Lanes::place`] for the order.
     #[inline]
-    pub fn place(&mut self, thread: usize, span: Span, kin: Kin) -> usize {
+    pub fn place(&mut self, thread: usize, span: Span, coroutine: CoroutineId) -> usize {
         let thread = &mut self.threads[thread];
-        let lane = thread.lanes.place(span, kin);
+        let lane = thread.lanes.place(span, coroutine);
         if lane == thread.tracks.len()
             && let Some(process) = self.processes.get_mut(&thread.process)
         {
@@ -113,7 +114,7 @@ impl Layout {
     }
 
     /// The lane of a process's marks. They have no length, so they never need a second.
-    pub fn marks_track(&mut self, registry: &mut Registry, id: ProcessId) -> &Track {
+    pub fn marks_track(&mut self, registry: &mut Registry, id: ProcessKey) -> &Track {
         let thread = self.thread(registry, id, Owner::SlowCalls, "");
         let lane = self.place(thread, Span::new(0, 0), None);
         self.track(thread, lane)
@@ -123,7 +124,7 @@ impl Layout {
     pub fn write_counters(
         &mut self,
         events: &mut Events<impl Write>,
-        id: ProcessId,
+        id: ProcessKey,
         series: &HashMap<Box<str>, Series>,
     ) -> io::Result<()> {
         let Some(process) = self.processes.get_mut(&id) else { return Ok(()) };
@@ -147,9 +148,10 @@ impl Layout {
         events: &mut Events<impl Write>,
         log: &Log,
         position: usize,
+        verdicts: &HashMap<ProcessKey, Verdicts>,
     ) -> io::Result<()> {
         for (offset, (id, process)) in self.processes.iter().enumerate() {
-            let worker = if log.is_worker() && *id == log.process() { " worker" } else { "" };
+            let worker = if verdicts.get(id).is_some_and(|it| it.worker) { " worker" } else { "" };
             let name = if process.name.is_empty() { String::new() } else { format!(" {}", process.name) };
             let host = log.host().map(|host| format!("{host}, ")).unwrap_or_default();
             let title = format!("rank {}{worker}{name} ({host}pid {})", id.rank, id.pid);

@@ -7,26 +7,27 @@
 
 mod call;
 mod counters;
-mod draft;
+mod encoded;
 mod events;
-mod facts;
 pub mod insight;
 mod json;
 mod lanes;
 mod layout;
 pub mod merged;
-mod slow;
+mod metadata;
 mod timeline;
 
 use std::io::{self, Write};
 
-use analysis::read::{Batch, Direction, Filter, Logs};
+use analysis::read::{Batch, Direction, Filter, Logs, ProcessKey};
+use analysis::run::Run;
+use analysis::verdicts::Verdicts;
 use anyhow::{Result, ensure};
+use foldhash::HashMap;
 
-use draft::Draft;
+use encoded::EncodedBatch;
 use events::Events;
 use layout::{Layout, Owner, Registry};
-use slow::Baselines;
 pub use timeline::Clock;
 use timeline::Span;
 
@@ -36,7 +37,7 @@ pub struct Options<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Summary {
+pub struct TraceSummary {
     pub calls: u64,
     pub open_regions: u64,
     pub processes: u64,
@@ -48,7 +49,7 @@ pub struct Summary {
 pub struct Trace<W> {
     events: Events<W>,
     registry: Registry,
-    summary: Summary,
+    summary: TraceSummary,
     /// These are about the log that is being written.
     layout: Layout,
     covered: Option<Span>,
@@ -60,22 +61,23 @@ impl<W: Write + Send> Trace<W> {
     pub fn write_logs(
         &mut self,
         logs: &Logs,
+        run: &Run,
         options: &Options<'_>,
         progress: impl Fn(u64) + Send,
     ) -> Result<()> {
-        let baselines = Baselines::of_all(logs)?;
+        let verdicts = &Verdicts::of_all(run)?;
         let stride = counters::stride(logs, options.filter)?;
         logs.pass(
             Direction::Backward,
-            |draft: &mut Draft, batch| draft.fill(batch, options, &baselines, stride),
-            move |draft, batch| {
+            |encoded: &mut EncodedBatch, batch| encoded.fill(batch, options, verdicts, stride),
+            move |encoded, batch| {
                 ensure!(
-                    !draft.has_call_before_zero,
+                    !encoded.has_call_before_zero,
                     "the clock offset puts calls of {} before 1970; --offset-ns is epoch minus raw time",
                     batch.log.path.display()
                 );
                 progress(batch.bytes());
-                Ok(self.write_batch(draft, batch, options)?)
+                Ok(self.write_batch(encoded, batch, options, verdicts)?)
             },
         )
     }
@@ -87,20 +89,26 @@ impl<W: Write> Trace<W> {
         Self { events: Events::new(out), registry, summary, layout, covered: None, begun: false }
     }
 
-    pub fn finish(self) -> io::Result<Summary> {
-        Ok(Summary { bytes: self.events.finish()?, ..self.summary })
+    pub fn finish(self) -> io::Result<TraceSummary> {
+        Ok(TraceSummary { bytes: self.events.finish()?, ..self.summary })
     }
 
-    fn write_batch(&mut self, draft: &mut Draft, batch: &Batch<'_>, options: &Options<'_>) -> io::Result<()> {
+    fn write_batch(
+        &mut self,
+        encoded: &mut EncodedBatch,
+        batch: &Batch<'_>,
+        options: &Options<'_>,
+        verdicts: &HashMap<ProcessKey, Verdicts>,
+    ) -> io::Result<()> {
         if !std::mem::replace(&mut self.begun, !batch.is_last) {
             self.write_open_regions(batch.log, options)?;
         }
-        self.write_calls(draft)?;
-        for process in &draft.processes {
+        self.write_calls(encoded)?;
+        for process in &encoded.processes {
             for mark in &process.marks {
                 self.events.push(
                     self.layout.marks_track(&mut self.registry, process.id),
-                    &draft.text[mark.clone()],
+                    &encoded.text[mark.clone()],
                 )?;
             }
             self.layout.write_counters(&mut self.events, process.id, &process.series)?;
@@ -110,32 +118,35 @@ impl<W: Write> Trace<W> {
             self.covered = None;
             let (layout, position) = (std::mem::take(&mut self.layout), self.summary.processes as usize);
             self.summary.processes += layout.process_count() as u64;
-            layout.write_names(&mut self.events, batch.log, position)?;
+            layout.write_names(&mut self.events, batch.log, position, verdicts)?;
         }
         Ok(())
     }
 
-    fn write_calls(&mut self, draft: &mut Draft) -> io::Result<()> {
-        let threads = draft.threads.iter().map(|thread| {
-            let id = draft.processes[thread.process].id;
+    fn write_calls(&mut self, encoded: &mut EncodedBatch) -> io::Result<()> {
+        let threads = encoded.threads.iter().map(|thread| {
+            let id = encoded.processes[thread.process].id;
             let position =
                 self.layout.thread(&mut self.registry, id, Owner::Thread(thread.tid), &thread.name);
             self.layout.offer_process_name(position, &thread.process_name);
             position
         });
         let threads: Vec<_> = threads.collect();
-        draft.lanes.extend(
-            draft.calls.iter().map(|call| self.layout.place(threads[call.thread], call.span, call.kin)),
+        encoded.lanes.extend(
+            encoded
+                .calls
+                .iter()
+                .map(|call| self.layout.place(threads[call.thread], call.span, call.coroutine)),
         );
-        for position in &draft.order {
-            let call = &draft.calls[*position];
-            let track = self.layout.track(threads[call.thread], draft.lanes[*position]);
-            self.events.push(track, &draft.text[call.text.clone()])?;
+        for position in &encoded.order {
+            let call = &encoded.calls[*position];
+            let track = self.layout.track(threads[call.thread], encoded.lanes[*position]);
+            self.events.push(track, &encoded.text[call.text.clone()])?;
         }
-        if let (Some(first), Some(last)) = (draft.order.first(), draft.calls.first()) {
-            self.cover(Span { start: draft.calls[*first].span.start, end: last.span.end });
+        if let (Some(first), Some(last)) = (encoded.order.first(), encoded.calls.first()) {
+            self.cover(Span { start: encoded.calls[*first].span.start, end: last.span.end });
         }
-        self.summary.calls += draft.calls.len() as u64;
+        self.summary.calls += encoded.calls.len() as u64;
         Ok(())
     }
 

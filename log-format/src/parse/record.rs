@@ -40,8 +40,6 @@ pub struct Record<'a> {
     pub plain: bool,
     /// funcmon wrote it, and not the original.
     pub encoded: bool,
-    /// The original wrote it, and the text has a call inside it. Its counts then cover only its last stretch.
-    pub has_false_counts: bool,
     pub(super) date: &'a str,
     pub(super) lost_a_number: bool,
     process_name: &'a str,

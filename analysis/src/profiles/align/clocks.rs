@@ -38,7 +38,7 @@ pub fn ways(
 ) -> Vec<(Method, EpochClock)> {
     let by_profile = anchor_ns.map(|ns| (Method::ProfileAnchor, EpochClock::with_offset(ns)));
     match &log.clock {
-        Some(given) if log.facts.anchors.is_empty() => vec![(Method::GivenOffset, given.clone())],
+        Some(given) if log.metadata.anchors.is_empty() => vec![(Method::GivenOffset, given.clone())],
         Some(clock) => {
             let by_log =
                 (Method::LogAnchors { error_ns: clock.error_ns }, as_it_stood(clock, log, during.start));
@@ -54,7 +54,7 @@ pub fn ways(
 
 /// A profile has the wall clock of its own time, which may have been stepped since.
 pub fn as_it_stood(clock: &EpochClock, log: &Log, epoch_ns: i64) -> EpochClock {
-    let anchors = &log.facts.anchors;
+    let anchors = &log.metadata.anchors;
     let then = anchors.iter().rfind(|anchor| anchor.epoch_ns <= epoch_ns.max(0) as u64).or(anchors.first());
     let mut clock = clock.clone();
     if let Some(anchor) = then.filter(|_| clock.stepped_ns.unsigned_abs() > 1000) {

@@ -1,8 +1,8 @@
 //! Finds a profile's process among the logs, and puts both on one clock.
 
-mod census;
 mod clocks;
 mod dates;
+mod lifetimes;
 mod others;
 
 use std::cmp::Reverse;
@@ -12,12 +12,12 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Result, anyhow, bail};
 use chrono::{DateTime, Local, Offset};
 
-pub use self::census::Census;
 pub use self::clocks::Method;
 use self::dates::Zone;
+pub use self::lifetimes::ProcessLifetimes;
 pub use self::others::set_clocks;
-use super::survey::Landmark;
-use crate::read::{EpochClock, Filter, Logs, ProcessId};
+use super::summary::HostSlice;
+use crate::read::{EpochClock, Filter, Logs, ProcessKey};
 
 /// A region and a profile's slice that are the same call differ by less at both ends, even by dates.
 const SAME_EDGE_NS: u64 = 1_500_000;
@@ -25,7 +25,7 @@ const SAME_EDGE_NS: u64 = 1_500_000;
 const LAST_WRITE_NS: u64 = 3_000_000_000;
 
 /// What a profile says of itself.
-pub struct Clues {
+pub struct ProfileIdentity {
     /// On the epoch clock.
     pub span: Range<i64>,
     pub pid: Option<u32>,
@@ -33,12 +33,12 @@ pub struct Clues {
     pub host: Option<String>,
     /// Epoch minus raw time, as the profiler took it.
     pub anchor_ns: Option<i64>,
-    pub landmarks: Vec<Landmark>,
+    pub host_slices: Vec<HostSlice>,
 }
 
 #[derive(Clone)]
 pub struct Match {
-    pub process: ProcessId,
+    pub process: ProcessKey,
     /// From the process's raw clock to the profile's.
     pub clock: EpochClock,
     pub method: Method,
@@ -47,14 +47,17 @@ pub struct Match {
 }
 
 /// The error says why the profile is not of this run.
-pub fn find(clues: &Clues, logs: &Logs, census: &Census) -> Result<Match> {
-    let processes = candidates(clues, logs, census)?;
+pub fn find(identity: &ProfileIdentity, logs: &Logs, lifetimes: &ProcessLifetimes) -> Result<Match> {
+    let processes = candidates(identity, logs, lifetimes)?;
     let (mut matches, mut nearest) = (Vec::new(), None::<(u64, Range<i64>, Method)>);
     for process in &processes {
-        let (log, life) = (&logs.logs[process.log], &census.lives[process]);
-        for (method, clock) in clocks::ways(log, &census.dates[log.index], clues.anchor_ns, &clues.span) {
+        let (log, life) = (&logs.logs[process.log], &lifetimes.lives[process]);
+        for (method, clock) in
+            clocks::ways(log, &lifetimes.dates[log.index], identity.anchor_ns, &identity.span)
+        {
             let life = clock.epoch_ns(life.start)..clock.epoch_ns(life.end);
-            let apart_ns = life.start.max(clues.span.start).saturating_sub(life.end.min(clues.span.end));
+            let apart_ns =
+                life.start.max(identity.span.start).saturating_sub(life.end.min(identity.span.end));
             if apart_ns <= 0 {
                 matches.push(Match { process: *process, clock, method, doubts: Vec::new() });
                 if !matches!(method, Method::Dates(_)) {
@@ -69,14 +72,14 @@ pub fn find(clues: &Clues, logs: &Logs, census: &Census) -> Result<Match> {
     }
     if matches.is_empty() {
         return Err(match nearest {
-            Some((_, life, method)) => no_overlap(&clues.span, &life, method),
+            Some((_, life, method)) => no_overlap(&identity.span, &life, method),
             None => anyhow!(
                 "the log has neither clock anchors nor dates; give --offset-ns with epoch minus raw time"
             ),
         });
     }
-    let mut found = choose(matches, clues, logs, census)?;
-    if let Some(pid) = clues.pid.filter(|pid| *pid != found.process.pid) {
+    let mut found = choose(matches, identity, logs, lifetimes)?;
+    if let Some(pid) = identity.pid.filter(|pid| *pid != found.process.pid) {
         let theirs = found.process.pid;
         found.doubts.push(format!(
             "it is of PID {pid}, which no log has, and is shown with PID {theirs}; it may be from another run"
@@ -86,23 +89,28 @@ pub fn find(clues: &Clues, logs: &Logs, census: &Census) -> Result<Match> {
 }
 
 /// The processes that fit the profile best by PID, rank and host.
-fn candidates(clues: &Clues, logs: &Logs, census: &Census) -> Result<Vec<ProcessId>> {
-    let fit = |id: &ProcessId| {
+fn candidates(
+    identity: &ProfileIdentity,
+    logs: &Logs,
+    lifetimes: &ProcessLifetimes,
+) -> Result<Vec<ProcessKey>> {
+    let fit = |id: &ProcessKey| {
         let log = &logs.logs[id.log];
-        let (same_pid, same_rank) = (clues.pid == Some(id.pid), clues.rank == Some(id.rank));
-        let other_rank = id.rank >= 0 && clues.rank.is_some_and(|rank| rank >= 0) && !same_rank;
-        let same_host = clues.host.is_some() && clues.host.as_deref() == log.host();
-        (same_pid || !(other_rank || log.is_worker())).then_some((
+        let (same_pid, same_rank) = (identity.pid == Some(id.pid), identity.rank == Some(id.rank));
+        let other_rank = id.rank >= 0 && identity.rank.is_some_and(|rank| rank >= 0) && !same_rank;
+        let same_host = identity.host.is_some() && identity.host.as_deref() == log.host();
+        (same_pid || !(other_rank || log.claims_to_be_worker())).then_some((
             !other_rank,
             same_pid,
             same_rank,
             same_host,
         ))
     };
-    let best = census.lives.keys().filter_map(fit).max();
-    let found: Vec<_> = census.lives.keys().filter(|id| best.is_some() && fit(id) == best).copied().collect();
-    match (clues.rank, best) {
-        _ if census.lives.is_empty() => bail!("the logs have no record to line it up with"),
+    let best = lifetimes.lives.keys().filter_map(fit).max();
+    let found: Vec<_> =
+        lifetimes.lives.keys().filter(|id| best.is_some() && fit(id) == best).copied().collect();
+    match (identity.rank, best) {
+        _ if lifetimes.lives.is_empty() => bail!("the logs have no record to line it up with"),
         (Some(rank), None) => bail!("it is of rank {rank}, which no log is; give that rank's log too"),
         (None, None) => {
             bail!("only workers' logs were given, and it is of none of them; give the main process's log too")
@@ -112,7 +120,12 @@ fn candidates(clues: &Clues, logs: &Logs, census: &Census) -> Result<Vec<Process
 }
 
 /// Several processes may fit, and dates fit in several zones if the log is longer than a quarter of an hour.
-fn choose(mut matches: Vec<Match>, clues: &Clues, logs: &Logs, census: &Census) -> Result<Match> {
+fn choose(
+    mut matches: Vec<Match>,
+    identity: &ProfileIdentity,
+    logs: &Logs,
+    lifetimes: &ProcessLifetimes,
+) -> Result<Match> {
     if matches.len() == 1 {
         return Ok(matches.remove(0));
     }
@@ -121,17 +134,17 @@ fn choose(mut matches: Vec<Match>, clues: &Clues, logs: &Logs, census: &Census) 
         let log = &logs.logs[same_process[0].process.log];
         let last_write_ns =
             std::fs::metadata(&log.path).map_or(0, |file| file.mtime().saturating_mul(1_000_000_000));
-        let by_file = census.dates[log.index]
+        let by_file = lifetimes.dates[log.index]
             .last_ns
             .and_then(|ns| Zone::near(ns.saturating_sub(last_write_ns), LAST_WRITE_NS));
-        let here_s = DateTime::from_timestamp_nanos(clues.span.start)
+        let here_s = DateTime::from_timestamp_nanos(identity.span.start)
             .with_timezone(&Local)
             .offset()
             .fix()
             .local_minus_utc();
         let here = Zone::near(i64::from(here_s) * 1_000_000_000, 0);
         let is_in = |found: &Match, zone: Option<Zone>| zone.map(Method::Dates) == Some(found.method);
-        let scores = agreement(same_process, &clues.landmarks, logs)?;
+        let scores = agreement(same_process, &identity.host_slices, logs)?;
         ranked.extend(
             same_process
                 .iter()
@@ -159,14 +172,14 @@ fn choose(mut matches: Vec<Match>, clues: &Clues, logs: &Logs, census: &Census) 
 }
 
 /// For each of one process's matches: the landmarks that are regions too, less those that cut across one.
-fn agreement(matches: &[Match], landmarks: &[Landmark], logs: &Logs) -> Result<Vec<i64>> {
+fn agreement(matches: &[Match], host_slices: &[HostSlice], logs: &Logs) -> Result<Vec<i64>> {
     let process = matches[0].process;
     let log = &logs.logs[process.log];
-    let long = |mark: &&Landmark| mark.end_ns.abs_diff(mark.start_ns) > 2 * SAME_EDGE_NS;
-    let landmarks: Vec<_> = landmarks.iter().filter(long).collect();
-    let first_ns = landmarks.iter().map(|mark| mark.start_ns).min().unwrap_or(0);
-    let last_ns = landmarks.iter().map(|mark| mark.end_ns).max().unwrap_or(0);
-    let mut votes = vec![vec![0; landmarks.len()]; matches.len()];
+    let long = |mark: &&HostSlice| mark.end_ns.abs_diff(mark.start_ns) > 2 * SAME_EDGE_NS;
+    let host_slices: Vec<_> = host_slices.iter().filter(long).collect();
+    let first_ns = host_slices.iter().map(|mark| mark.start_ns).min().unwrap_or(0);
+    let last_ns = host_slices.iter().map(|mark| mark.end_ns).max().unwrap_or(0);
+    let mut votes = vec![vec![0; host_slices.len()]; matches.len()];
     logs.for_each_record(log, &Filter::default(), |record| {
         for (found, votes) in matches.iter().zip(&mut votes).filter(|_| log.process_of(record) == process) {
             let (start_ns, end_ns) =
@@ -174,7 +187,7 @@ fn agreement(matches: &[Match], landmarks: &[Landmark], logs: &Logs) -> Result<V
             if end_ns < first_ns || start_ns > last_ns {
                 continue;
             }
-            for (mark, vote) in landmarks.iter().zip(votes).filter(|(mark, _)| mark.tid == record.tid) {
+            for (mark, vote) in host_slices.iter().zip(votes).filter(|(mark, _)| mark.tid == record.tid) {
                 let before = |a: i64, b: i64| a.saturating_add_unsigned(SAME_EDGE_NS) < b;
                 let crosses = |a: [i64; 4]| a.is_sorted_by(|a, b| before(*a, *b));
                 if start_ns.abs_diff(mark.start_ns).max(end_ns.abs_diff(mark.end_ns)) <= SAME_EDGE_NS {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::dates::Zone;
-use super::{Census, Match, Method, clocks};
+use super::{Match, Method, ProcessLifetimes, clocks};
 use crate::read::{EpochClock, Log, Logs};
 
 /// Logs whose dates give offsets this close are from one boot of one host.
@@ -12,20 +12,20 @@ const SAME_BOOT_NS: u64 = 5_000_000;
 const SAME_ZONE_NS: u64 = 60_000_000_000;
 
 /// `matches` are the profiles', each with its span. A log keeps no clock if it has neither anchors nor a zone.
-pub fn set_clocks(logs: &mut Logs, census: &Census, matches: &[(&Match, &Range<i64>)]) {
+pub fn set_clocks(logs: &mut Logs, lifetimes: &ProcessLifetimes, matches: &[(&Match, &Range<i64>)]) {
     let zones: Vec<_> = matches
         .iter()
-        .map(|(found, span)| zone_of(&logs.logs[found.process.log], census, found, span))
+        .map(|(found, span)| zone_of(&logs.logs[found.process.log], lifetimes, found, span))
         .collect();
     let clock_of = |log: &Log| {
         if let Some((found, _)) = matches.iter().find(|(found, _)| found.process.log == log.index) {
             return Some(found.clock.clone());
         }
-        if log.facts.anchors.is_empty() && log.clock.is_some() {
+        if log.metadata.anchors.is_empty() && log.clock.is_some() {
             return log.clock.clone();
         }
         let boot = |log: &Log| {
-            log.facts.header.as_ref().map(|header| header.boot_id.clone()).filter(|id| !id.is_empty())
+            log.metadata.header.as_ref().map(|header| header.boot_id.clone()).filter(|id| !id.is_empty())
         };
         if let Some(clock) = &log.clock {
             // Raw time is the same for all processes of a host, so they must all move alike.
@@ -39,7 +39,7 @@ pub fn set_clocks(logs: &mut Logs, census: &Census, matches: &[(&Match, &Range<i
             return Some(beside.map_or_else(own, |(found, _)| found.clock.clone()));
         }
         let offsets = matches.iter().zip(&zones).filter_map(|((found, span), zone)| {
-            let offset_ns = census.dates[log.index].offset_ns((*zone)?, span)?;
+            let offset_ns = lifetimes.dates[log.index].offset_ns((*zone)?, span)?;
             Some((offset_ns.abs_diff(offset_of(found, span)) <= SAME_BOOT_NS, *found, offset_ns))
         });
         let (same_boot, found, offset_ns) = offsets.min_by_key(|(same_boot, ..)| !same_boot)?;
@@ -50,12 +50,12 @@ pub fn set_clocks(logs: &mut Logs, census: &Census, matches: &[(&Match, &Range<i
 }
 
 /// The zone of a matched log's dates.
-fn zone_of(log: &Log, census: &Census, found: &Match, span: &Range<i64>) -> Option<Zone> {
-    if let Some(header) = log.facts.header.as_ref().filter(|_| !log.facts.anchors.is_empty()) {
+fn zone_of(log: &Log, lifetimes: &ProcessLifetimes, found: &Match, span: &Range<i64>) -> Option<Zone> {
+    if let Some(header) = log.metadata.header.as_ref().filter(|_| !log.metadata.anchors.is_empty()) {
         return Zone::near(i64::from(header.utc_offset_s) * 1_000_000_000, 0);
     }
     let fits = |offset_ns: i64| offset_ns.abs_diff(offset_of(found, span)) <= SAME_ZONE_NS;
-    Zone::all().find(|zone| census.dates[log.index].offset_ns(*zone, span).is_some_and(fits))
+    Zone::all().find(|zone| lifetimes.dates[log.index].offset_ns(*zone, span).is_some_and(fits))
 }
 
 fn offset_of(found: &Match, span: &Range<i64>) -> i64 {

@@ -5,7 +5,7 @@ pub mod scan;
 use anyhow::{Result, bail};
 
 use self::scan::{MAX_DEPTH, Stop};
-use super::event::{Envelope, Event, nanoseconds};
+use super::event::{Event, TraceMetadata, nanoseconds};
 use super::window::{MAX_EVENT_BYTES, Window};
 use crate::read::text_of;
 
@@ -15,7 +15,7 @@ const LONGEST_ID: usize = 1024;
 /// Adds what the file says beside its events to `envelope`.
 pub fn read(
     window: Window<'_>,
-    envelope: &mut Envelope,
+    envelope: &mut TraceMetadata,
     visit: impl FnMut(&Event<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut reader = Reader { window, envelope, visit };
@@ -33,7 +33,7 @@ pub fn read(
 
 struct Reader<'a, 'b, V> {
     window: Window<'a>,
-    envelope: &'b mut Envelope,
+    envelope: &'b mut TraceMetadata,
     visit: V,
 }
 
@@ -143,8 +143,8 @@ fn parse(json: &str) -> Option<Event<'_>> {
 mod tests {
     use super::*;
 
-    fn names(json: &str) -> (Vec<String>, Envelope) {
-        let (mut names, mut envelope) = (Vec::new(), Envelope::default());
+    fn names(json: &str) -> (Vec<String>, TraceMetadata) {
+        let (mut names, mut envelope) = (Vec::new(), TraceMetadata::default());
         read(Window::new(json.as_bytes()), &mut envelope, |event| {
             names.push(event.name.to_string());
             Ok(())
@@ -161,7 +161,8 @@ mod tests {
 
     #[test]
     fn a_bad_event_is_skipped_and_keys_may_follow_the_events() {
-        let envelope = Envelope { base_ns: Some(7), rank: Some(3), skipped: 1, ..Envelope::default() };
+        let envelope =
+            TraceMetadata { base_ns: Some(7), rank: Some(3), skipped: 1, ..TraceMetadata::default() };
         assert_eq!(names(TRACE), (vec!["a".into(), "b".into()], envelope));
     }
 

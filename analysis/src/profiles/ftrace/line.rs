@@ -18,11 +18,11 @@ pub struct Line<'a> {
     pub core: u32,
     pub time_ns: u64,
     /// `None` if the event is one of those below, and out of form.
-    pub event: Option<Happening<'a>>,
+    pub event: Option<SchedEvent<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Happening<'a> {
+pub enum SchedEvent<'a> {
     Switch { previous: Task<'a>, state: &'a str, next: Task<'a> },
     Wake { task: Task<'a>, core: u32 },
     Migrate { task: Task<'a>, core: u32 },
@@ -64,7 +64,7 @@ pub fn parse(line: &str) -> Option<Line<'_>> {
             .and_then(|owner| owner.rsplit_once('('))
             .map_or(owner, |(owner, _)| owner);
         let (name, fields) = rest.split_once(':').unwrap_or((rest, ""));
-        let event = happening(name, fields.trim_ascii());
+        let event = sched_event(name, fields.trim_ascii());
         Some(Line {
             current: task(owner.trim_ascii().rsplit_once('-')?)?,
             core,
@@ -74,7 +74,7 @@ pub fn parse(line: &str) -> Option<Line<'_>> {
     })
 }
 
-fn happening<'a>(name: &'a str, fields: &'a str) -> Option<Happening<'a>> {
+fn sched_event<'a>(name: &'a str, fields: &'a str) -> Option<SchedEvent<'a>> {
     let is_vector = |ending| name.strip_suffix(ending).filter(|vector| VECTORS.contains(vector));
     Some(match name {
         "sched_switch" => switch(fields)?,
@@ -83,40 +83,40 @@ fn happening<'a>(name: &'a str, fields: &'a str) -> Option<Happening<'a>> {
                 Some((woken, core)) => (keyed_task(woken, "comm=", " pid=")?, core),
                 None => (short_task(fields)?.0, fields.rsplit_once(" CPU:")?.1),
             };
-            Happening::Wake { task, core: core_number(core)? }
+            SchedEvent::Wake { task, core: core_number(core)? }
         }
         "sched_migrate_task" => {
             let (moved, core) = fields.rsplit_once(" dest_cpu=")?;
-            Happening::Migrate { task: keyed_task(moved, "comm=", " pid=")?, core: core_number(core)? }
+            SchedEvent::Migrate { task: keyed_task(moved, "comm=", " pid=")?, core: core_number(core)? }
         }
         "irq_handler_entry" => {
             let (number, name) = fields.strip_prefix("irq=")?.split_once(" name=")?;
-            Happening::InterruptEntry(Interrupt::Device { number, name })
+            SchedEvent::InterruptEntry(Interrupt::Device { number, name })
         }
         "softirq_entry" => {
             let action =
                 fields.split_once("[action=").map_or(fields, |(_, action)| action.trim_end_matches(']'));
-            Happening::InterruptEntry(Interrupt::Soft(action))
+            SchedEvent::InterruptEntry(Interrupt::Soft(action))
         }
-        "irq_handler_exit" | "softirq_exit" => Happening::InterruptExit,
-        _ if is_vector("_exit").is_some() => Happening::InterruptExit,
+        "irq_handler_exit" | "softirq_exit" => SchedEvent::InterruptExit,
+        _ if is_vector("_exit").is_some() => SchedEvent::InterruptExit,
         _ => is_vector("_entry")
-            .map_or(Happening::Other, |name| Happening::InterruptEntry(Interrupt::Vector(name))),
+            .map_or(SchedEvent::Other, |name| SchedEvent::InterruptEntry(Interrupt::Vector(name))),
     })
 }
 
-fn switch(fields: &str) -> Option<Happening<'_>> {
+fn switch(fields: &str) -> Option<SchedEvent<'_>> {
     fields.match_indices(" ==> ").take(4).find_map(|(at, arrow)| {
         let (before, after) = (&fields[..at], &fields[at + arrow.len()..]);
         Some(match before.rsplit_once(" prev_state=") {
-            Some((previous, state)) => Happening::Switch {
+            Some((previous, state)) => SchedEvent::Switch {
                 previous: keyed_task(previous, "prev_comm=", " prev_pid=")?,
                 state,
                 next: keyed_task(after, "next_comm=", " next_pid=")?,
             },
             None => {
                 let (previous, state) = short_task(before)?;
-                Happening::Switch { previous, state: state.trim_ascii(), next: short_task(after)?.0 }
+                SchedEvent::Switch { previous, state: state.trim_ascii(), next: short_task(after)?.0 }
             }
         })
     })
@@ -161,7 +161,7 @@ mod tests {
                 (" [003]  ", &short),
             ] {
                 let text = format!("  {name}-42{middle}12.000345: sched_switch: {fields}");
-                let event = Some(Happening::Switch { previous: hog, state: "R+", next: job });
+                let event = Some(SchedEvent::Switch { previous: hog, state: "R+", next: job });
                 assert_eq!(
                     parse(&text),
                     Some(Line { current: hog, core: 3, time_ns: 12_000_345_000, event }),
@@ -175,7 +175,7 @@ mod tests {
                 let text = format!("<idle>-0 [000] 1.5: sched_wakeup: {fields}");
                 assert_eq!(
                     parse(&text).unwrap().event,
-                    Some(Happening::Wake { task: hog, core: 2 }),
+                    Some(SchedEvent::Wake { task: hog, core: 2 }),
                     "{text}"
                 );
             }
@@ -188,12 +188,12 @@ mod tests {
         let device = Interrupt::Device { number: "36", name: "mlx5 comp-0" };
         assert_eq!(
             entry("a-1 [0] 1.0: irq_handler_entry: irq=36 name=mlx5 comp-0"),
-            Happening::InterruptEntry(device)
+            SchedEvent::InterruptEntry(device)
         );
         assert_eq!(
             entry("a-1 [0] 1.0: softirq_entry: vec=3 [action=NET_RX]"),
-            Happening::InterruptEntry(Interrupt::Soft("NET_RX"))
+            SchedEvent::InterruptEntry(Interrupt::Soft("NET_RX"))
         );
-        assert_eq!(entry("a-1 [0] 1.0: local_timer_exit: vector=236"), Happening::InterruptExit);
+        assert_eq!(entry("a-1 [0] 1.0: local_timer_exit: vector=236"), SchedEvent::InterruptExit);
     }
 }

@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashSet;
 
-use self::line::{Happening, Line};
-use self::scheduler::{Scheduler, Stretch};
-pub use self::threads::Watched;
+use self::line::{Line, SchedEvent};
+use self::scheduler::{SchedInterval, Scheduler};
+pub use self::threads::MonitoredThread;
 use super::window::{MAX_EVENT_BYTES, Progress, Window};
 use crate::format::counted;
 use crate::read::text_of;
@@ -34,7 +34,7 @@ pub struct Recording {
     /// The position of a log from its host.
     pub log: usize,
     /// The monitored threads that are in it.
-    pub threads: Vec<Watched>,
+    pub threads: Vec<MonitoredThread>,
     /// Its states contradict the logs, so it is on another clock or from another host.
     pub doubtful: bool,
     /// The tasks that ran.
@@ -51,7 +51,11 @@ enum Item<'a> {
 }
 
 impl Recording {
-    pub(super) fn survey(path: PathBuf, progress: Progress<'_>, warnings: &mut Vec<String>) -> Result<Self> {
+    pub(super) fn summarise(
+        path: PathBuf,
+        progress: Progress<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let (mut span, mut tids) = (None::<Range<u64>>, HashSet::default());
         let (mut losses, mut unreadable, mut overwritten) = (0, 0, false);
         let cut_short = read(Window::open(&path, progress)?, |item| {
@@ -59,7 +63,7 @@ impl Recording {
                 Item::Event(line) => {
                     let span = span.get_or_insert(line.time_ns..line.time_ns);
                     span.end = span.end.max(line.time_ns);
-                    if let Some(Happening::Switch { previous, next, .. }) = line.event {
+                    if let Some(SchedEvent::Switch { previous, next, .. }) = line.event {
                         tids.extend([previous.tid, next.tid]);
                     }
                 }
@@ -95,7 +99,7 @@ impl Recording {
         &self,
         watched: impl IntoIterator<Item = u32>,
         progress: Progress<'_>,
-        visit: impl FnMut(Range<u64>, Stretch<'_>) -> Result<()>,
+        visit: impl FnMut(Range<u64>, SchedInterval<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut scheduler = Scheduler::new(watched, visit);
         let window = Window::open(&self.path, progress)

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::line::{Happening, Interrupt, Line, Task};
+use super::line::{Interrupt, Line, SchedEvent, Task};
 
 /// Deeper, an exit was lost.
 const MOST_NESTED_INTERRUPTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum TaskState {
     Running,
     Runnable,
     Sleeping,
@@ -21,33 +21,33 @@ pub enum State {
 
 /// Who had a core.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Holder {
+pub enum CoreOwner {
     Task { name: Rc<str>, tid: u32 },
     Interrupt(Rc<str>),
     Idle,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Stretch<'a> {
+pub enum SchedInterval<'a> {
     /// A watched thread's state. For a sleep, `core` is the one that it left.
-    Thread { tid: u32, state: State, core: u32 },
+    Thread { tid: u32, state: TaskState, core: u32 },
     /// An interrupt lies inside the stretch of the task that it interrupted.
-    Core { core: u32, holder: &'a Holder },
+    Core { core: u32, owner: &'a CoreOwner },
     /// A watched thread could have run, but `by` had its core.
-    Taken { tid: u32, by: &'a Holder },
+    Taken { tid: u32, by: &'a CoreOwner },
 }
 
 pub struct Scheduler<V> {
     /// `None` while a watched thread's state is not known.
-    threads: HashMap<u32, Option<Thread>>,
+    threads: HashMap<u32, Option<ThreadTimeline>>,
     cores: BTreeMap<u32, Core>,
     now_ns: u64,
     visit: V,
 }
 
 #[derive(Clone, Copy)]
-struct Thread {
-    state: State,
+struct ThreadTimeline {
+    state: TaskState,
     core: u32,
     since_ns: u64,
 }
@@ -55,14 +55,14 @@ struct Thread {
 #[derive(Default)]
 struct Core {
     /// The task, then the interrupts on top of it, each with its start. Empty before the core's first event.
-    holders: Vec<(Holder, u64)>,
+    holders: Vec<(CoreOwner, u64)>,
     /// The watched threads on its queue.
     waiting: Vec<u32>,
     /// Up to when they have been told who had the core.
     settled_ns: u64,
 }
 
-impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
+impl<V: FnMut(Range<u64>, SchedInterval<'_>) -> Result<()>> Scheduler<V> {
     pub fn new(watched: impl IntoIterator<Item = u32>, visit: V) -> Self {
         let threads = watched.into_iter().filter(|tid| *tid != 0).map(|tid| (tid, None)).collect();
         Self { threads, cores: BTreeMap::new(), now_ns: 0, visit }
@@ -76,32 +76,32 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
         if self.core(core).holders.is_empty() {
             self.give(core, line.current)?;
         }
-        match line.event.unwrap_or(Happening::Other) {
-            Happening::Switch { previous, state, next } => self.switch(core, previous, state, next)?,
-            Happening::Wake { task, core } | Happening::Migrate { task, core } => {
-                let wakes = matches!(line.event, Some(Happening::Wake { .. }));
+        match line.event.unwrap_or(SchedEvent::Other) {
+            SchedEvent::Switch { previous, state, next } => self.switch(core, previous, state, next)?,
+            SchedEvent::Wake { task, core } | SchedEvent::Migrate { task, core } => {
+                let wakes = matches!(line.event, Some(SchedEvent::Wake { .. }));
                 match self.state(task.tid) {
-                    Some(State::Runnable) => self.change(task.tid, Some(State::Runnable), core)?,
-                    Some(State::Sleeping) | None if wakes => {
-                        self.change(task.tid, Some(State::Runnable), core)?
+                    Some(TaskState::Runnable) => self.change(task.tid, Some(TaskState::Runnable), core)?,
+                    Some(TaskState::Sleeping) | None if wakes => {
+                        self.change(task.tid, Some(TaskState::Runnable), core)?
                     }
                     _ => {}
                 }
             }
-            Happening::InterruptEntry(interrupt) => {
+            SchedEvent::InterruptEntry(interrupt) => {
                 let holders = &mut self.core(core).holders;
                 holders.truncate(MOST_NESTED_INTERRUPTS);
-                holders.push((Holder::of_interrupt(interrupt), now_ns));
+                holders.push((CoreOwner::of_interrupt(interrupt), now_ns));
             }
-            Happening::InterruptExit => {
+            SchedEvent::InterruptExit => {
                 let holders = &mut self.core(core).holders;
-                if let Some((holder, since_ns)) =
-                    holders.pop_if(|(holder, _)| matches!(holder, Holder::Interrupt(_)))
+                if let Some((owner, since_ns)) =
+                    holders.pop_if(|(owner, _)| matches!(owner, CoreOwner::Interrupt(_)))
                 {
-                    (self.visit)(since_ns..now_ns, Stretch::Core { core, holder: &holder })?;
+                    (self.visit)(since_ns..now_ns, SchedInterval::Core { core, owner: &owner })?;
                 }
             }
-            Happening::Other => {}
+            SchedEvent::Other => {}
         }
         Ok(())
     }
@@ -113,8 +113,8 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
         watched.sort_unstable();
         watched.into_iter().try_for_each(|tid| self.change(tid, None, 0))?;
         for (core, Core { holders, .. }) in std::mem::take(&mut self.cores) {
-            if let Some((holder, since_ns)) = holders.first() {
-                (self.visit)(*since_ns..self.now_ns, Stretch::Core { core, holder })?;
+            if let Some((owner, since_ns)) = holders.first() {
+                (self.visit)(*since_ns..self.now_ns, SchedInterval::Core { core, owner })?;
             }
         }
         Ok(())
@@ -122,28 +122,28 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
 
     fn switch(&mut self, core: u32, previous: Task<'_>, state: &str, next: Task<'_>) -> Result<()> {
         // A task may have changed its name, and the first line of a core may not know it.
-        let holder = Holder::of_task(previous);
+        let owner = CoreOwner::of_task(previous);
         let (before, since_ns) = self.core(core).holders.swap_remove(0);
-        if before.tid() == holder.tid() {
-            (self.visit)(since_ns..self.now_ns, Stretch::Core { core, holder: &holder })?;
+        if before.tid() == owner.tid() {
+            (self.visit)(since_ns..self.now_ns, SchedInterval::Core { core, owner: &owner })?;
         } else if let Some(tid) = before.tid() {
             self.forget(tid);
         }
-        if self.state(previous.tid) != Some(State::Running) {
+        if self.state(previous.tid) != Some(TaskState::Running) {
             self.forget(previous.tid);
         }
         let state = match state.as_bytes().first() {
-            Some(b'R') => Some(State::Runnable),
+            Some(b'R') => Some(TaskState::Runnable),
             Some(b'X' | b'Z' | b'x') => None,
-            _ => Some(State::Sleeping),
+            _ => Some(TaskState::Sleeping),
         };
         self.change(previous.tid, state, core)?;
         self.give(core, next)
     }
 
     fn give(&mut self, core: u32, task: Task<'_>) -> Result<()> {
-        self.change(task.tid, Some(State::Running), core)?;
-        let held = (Holder::of_task(task), self.now_ns);
+        self.change(task.tid, Some(TaskState::Running), core)?;
+        let held = (CoreOwner::of_task(task), self.now_ns);
         let holders = &mut self.core(core).holders;
         holders.clear();
         holders.push(held);
@@ -151,26 +151,26 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
     }
 
     /// Moves a thread to a state and a core, if it is watched.
-    fn change(&mut self, tid: u32, state: Option<State>, core: u32) -> Result<()> {
+    fn change(&mut self, tid: u32, state: Option<TaskState>, core: u32) -> Result<()> {
         let Some(before) = self.threads.get(&tid).copied() else { return Ok(()) };
         let mut since_ns = self.now_ns;
         if let Some(before) = before {
             self.settle(before.core)?;
-            if Some(before.state) == state && before.state == State::Runnable {
+            if Some(before.state) == state && before.state == TaskState::Runnable {
                 since_ns = before.since_ns;
             } else {
                 (self.visit)(
                     before.since_ns..since_ns,
-                    Stretch::Thread { tid, state: before.state, core: before.core },
+                    SchedInterval::Thread { tid, state: before.state, core: before.core },
                 )?;
             }
         }
         self.forget(tid);
-        if state == Some(State::Runnable) {
+        if state == Some(TaskState::Runnable) {
             self.settle(core)?;
             self.core(core).waiting.push(tid);
         }
-        self.threads.insert(tid, state.map(|state| Thread { state, core, since_ns }));
+        self.threads.insert(tid, state.map(|state| ThreadTimeline { state, core, since_ns }));
         Ok(())
     }
 
@@ -188,10 +188,10 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
         let interrupted =
             core.holders[0].0.tid().filter(|tid| core.holders.len() > 1 && self.threads.contains_key(tid));
         let mut wanting = core.waiting.iter().copied().chain(interrupted);
-        wanting.try_for_each(|tid| (self.visit)(time.clone(), Stretch::Taken { tid, by }))
+        wanting.try_for_each(|tid| (self.visit)(time.clone(), SchedInterval::Taken { tid, by }))
     }
 
-    fn state(&self, tid: u32) -> Option<State> {
+    fn state(&self, tid: u32) -> Option<TaskState> {
         self.threads.get(&tid)?.map(|thread| thread.state)
     }
 
@@ -200,7 +200,7 @@ impl<V: FnMut(Range<u64>, Stretch<'_>) -> Result<()>> Scheduler<V> {
     }
 }
 
-impl State {
+impl TaskState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "Running",
@@ -210,7 +210,7 @@ impl State {
     }
 }
 
-impl Holder {
+impl CoreOwner {
     fn of_task(Task { name, tid }: Task<'_>) -> Self {
         if tid == 0 { Self::Idle } else { Self::Task { name: name.into(), tid } }
     }
@@ -242,24 +242,24 @@ mod tests {
 
     /// The states of thread 7, and who took its core, each with its start and end in seconds.
     fn replay(lines: &str) -> (Vec<String>, Vec<String>) {
-        let (mut states, mut takers) = (Vec::new(), Vec::new());
-        let mut scheduler = Scheduler::new([7], |time: Range<u64>, stretch: Stretch<'_>| {
+        let (mut states, mut owners) = (Vec::new(), Vec::new());
+        let mut scheduler = Scheduler::new([7], |time: Range<u64>, interval: SchedInterval<'_>| {
             let time = format!("{}-{}", time.start / 1_000_000_000, time.end / 1_000_000_000);
-            match stretch {
-                Stretch::Thread { state, .. } => states.push(format!("{state:?} {time}")),
-                Stretch::Taken { by, .. } => takers.push(format!("{} {time}", by.name())),
-                Stretch::Core { .. } => {}
+            match interval {
+                SchedInterval::Thread { state, .. } => states.push(format!("{state:?} {time}")),
+                SchedInterval::Taken { by, .. } => owners.push(format!("{} {time}", by.name())),
+                SchedInterval::Core { .. } => {}
             }
             Ok(())
         });
         lines.lines().for_each(|line| scheduler.add(&parse(line).unwrap()).unwrap());
         scheduler.break_off().unwrap();
-        (states, takers)
+        (states, owners)
     }
 
     #[test]
     fn only_those_on_the_threads_own_core_take_it() {
-        let (states, takers) = replay(
+        let (states, owners) = replay(
             "a-0 [0] 1.0: sched_switch: swapper:0 [120] R ==> job:7 [120]
              a-0 [1] 1.0: sched_switch: swapper:0 [120] R ==> far:9 [120]
              job-7 [0] 2.0: irq_handler_entry: irq=5 name=eth0
@@ -275,7 +275,7 @@ mod tests {
         let expected =
             ["Running 1-4", "Runnable 4-6", "Running 6-7", "Sleeping 7-8", "Runnable 8-10", "Running 10-11"];
         assert_eq!(states, expected);
-        assert_eq!(takers, ["irq 5 eth0 2-3", "hog 4-6", "hog 8-9", "far 9-10"]);
+        assert_eq!(owners, ["irq 5 eth0 2-3", "hog 4-6", "hog 8-9", "far 9-10"]);
     }
 
     #[test]

@@ -10,8 +10,8 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use super::Recording;
-use super::scheduler::{Holder, State, Stretch};
-use crate::read::{Filter, Log, Logs, ProcessId};
+use super::scheduler::{CoreOwner, SchedInterval, TaskState};
+use crate::read::{Filter, Log, Logs, ProcessKey};
 
 const MOST_ENDS: usize = 256;
 /// The text has whole microseconds.
@@ -20,16 +20,16 @@ const MARGIN_NS: u64 = 20_000;
 const LEAST_VOTES: u64 = 3;
 
 #[derive(Clone, Debug)]
-pub struct Watched {
-    pub process: ProcessId,
+pub struct MonitoredThread {
+    pub process: ProcessKey,
     /// As the log has it, and as the recording has.
     pub tid: u32,
     pub kernel_tid: u32,
     pub name: String,
 }
 
-struct Candidate {
-    thread: Watched,
+struct ThreadCandidate {
+    thread: MonitoredThread,
     /// How many of its calls are kept by thread, and by core.
     ends: [usize; 2],
     running: u64,
@@ -39,7 +39,7 @@ struct Candidate {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Call {
+struct CallEnd {
     end_ns: u64,
     start_ns: u64,
     /// Its candidate's.
@@ -47,7 +47,7 @@ struct Call {
 }
 
 /// Calls by rising end.
-type Ends = HashMap<u32, Vec<Call>>;
+type Ends = HashMap<u32, Vec<CallEnd>>;
 
 impl Recording {
     /// Sets [`Self::threads`] and [`Self::doubtful`]. Gives how many calls' ends confirm the clock.
@@ -57,7 +57,7 @@ impl Recording {
         overlapping: impl Iterator<Item = &'a Log>,
     ) -> Result<u64> {
         let (mut candidates, mut by_tid, mut by_core) =
-            (Vec::<Candidate>::new(), Ends::default(), Ends::default());
+            (Vec::<ThreadCandidate>::new(), Ends::default(), Ends::default());
         let mut positions = HashMap::default();
         for log in overlapping {
             logs.for_each_record(log, &Filter::default(), |record| {
@@ -66,8 +66,9 @@ impl Recording {
                 }
                 let (process, tid) = (log.process_of(record), record.tid);
                 let position = *positions.entry((process, tid)).or_insert_with(|| {
-                    let thread = Watched { process, tid, kernel_tid: tid, name: record.thread_name().into() };
-                    candidates.push(Candidate {
+                    let thread =
+                        MonitoredThread { process, tid, kernel_tid: tid, name: record.thread_name().into() };
+                    candidates.push(ThreadCandidate {
                         thread,
                         ends: [0; 2],
                         running: 0,
@@ -77,7 +78,7 @@ impl Recording {
                     candidates.len() - 1
                 });
                 let (call, counts) = (
-                    Call { end_ns: record.end_ns(), start_ns: record.start_ns, position },
+                    CallEnd { end_ns: record.end_ns(), start_ns: record.start_ns, position },
                     &mut candidates[position].ends,
                 );
                 let keys = [Some(tid), record.evidence().core.map(u32::from)];
@@ -91,19 +92,19 @@ impl Recording {
         }
         by_tid.values_mut().chain(by_core.values_mut()).for_each(|ends| ends.sort_unstable());
 
-        self.replay(by_tid.keys().copied(), &|_| {}, |time, stretch| {
-            match stretch {
-                Stretch::Thread { tid, state: State::Running, .. } => {
+        self.replay(by_tid.keys().copied(), &|_| {}, |time, interval| {
+            match interval {
+                SchedInterval::Thread { tid, state: TaskState::Running, .. } => {
                     within(&by_tid, tid, time).for_each(|call| candidates[call.position].running += 1)
                 }
-                Stretch::Thread { tid, .. } => {
+                SchedInterval::Thread { tid, .. } => {
                     let inner = time.start + MARGIN_NS..time.end.saturating_sub(MARGIN_NS);
                     within(&by_tid, tid, inner).for_each(|call| candidates[call.position].not_running += 1)
                 }
-                Stretch::Core { core, holder } if !matches!(holder, Holder::Interrupt(_)) => {
+                SchedInterval::Core { core, owner } if !matches!(owner, CoreOwner::Interrupt(_)) => {
                     for call in within(&by_core, core, time.clone()) {
                         // The log names the core only of a call that was switched out, and so switched in again.
-                        let task = holder.tid().filter(|_| call.start_ns < time.start + MARGIN_NS);
+                        let task = owner.tid().filter(|_| call.start_ns < time.start + MARGIN_NS);
                         *candidates[call.position].votes.entry(task.unwrap_or(0)).or_default() += 1;
                     }
                 }
@@ -117,7 +118,7 @@ impl Recording {
             let is_itself = candidate.running > 0 && !candidate.is_contradicted();
             is_itself || candidate.elect() || self.tids.contains(&candidate.thread.tid)
         });
-        self.doubtful = !candidates.is_empty() && candidates.iter().all(Candidate::is_contradicted);
+        self.doubtful = !candidates.is_empty() && candidates.iter().all(ThreadCandidate::is_contradicted);
         candidates.retain(|candidate| self.doubtful || !candidate.is_contradicted());
         // Threads of several hosts may have one id.
         candidates
@@ -129,7 +130,7 @@ impl Recording {
     }
 }
 
-impl Candidate {
+impl ThreadCandidate {
     fn is_contradicted(&self) -> bool {
         self.not_running > 1 && self.not_running * 20 > self.running
     }
@@ -145,7 +146,7 @@ impl Candidate {
     }
 }
 
-fn within(ends: &Ends, key: u32, time: Range<u64>) -> impl Iterator<Item = &Call> {
+fn within(ends: &Ends, key: u32, time: Range<u64>) -> impl Iterator<Item = &CallEnd> {
     let ends = ends.get(&key).map_or(&[][..], Vec::as_slice);
     let later = &ends[ends.partition_point(|call| call.end_ns < time.start)..];
     later.iter().take_while(move |call| call.end_ns < time.end)

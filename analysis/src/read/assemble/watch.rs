@@ -10,39 +10,39 @@ use std::sync::Arc;
 use anyhow::Result;
 use log_format::meta::Meta;
 
-use super::{Gathered, Part, assemble};
-use crate::read::chunk::{Chunk, Store};
-use crate::read::find::{self, Found};
-use crate::read::skim::Section;
+use super::{IndexedFiles, LogPart, assemble};
+use crate::read::chunk::{Chunk, SpillFile};
+use crate::read::find::{self, FoundFile};
+use crate::read::index::LogSection;
 use crate::read::{Follower, Log, Logs, RunChoice, Update};
 
 /// A file's last chunk grows until it is this long.
 const CHUNK_BYTES: usize = 512 << 10;
 const HEAD_BYTES: u64 = 16 << 10;
 
-pub struct Watch {
+pub struct LogWatcher {
     paths: Vec<PathBuf>,
     choice: RunChoice,
-    store: Arc<Store>,
+    store: Arc<SpillFile>,
     /// By device and inode, which a rotated part takes with it.
-    files: HashMap<(u64, u64), Watched>,
+    files: HashMap<(u64, u64), WatchedFile>,
 }
 
-struct Watched {
+struct WatchedFile {
     length: u64,
     /// Its first two lines. They change when the inode is used again, and when the count of dropped records does.
     head: Vec<u8>,
     /// None, if it is no log.
-    parts: Vec<Part>,
+    parts: Vec<LogPart>,
 }
 
-impl Watch {
+impl LogWatcher {
     pub fn new(paths: Vec<PathBuf>, choice: RunChoice) -> Self {
         Self { paths, choice, store: Arc::default(), files: HashMap::new() }
     }
 
     /// The logs as they are now; `None` while there are none.
-    pub fn look(&mut self) -> Result<Option<Logs>> {
+    pub fn poll(&mut self) -> Result<Option<Logs>> {
         let mut before = std::mem::take(&mut self.files);
         let (mut fresh, mut keys) = (Vec::new(), HashMap::new());
         for found in self.find() {
@@ -63,14 +63,14 @@ impl Watch {
                     };
                     keys.insert(found.path.clone(), key);
                     fresh.push(found);
-                    Watched { length, head, parts: Vec::new() }
+                    WatchedFile { length, head, parts: Vec::new() }
                 }),
             );
         }
-        let mut gathered = Gathered::default();
-        let skimmed = gathered.skim(fresh, &self.store);
-        skimmed.inspect_err(|_| keys.values().for_each(|key| _ = self.files.remove(key)))?;
-        for part in gathered.parts {
+        let mut indexed_files = IndexedFiles::default();
+        let indexed = indexed_files.index(fresh, &self.store);
+        indexed.inspect_err(|_| keys.values().for_each(|key| _ = self.files.remove(key)))?;
+        for part in indexed_files.parts {
             let key = keys[&part.path];
             if part.section.chunks.iter().any(|chunk| chunk.origin.inode.is_some_and(|inode| inode != key.1))
             {
@@ -81,14 +81,14 @@ impl Watch {
             }
         }
 
-        let mut parts: Vec<_> = self.files.values().flat_map(|file| &file.parts).map(Part::copy).collect();
+        let mut parts: Vec<_> = self.files.values().flat_map(|file| &file.parts).map(LogPart::copy).collect();
         parts.sort_by(|a, b| a.path.cmp(&b.path));
         let inputs: Vec<_> = parts.iter().map(|part| part.path.clone()).collect();
         if inputs.is_empty() {
             return Ok(None);
         }
         assemble(
-            Gathered { parts, inputs, ..Gathered::default() },
+            IndexedFiles { parts, inputs, ..IndexedFiles::default() },
             self.store.clone(),
             &self.choice,
             &self.paths,
@@ -97,22 +97,24 @@ impl Watch {
     }
 
     /// A path that is missing may yet be made.
-    fn find(&self) -> Vec<Found> {
+    fn find(&self) -> Vec<FoundFile> {
         let mut all = Vec::new();
         for (position, path) in self.paths.iter().enumerate() {
             let found = find::files(std::slice::from_ref(path), &mut Default::default()).unwrap_or_default();
             all.extend(
-                found.into_iter().map(|file| Found { folder: file.folder.and(Some(position)), ..file }),
+                found.into_iter().map(|file| FoundFile { folder: file.folder.and(Some(position)), ..file }),
             );
             if !path.is_dir() && path.extension().is_some_and(|ending| ending == "log") {
-                all.extend(find::rotated_parts(path).into_iter().map(|path| Found { path, folder: None }));
+                all.extend(
+                    find::rotated_parts(path).into_iter().map(|path| FoundFile { path, folder: None }),
+                );
             }
         }
         all
     }
 }
 
-impl Watched {
+impl WatchedFile {
     /// `None` if the file must be read from its start.
     fn caught_up(mut self, path: &Path, length: u64) -> Option<Self> {
         self.parts.iter_mut().for_each(|part| part.path = path.into());
@@ -127,7 +129,7 @@ impl Watched {
     }
 }
 
-impl Section {
+impl LogSection {
     /// Takes in the whole lines that follow it in `file`.
     fn read_on(&mut self, file: &File) -> Option<()> {
         let position = self.chunks.len().checked_sub(1)?;
@@ -137,7 +139,7 @@ impl Section {
         let mut follower = Follower { offset };
         let read = follower.read(file, |update| match update {
             Update::Record(record) => {
-                self.facts.add_record(record);
+                self.metadata.add_record(record);
                 self.last_caller = Some((record.pid, record.rank));
             }
             Update::Meta(Meta::Collection(_)) => {}
@@ -145,7 +147,7 @@ impl Section {
                 if matches!(meta, Meta::Open { .. }) {
                     self.open_regions_in = Some(position);
                 }
-                self.facts.add(meta);
+                self.metadata.add(meta);
             }
         });
         let length = read.ok().and(follower.offset.checked_sub(offset))? as usize;
@@ -159,13 +161,19 @@ impl Section {
     }
 }
 
-impl Part {
+impl LogPart {
     fn copy(&self) -> Self {
-        let Section { open_regions_in, last_caller, has_log_lines, .. } = self.section;
-        let (facts, chunks) =
-            (self.section.facts.clone(), self.section.chunks.iter().map(Chunk::copy).collect());
-        let section =
-            Section { facts, chunks, open_regions_in, last_caller, has_log_lines, ..Section::default() };
+        let LogSection { open_regions_in, last_caller, has_log_lines, .. } = self.section;
+        let (metadata, chunks) =
+            (self.section.metadata.clone(), self.section.chunks.iter().map(Chunk::copy).collect());
+        let section = LogSection {
+            metadata,
+            chunks,
+            open_regions_in,
+            last_caller,
+            has_log_lines,
+            ..LogSection::default()
+        };
         Self { section, path: self.path.clone(), folder: self.folder }
     }
 }

@@ -2,7 +2,7 @@
 
 use analysis::Analysis;
 use analysis::device_idle::Limit;
-use analysis::profiles::ftrace::scheduler::Holder;
+use analysis::profiles::ftrace::scheduler::CoreOwner;
 use serde::Serialize;
 
 use super::ms;
@@ -36,14 +36,14 @@ pub struct Device<'a> {
 }
 
 #[derive(Default, Serialize)]
-pub struct SlowCall<'a> {
+pub struct ProfiledCall<'a> {
     device_idle_ms: Option<f64>,
     starved_device: Option<bool>,
-    core_taken_by: Option<Vec<Taker<'a>>>,
+    core_taken_by: Option<Vec<CoreOwnerJson<'a>>>,
 }
 
 #[derive(Serialize)]
-struct Taker<'a> {
+struct CoreOwnerJson<'a> {
     kind: &'static str,
     name: &'a str,
     tid: Option<u32>,
@@ -86,8 +86,8 @@ pub fn devices<'a>(analysis: &'a Analysis<'_>) -> Vec<Device<'a>> {
 }
 
 /// One for each of the survey's stalls.
-pub fn slow_calls<'a>(analysis: &'a Analysis<'_>) -> Vec<SlowCall<'a>> {
-    let mut calls: Vec<_> = analysis.survey.stalls.iter().map(|_| SlowCall::default()).collect();
+pub fn slow_calls<'a>(analysis: &'a Analysis<'_>) -> Vec<ProfiledCall<'a>> {
+    let mut calls: Vec<_> = analysis.stall_analysis.stalls.iter().map(|_| ProfiledCall::default()).collect();
     for effect in &analysis.device_idle.stalls {
         let call = &mut calls[effect.stall];
         (call.device_idle_ms, call.starved_device) = (Some(ms(effect.idle_ns)), Some(effect.starved));
@@ -95,11 +95,11 @@ pub fn slow_calls<'a>(analysis: &'a Analysis<'_>) -> Vec<SlowCall<'a>> {
     for (position, takers) in &analysis.cores.by_stall {
         let takers = takers.iter().map(|(holder, ns)| {
             let kind = match holder {
-                Holder::Task { .. } => "task",
-                Holder::Interrupt(_) => "interrupt",
-                Holder::Idle => "idle",
+                CoreOwner::Task { .. } => "task",
+                CoreOwner::Interrupt(_) => "interrupt",
+                CoreOwner::Idle => "idle",
             };
-            Taker { kind, name: holder.name(), tid: holder.tid(), duration_ms: ms(*ns) }
+            CoreOwnerJson { kind, name: holder.name(), tid: holder.tid(), duration_ms: ms(*ns) }
         });
         calls[*position].core_taken_by = Some(takers.collect());
     }

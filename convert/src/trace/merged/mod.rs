@@ -3,8 +3,8 @@
 mod profile;
 mod render;
 mod scheduling;
-mod sheet;
 mod sorter;
+mod track_set;
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -12,10 +12,10 @@ use std::ops::Range;
 use analysis::format::counted;
 use analysis::profiles::ftrace::Recording;
 use analysis::profiles::{Profile, Progress, title};
-use analysis::read::{Logs, ProcessId};
+use analysis::read::{Logs, ProcessKey};
 use anyhow::{Context, Result};
 
-use self::sheet::Sheet;
+use self::track_set::TrackSet;
 use super::events::HOST_LABEL;
 use super::timeline::{Span, Timeline};
 use super::{Clock, Options, Trace};
@@ -69,22 +69,22 @@ impl<W: Write> Trace<W> {
         progress: Progress<'_>,
     ) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        let wanted = |process: ProcessId| options.filter.ranks.contains(process.rank);
+        let wanted = |process: ProcessKey| options.filter.ranks.contains(process.rank);
         for recording in merge.recordings {
             let threads: Vec<_> = recording.threads.iter().filter(|thread| wanted(thread.process)).collect();
             // All logs of a host have the same raw clock.
             let log = &logs.logs[recording.log];
-            let mut sheet = Sheet::default();
+            let mut track_set = TrackSet::default();
             let order = |process| self.position(process) + 1;
             scheduling::fill(
-                &mut sheet,
+                &mut track_set,
                 recording,
                 &threads,
                 Timeline::new(options.clock, log),
                 order,
                 progress,
             )?;
-            self.summary.merged += sheet.write(self)?;
+            self.summary.merged += track_set.write(self)?;
         }
         for (number, profile) in
             merge.profiles.iter().enumerate().filter(|(_, profile)| wanted(profile.matched.process))
@@ -97,8 +97,8 @@ impl<W: Write> Trace<W> {
                 Some(axis) => axis.epoch_ns(own.raw_ns(ns)).max(0) as u64,
                 None => own.raw_ns(ns).min(i64::MAX as u64),
             };
-            let mut sheet = Sheet::default();
-            let left_out = profile::fill(&mut sheet, profile, number, place, progress)
+            let mut track_set = TrackSet::default();
+            let left_out = profile::fill(&mut track_set, profile, number, place, progress)
                 .with_context(|| format!("cannot merge {}", profile.path().display()))?;
             if left_out > 0 {
                 let events = counted(left_out, "event");
@@ -107,14 +107,14 @@ impl<W: Write> Trace<W> {
                     profile.path().display()
                 ));
             }
-            arrange(&mut sheet, process, self.position(Some(process)) + 2);
-            self.summary.merged += sheet.write(self)?;
+            arrange(&mut track_set, process, self.position(Some(process)) + 2);
+            self.summary.merged += track_set.write(self)?;
         }
         Ok(warnings)
     }
 
     /// Where a process's calls stand in the viewer, or would. `None` is after all.
-    fn position(&self, process: Option<ProcessId>) -> i64 {
+    fn position(&self, process: Option<ProcessKey>) -> i64 {
         let up_to =
             self.registry.processes.keys().filter(|other| process.is_none_or(|process| **other <= process));
         ((up_to.count() + usize::from(process.is_none())).saturating_sub(1) * POSITIONS) as i64
@@ -122,9 +122,9 @@ impl<W: Write> Trace<W> {
 }
 
 /// Names a profile's processes after the one that was profiled, and orders them from `first` on, the host's first.
-fn arrange(sheet: &mut Sheet, owner: ProcessId, first: i64) {
+fn arrange(track_set: &mut TrackSet, owner: ProcessKey, first: i64) {
     let pid = owner.pid.to_string();
-    let mut processes: Vec<_> = sheet.processes.iter_mut().collect();
+    let mut processes: Vec<_> = track_set.processes.iter_mut().collect();
     processes.sort_by_key(|process| (process.key != pid, process.label != HOST_LABEL, process.order));
     for (offset, process) in processes.into_iter().enumerate() {
         if process.key == pid {

@@ -11,11 +11,11 @@ const MEMORY_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 64 << 10;
 
 /// Events with equal keys keep their order.
-pub type Key = [u64; 3];
+pub type SortKey = [u64; 3];
 
 pub struct Sorter {
     memory_bytes: usize,
-    entries: Vec<(Key, Range<usize>)>,
+    entries: Vec<(SortKey, Range<usize>)>,
     text: Vec<u8>,
     file: Option<File>,
     /// The sorted stretches of the file.
@@ -36,7 +36,7 @@ impl Default for Sorter {
 
 impl Sorter {
     /// `write` appends the event's text.
-    pub fn push(&mut self, key: Key, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+    pub fn push(&mut self, key: SortKey, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let start = self.text.len();
         write(&mut self.text);
         self.entries.push((key, start..self.text.len()));
@@ -44,7 +44,7 @@ impl Sorter {
         if full { self.spill() } else { Ok(()) }
     }
 
-    pub fn drain(mut self, mut visit: impl FnMut(Key, &[u8]) -> io::Result<()>) -> io::Result<()> {
+    pub fn drain(mut self, mut visit: impl FnMut(SortKey, &[u8]) -> io::Result<()>) -> io::Result<()> {
         if self.runs.is_empty() {
             self.sort();
             return self.entries.iter().try_for_each(|(key, text)| visit(*key, &self.text[text.clone()]));
@@ -53,7 +53,7 @@ impl Sorter {
         let Self { file: Some(file), runs, .. } = &self else { return Ok(()) };
         let mut readers: Vec<_> = runs
             .iter()
-            .map(|run| BufReader::with_capacity(READ_BYTES, Stretch { file, left: run.clone() }))
+            .map(|run| BufReader::with_capacity(READ_BYTES, RunReader { file, left: run.clone() }))
             .collect();
         let mut heads = BinaryHeap::new();
         for (run, reader) in readers.iter_mut().enumerate() {
@@ -101,7 +101,7 @@ impl Sorter {
 }
 
 /// The next event's key and length.
-fn head(reader: &mut impl Read) -> io::Result<Option<(Key, usize)>> {
+fn head(reader: &mut impl Read) -> io::Result<Option<(SortKey, usize)>> {
     let mut words = [[0; 8]; 4];
     match reader.read_exact(words.as_flattened_mut()) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
@@ -112,12 +112,12 @@ fn head(reader: &mut impl Read) -> io::Result<Option<(Key, usize)>> {
     }
 }
 
-struct Stretch<'a> {
+struct RunReader<'a> {
     file: &'a File,
     left: Range<u64>,
 }
 
-impl Read for Stretch<'_> {
+impl Read for RunReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let most = (buffer.len() as u64).min(self.left.end - self.left.start) as usize;
         self.file

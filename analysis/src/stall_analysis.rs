@@ -8,14 +8,16 @@ use foldhash::HashMap;
 use log_format::Parts;
 use rayon::prelude::*;
 
-use super::cause::{Cause, add_parts, saturating_difference};
+use super::cause::Cause;
+use super::classify::Classifier;
 use super::functions::{FunctionSummary, FunctionSums};
 use super::nesting::Nesting;
-use super::patterns::{self, Pattern, StretchFinder};
+use super::patterns::{self, Pattern, SlowPeriodFinder};
 use super::run::{FunctionId, ProcessFunction, ProcessId, Run};
-use super::stalls::{Inner, Stall, Suspect, Wait, link_threads};
+use super::stalls::{Stall, Wait};
+use super::thread_waits::{BlockingCall, link_threads};
+use super::top_k::TopK;
 use super::total;
-use super::worst::Worst;
 
 pub const MOST_LISTED: usize = 1000;
 /// Waits and patterns are looked for among this many of a process's worst stalls. Costs count all.
@@ -24,7 +26,7 @@ const MOST_EXAMINED: usize = 10_000;
 const SELDOM: u64 = 8;
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct StallAnalysis {
     /// By falling total time.
     pub functions: Vec<FunctionSummary>,
     /// The worst, worst first. Where there are too many, those that only waited for another are left out first.
@@ -39,7 +41,7 @@ pub struct Survey {
     pub lost_slow: Vec<UnrecordedSlow>,
 }
 
-impl Survey {
+impl StallAnalysis {
     /// Without the ranks that waited for a straggler, which would fill any list.
     pub fn worst_calls(&self) -> impl Iterator<Item = &Stall> {
         self.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))))
@@ -82,16 +84,16 @@ pub enum Role {
     WaitedForRank,
 }
 
-/// `late_rank` says which other rank's main process a stall waited for, if any.
-pub fn survey(run: &Run, late_rank: impl Fn(&Stall) -> Option<ProcessId> + Sync) -> Result<Survey> {
-    let has_main = run.processes.iter().any(|process| !process.worker && !process.functions.is_empty());
+/// `late_rank` says whether a stall waited for other ranks.
+pub fn stall_analysis(run: &Run, late_rank: impl Fn(&Stall) -> Option<Wait> + Sync) -> Result<StallAnalysis> {
+    let has_main = run.job_processes().any(|(_, process)| !process.worker);
     let sums = (0..run.processes.len())
         .into_par_iter()
-        .try_fold(Sums::new, |mut sums, id| {
+        .try_fold(StallSums::new, |mut sums, id| {
             let own_role = if has_main && run.processes[id].worker { Role::Worker } else { Role::Own };
             sums.add_process(run, id, own_role, &late_rank).map(|()| sums)
         })
-        .try_reduce(Sums::new, |a, b| Ok(a.merged(b)))?;
+        .try_reduce(StallSums::new, |a, b| Ok(a.merged(b)))?;
 
     let unrecorded = FunctionSums::default();
     let mut functions: Vec<_> = (0..run.functions.len())
@@ -103,7 +105,7 @@ pub fn survey(run: &Run, late_rank: impl Fn(&Stall) -> Option<ProcessId> + Sync)
     stalls.sort_by_key(|stall| Reverse(stall.excess_ns));
     let mut costs: Vec<_> = sums.costs.into_values().collect();
     costs.sort_by_key(|cost| (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause));
-    Ok(Survey {
+    Ok(StallAnalysis {
         functions,
         stalls,
         costs,
@@ -115,14 +117,14 @@ pub fn survey(run: &Run, late_rank: impl Fn(&Stall) -> Option<ProcessId> + Sync)
 
 /// One function in one process.
 #[derive(Clone, Default)]
-struct Tally {
+struct FunctionTally {
     sums: FunctionSums,
-    stretch: StretchFinder,
+    slow_period: SlowPeriodFinder,
     slow_records: u64,
     slow_excess_ns: u64,
 }
 
-impl Tally {
+impl FunctionTally {
     fn unrecorded_slow(&self, function: &ProcessFunction) -> Option<UnrecordedSlow> {
         let all = function.unrecorded.filter(|all| all.slow_calls > self.slow_records)?;
         Some(UnrecordedSlow {
@@ -134,24 +136,24 @@ impl Tally {
 }
 
 /// Whether a stall is its call's own, its excess, and its place, which breaks ties alike in every run.
-type Standing = (bool, u64, Reverse<(ProcessId, u64)>);
+type StallOrder = (bool, u64, Reverse<(ProcessId, u64)>);
 
-struct Sums {
+struct StallSums {
     functions: HashMap<FunctionId, FunctionSums>,
-    stalls: Worst<Standing, Stall>,
+    stalls: TopK<StallOrder, Stall>,
     costs: HashMap<(FunctionId, Cause, Role), Cost>,
-    patterns: Worst<(u64, Reverse<ProcessId>), Pattern>,
+    patterns: TopK<(u64, Reverse<ProcessId>), Pattern>,
     unrecorded_slow: Vec<UnrecordedSlow>,
     lost_slow: Vec<UnrecordedSlow>,
 }
 
-impl Sums {
+impl StallSums {
     fn new() -> Self {
         Self {
             functions: HashMap::default(),
-            stalls: Worst::new(MOST_LISTED),
+            stalls: TopK::new(MOST_LISTED),
             costs: HashMap::default(),
-            patterns: Worst::new(MOST_LISTED),
+            patterns: TopK::new(MOST_LISTED),
             unrecorded_slow: Vec::new(),
             lost_slow: Vec::new(),
         }
@@ -162,58 +164,51 @@ impl Sums {
         run: &Run,
         id: ProcessId,
         own_role: Role,
-        late_rank: &impl Fn(&Stall) -> Option<ProcessId>,
+        late_rank: &impl Fn(&Stall) -> Option<Wait>,
     ) -> Result<()> {
         let process = &run.processes[id];
-        let mut functions = vec![Tally::default(); process.functions.len()];
-        let mut nesting = Nesting::<Inner>::default();
-        let (mut stalls, mut suspects) = (Worst::new(MOST_EXAMINED), Worst::new(MOST_LISTED));
+        let mut functions = vec![FunctionTally::default(); process.functions.len()];
+        let (mut classifier, mut nesting) = (Classifier::new(run, id), Nesting::<Parts>::default());
+        let (mut stalls, mut blocking_calls) = (TopK::new(MOST_EXAMINED), TopK::new(MOST_LISTED));
         run.for_each_call(process, |call| {
             let function = process.function(call);
-            let Tally { sums, stretch, slow_records, slow_excess_ns } =
+            let FunctionTally { sums, slow_period, slow_records, slow_excess_ns } =
                 &mut functions[call.function as usize];
-            let inner = nesting.take_inner(call);
-            let true_counts = !(process.original && inner.is_some());
-            let mut inner = inner.unwrap_or_default();
+            let inner_parts = nesting.take_inner(call).unwrap_or_default();
+            nesting.leave(call, call.parts.unwrap_or_default());
             if let Some(parts) = &call.parts {
-                sums.add_parts(parts, &saturating_difference(parts, &inner.parts));
+                sums.add_parts(parts, &parts.minus(&inner_parts));
             }
             if !call.warm_up {
-                stretch.add(function, call);
+                slow_period.add(function, call);
                 if function.baseline.is_slow(call.duration_ns) {
                     *slow_records += 1;
                     *slow_excess_ns =
                         slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
                 }
-                if true_counts {
-                    sums.add_counts(process, call);
-                }
+                sums.add_counts(process, call);
             }
-            if inner.leaves_slow(call, &function.baseline) {
-                let mut usage = run.usage(process, call);
-                if !true_counts {
-                    usage.signals = Default::default();
-                }
-                let mut stall = inner.stall(id, process, call, usage);
-                stall.waited_for = late_rank(&stall).map(Wait::Rank);
+            if let Some(mut stall) = classifier.classify(call) {
+                stall.waited_for = late_rank(&stall);
                 stalls.push_or(stall.excess_ns, stall, |stall| self.add_stall(stall, own_role));
             } else if function.calls() <= SELDOM && !call.asynchronous {
-                suspects.push(call.duration_ns, Suspect::of_seldom_call(function.id, call));
+                blocking_calls.push(call.duration_ns, BlockingCall::of_seldom_call(function.id, call));
             }
-            nesting.leave(call, inner.of(call));
         })?;
 
         let mut stalls = stalls.into_kept();
-        link_threads(&mut stalls, suspects.into_kept());
-        let mut stretches = Vec::new();
+        link_threads(&mut stalls, blocking_calls.into_kept());
+        let mut slow_periods = Vec::new();
         for (function, tally) in process.functions.iter().zip(&functions) {
             self.functions.entry(function.id).or_default().merge(&tally.sums);
-            stretches.extend(tally.stretch.finish(id, function));
+            slow_periods.extend(tally.slow_period.finish(id, function));
             let unlisted =
                 if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
             unlisted.extend(tally.unrecorded_slow(function).filter(|_| !run.calls_filtered));
         }
-        for pattern in patterns::of_stalls(&stalls).into_iter().chain(patterns::main_stretch(stretches)) {
+        for pattern in
+            patterns::of_stalls(&stalls).into_iter().chain(patterns::main_slow_period(slow_periods))
+        {
             self.patterns.push((pattern.excess_ns, Reverse(id)), pattern);
         }
         stalls.into_iter().for_each(|stall| self.add_stall(stall, own_role));
@@ -245,7 +240,7 @@ impl Sums {
             Entry::Occupied(place) => {
                 let sum = place.into_mut();
                 sum.calls += cost.calls;
-                add_parts(&mut sum.growth, &cost.growth);
+                sum.growth.add(&cost.growth);
                 sum.excess_ns = sum.excess_ns.saturating_add(cost.excess_ns);
                 if cost.worst.excess_ns > sum.worst.excess_ns {
                     sum.worst = cost.worst;

@@ -2,7 +2,7 @@
 
 use analysis::cause::Cause;
 use analysis::format::{duration, few, numbered, quoted, shortened};
-use analysis::ranks::Unlike;
+use analysis::ranks::RankGroup;
 use analysis::run::{FunctionId, Process, Run};
 use analysis::stalls::{Stall, Wait};
 use log_format::{Part, Parts};
@@ -78,13 +78,13 @@ pub fn call(run: &Run, stall: &Stall) -> String {
     format!("{}{}{}", quoted(run.name(stall.function)), in_step(own, stall.step), on_process(run, own))
 }
 
-pub fn unlike(run: &Run, unlike: &Unlike) -> String {
+pub fn slower_groups(run: &Run, slower_groups: &RankGroup) -> String {
     format!(
         "{} take {} in {}, and others {}. Unless that is by design, they set the pace.",
-        numbered("Rank", &unlike.ranks),
-        duration(unlike.own_ns),
-        quoted(run.name(unlike.function)),
-        duration(unlike.others_ns),
+        numbered("Rank", &slower_groups.ranks),
+        duration(slower_groups.own_ns),
+        quoted(run.name(slower_groups.function)),
+        duration(slower_groups.others_ns),
     )
 }
 
@@ -131,6 +131,7 @@ pub fn evidence(run: &Run, stall: &Stall) -> String {
 
 pub fn awaited(run: &Run, stall: &Stall, wait: Wait) -> String {
     match wait {
+        Wait::OtherRanks => "the other ranks".into(),
         Wait::Rank(id) => process(&run.processes[id]),
         Wait::Thread { tid, function, .. } => {
             let name = run.processes[stall.process].threads.get(&tid);

@@ -6,67 +6,67 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 
 use analysis::cause::Cause;
-use analysis::read::{Batch, ProcessId, Record};
+use analysis::read::{Batch, ProcessKey, Record};
+use analysis::verdicts::Verdicts;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::Options;
 use super::call::{CallWriter, push_mark};
 use super::counters::Series;
-use super::lanes::Kin;
-use super::slow::Baselines;
+use super::lanes::CoroutineId;
 use super::timeline::{Span, Timeline};
 
 /// So many functions of a process are weighed for counter lanes in each batch.
 const MOST_SERIES: usize = 1024;
 
 #[derive(Default)]
-pub struct Draft {
+pub struct EncodedBatch {
     pub text: Vec<u8>,
     /// By falling end, the outer first: the order in which they get lanes.
-    pub calls: Vec<Call>,
+    pub calls: Vec<EncodedCall>,
     /// Positions in `calls` by rising start, the outer first: the order in which they are written.
     pub order: Vec<usize>,
     /// Scratch space for the lane of each call.
     pub lanes: Vec<usize>,
     pub has_call_before_zero: bool,
-    pub threads: Vec<Thread>,
-    pub processes: Vec<Process>,
-    thread_positions: HashMap<(ProcessId, u32), usize>,
-    process_positions: HashMap<ProcessId, usize>,
+    pub threads: Vec<BatchThread>,
+    pub processes: Vec<BatchProcess>,
+    thread_positions: HashMap<(ProcessKey, u32), usize>,
+    process_positions: HashMap<ProcessKey, usize>,
     writer: CallWriter,
 }
 
-pub struct Call {
+pub struct EncodedCall {
     pub span: Span,
-    pub kin: Kin,
-    /// A position in [`Draft::threads`].
+    pub coroutine: CoroutineId,
+    /// A position in [`EncodedBatch::threads`].
     pub thread: usize,
     pub text: Range<usize>,
 }
 
-pub struct Thread {
-    /// A position in [`Draft::processes`].
+pub struct BatchThread {
+    /// A position in [`EncodedBatch::processes`].
     pub process: usize,
     pub tid: u32,
     pub name: String,
     pub process_name: String,
 }
 
-pub struct Process {
-    pub id: ProcessId,
+pub struct BatchProcess {
+    pub id: ProcessKey,
     /// By the function's name as it is written.
     pub series: HashMap<Box<str>, Series>,
-    /// Where in [`Draft::text`] the marks of its slow calls lie.
+    /// Where in [`EncodedBatch::text`] the marks of its slow calls lie.
     pub marks: Vec<Range<usize>>,
 }
 
-impl Draft {
+impl EncodedBatch {
     pub fn fill(
         &mut self,
         batch: &Batch<'_>,
         options: &Options<'_>,
-        baselines: &HashMap<ProcessId, Baselines>,
+        verdicts: &HashMap<ProcessKey, Verdicts>,
         stride: u64,
     ) {
         self.clear();
@@ -74,17 +74,22 @@ impl Draft {
         let mut last_caller = None;
         batch.for_each(options.filter, |record| {
             let caller = (batch.log.process_of(record), record.tid);
-            let (thread, own_baselines) = match last_caller {
+            let (thread, own_verdicts) = match last_caller {
                 Some((last, known)) if last == caller => known,
-                _ => (self.thread(caller, record), baselines.get(&caller.0)),
+                _ => (self.thread(caller, record), verdicts.get(&caller.0)),
             };
-            last_caller = Some((caller, (thread, own_baselines)));
-            let slow = own_baselines.and_then(|baselines| baselines.judge(record));
+            last_caller = Some((caller, (thread, own_verdicts)));
+            let slow = own_verdicts.and_then(|verdicts| verdicts.slow_call(record));
             let span = timeline.span(record.start_ns, record.end_ns());
             self.has_call_before_zero |= span.start == 0 && timeline.is_before_zero(record.start_ns);
             let start = self.text.len();
             self.writer.push(&mut self.text, record, span, slow);
-            self.calls.push(Call { span, kin: kin(record), thread, text: start..self.text.len() });
+            self.calls.push(EncodedCall {
+                span,
+                coroutine: coroutine(record),
+                thread,
+                text: start..self.text.len(),
+            });
             let process = &mut self.processes[self.threads[thread].process];
             process.count(record, span, stride);
             if let Some(slow) = slow.filter(|slow| slow.cause != Cause::Unknown) {
@@ -112,20 +117,20 @@ impl Draft {
         self.writer.start_batch();
     }
 
-    fn thread(&mut self, (id, tid): (ProcessId, u32), record: &Record<'_>) -> usize {
+    fn thread(&mut self, (id, tid): (ProcessKey, u32), record: &Record<'_>) -> usize {
         *self.thread_positions.entry((id, tid)).or_insert_with(|| {
             let process = *self.process_positions.entry(id).or_insert_with(|| {
-                self.processes.push(Process { id, series: HashMap::default(), marks: Vec::new() });
+                self.processes.push(BatchProcess { id, series: HashMap::default(), marks: Vec::new() });
                 self.processes.len() - 1
             });
             let (name, process_name) = (record.thread_name().into(), record.process_name().into());
-            self.threads.push(Thread { process, tid, name, process_name });
+            self.threads.push(BatchThread { process, tid, name, process_name });
             self.threads.len() - 1
         })
     }
 }
 
-impl Process {
+impl BatchProcess {
     #[inline]
     fn count(&mut self, record: &Record<'_>, span: Span, stride: u64) {
         if let Some(series) = self.series.get_mut(record.raw_name) {
@@ -137,6 +142,6 @@ impl Process {
 }
 
 #[inline]
-fn kin(record: &Record<'_>) -> Kin {
+fn coroutine(record: &Record<'_>) -> CoroutineId {
     record.asynchronous.then(|| NonZeroU64::MIN | FixedState::default().hash_one(record.raw_name))
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::database;
 use super::event::Event;
 use super::work::{Activity, Device, Work};
-use crate::worst::Worst;
+use crate::top_k::TopK;
 
 /// A profile with more threads and streams is refused.
 const MAX_LANES: usize = 100_000;
@@ -48,13 +48,13 @@ pub struct TraceOfLogs;
 
 /// A long slice of a host thread, which regions may be held against.
 #[derive(Clone, Copy, Debug)]
-pub struct Landmark {
+pub struct HostSlice {
     pub tid: u32,
     pub start_ns: i64,
     pub end_ns: i64,
 }
 
-pub struct Survey {
+pub struct ProfileSummary {
     with_work: bool,
     /// Counted from the profile's base, like all times here.
     span: Option<Range<i64>>,
@@ -62,13 +62,13 @@ pub struct Survey {
     end_from_zero_ns: Option<i64>,
     pub is_ascend: bool,
     pub has_operators: bool,
-    processes: HashMap<String, Process>,
-    threads: HashMap<(u32, u32), Thread>,
-    landmarks: Worst<i64, Landmark>,
+    processes: HashMap<String, ProfiledProcess>,
+    threads: HashMap<(u32, u32), ProfiledThread>,
+    host_slices: TopK<i64, HostSlice>,
 }
 
 #[derive(Default)]
-struct Process {
+struct ProfiledProcess {
     name: String,
     slices: u64,
     host_slices: u64,
@@ -78,16 +78,16 @@ struct Process {
 }
 
 #[derive(Default)]
-struct Thread {
+struct ProfiledThread {
     launches: u64,
     is_autograd: bool,
 }
 
-impl Survey {
+impl ProfileSummary {
     /// Only `with_work` does its memory grow with the profile.
     pub fn new(with_work: bool) -> Self {
-        let (processes, threads, landmarks) =
-            (HashMap::default(), HashMap::default(), Worst::new(MOST_LANDMARKS));
+        let (processes, threads, host_slices) =
+            (HashMap::default(), HashMap::default(), TopK::new(MOST_LANDMARKS));
         Self {
             with_work,
             span: None,
@@ -96,7 +96,7 @@ impl Survey {
             has_operators: false,
             processes,
             threads,
-            landmarks,
+            host_slices,
         }
     }
 
@@ -138,18 +138,18 @@ impl Survey {
             thread.launches += u64::from(launches || category == "enqueue");
             thread.is_autograd |= tid != pid && event.name.starts_with("autograd::engine");
             if matches!(category, "cpu_op" | "user_annotation") {
-                self.landmarks.push(
+                self.host_slices.push(
                     event.duration_ns,
-                    Landmark { tid, start_ns: event.start_ns, end_ns: event.end_ns() },
+                    HostSlice { tid, start_ns: event.start_ns, end_ns: event.end_ns() },
                 );
             }
         }
         Ok(())
     }
 
-    fn process(&mut self, pid: &str) -> &mut Process {
+    fn process(&mut self, pid: &str) -> &mut ProfiledProcess {
         if !self.processes.contains_key(pid) {
-            self.processes.insert(pid.into(), Process::default());
+            self.processes.insert(pid.into(), ProfiledProcess::default());
         }
         self.processes.get_mut(pid).expect("it was just put in")
     }
@@ -192,7 +192,7 @@ impl Survey {
     }
 
     /// Both are moved by `base_ns`.
-    pub fn finish(self, base_ns: i64) -> (Vec<Device>, Vec<Landmark>) {
+    pub fn finish(self, base_ns: i64) -> (Vec<Device>, Vec<HostSlice>) {
         let earliest_ns = self.span().map_or(0, |span| span.start);
         let has_overlap = self.processes.values().any(|process| process.name == OVERLAP_ANALYSIS);
         let mut works: BTreeMap<String, Work> = BTreeMap::new();
@@ -212,16 +212,16 @@ impl Survey {
         }
         let devices =
             works.into_iter().filter_map(|(name, work)| work.into_device(name, earliest_ns, base_ns));
-        let moved = |mark: Landmark| Landmark {
+        let moved = |mark: HostSlice| HostSlice {
             start_ns: mark.start_ns.saturating_add(base_ns),
             end_ns: mark.end_ns.saturating_add(base_ns),
             ..mark
         };
-        (devices.collect(), self.landmarks.into_sorted().into_iter().map(moved).collect())
+        (devices.collect(), self.host_slices.into_sorted().into_iter().map(moved).collect())
     }
 }
 
-impl Process {
+impl ProfiledProcess {
     fn add_work(&mut self, event: &Event<'_>) {
         let (category, name) = (&*event.category, &*event.name);
         // Ascend's own tasks, which have no category, count where a timeline lacks the Overlap Analysis.

@@ -14,14 +14,14 @@ use super::{Options, Trace};
 impl<W: Write> Trace<W> {
     /// They reach to the last that is known of their process, so they come before all of its calls.
     pub(super) fn write_open_regions(&mut self, log: &Log, options: &Options<'_>) -> io::Result<()> {
-        let (filter, end_ns) = (options.filter, log.facts.last_seen_ns);
+        let (filter, end_ns) = (options.filter, log.metadata.last_seen_ns);
         let is_kept = |region: &&OpenRegion| {
             filter.ranks.contains(log.rank)
                 && filter.keeps_step(Some(region.step))
                 && filter.keeps_name(&region.function)
                 && end_ns.saturating_sub(region.start_ns) >= filter.min_ns
         };
-        let mut regions: Vec<_> = log.facts.open_regions.iter().filter(is_kept).collect();
+        let mut regions: Vec<_> = log.metadata.open_regions.iter().filter(is_kept).collect();
         regions.sort_by_key(|region| region.start_ns);
         for region in regions {
             let span = Timeline::new(options.clock, log).span(region.start_ns, end_ns);
@@ -54,7 +54,7 @@ impl<W: Write> Trace<W> {
                 || self.covered.is_some_and(|all| span.start <= all.end && all.start <= span.end)
         };
         let mut collections: Vec<_> =
-            log.facts.collections.iter().filter(|it| is_kept(span_of(it))).collect();
+            log.metadata.collections.iter().filter(|it| is_kept(span_of(it))).collect();
         collections.sort_by_key(|it| Reverse(it.start_ns));
         for collection in collections {
             let Collection { tid, duration_ns, generation, .. } = collection;

@@ -22,15 +22,15 @@ const BOUND_FLOW: u64 = u64::MAX;
 const MOST_SEARCHED: usize = 32;
 
 #[derive(Default)]
-pub struct Sheet {
-    pub processes: Vec<Process>,
-    pub threads: Vec<Thread>,
+pub struct TrackSet {
+    pub processes: Vec<MergedProcess>,
+    pub threads: Vec<MergedThread>,
     positions: HashMap<String, usize>,
     sorter: Sorter,
 }
 
 #[derive(Default)]
-pub struct Process {
+pub struct MergedProcess {
     /// The profile's own pid.
     pub key: String,
     pub name: String,
@@ -41,7 +41,7 @@ pub struct Process {
 }
 
 #[derive(Default)]
-pub struct Thread {
+pub struct MergedThread {
     pub key: String,
     pub name: String,
     pub order: Option<i64>,
@@ -50,7 +50,7 @@ pub struct Thread {
     drawn: bool,
 }
 
-impl Thread {
+impl MergedThread {
     fn title(&self) -> String {
         match (self.name.trim(), self.key.parse::<i64>()) {
             ("", Ok(tid)) => format!("Thread {tid}"),
@@ -61,7 +61,7 @@ impl Thread {
     }
 }
 
-impl Sheet {
+impl TrackSet {
     /// A position in [`Self::processes`].
     pub fn process(&mut self, key: &str) -> Result<usize> {
         if let Some(position) = self.positions.get(key) {
@@ -69,7 +69,7 @@ impl Sheet {
         }
         check_lanes(self.processes.len() + 1)?;
         self.positions.insert(key.into(), self.processes.len());
-        self.processes.push(Process { key: key.into(), ..Process::default() });
+        self.processes.push(MergedProcess { key: key.into(), ..MergedProcess::default() });
         Ok(self.processes.len() - 1)
     }
 
@@ -81,7 +81,7 @@ impl Sheet {
         }
         check_lanes(self.threads.len() + 1)?;
         self.processes[process].threads.insert(key.into(), self.threads.len());
-        self.threads.push(Thread { key: key.into(), process, ..Thread::default() });
+        self.threads.push(MergedThread { key: key.into(), process, ..MergedThread::default() });
         Ok(self.threads.len() - 1)
     }
 

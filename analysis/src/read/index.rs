@@ -6,14 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use log_format::FORMAT_VERSION;
 use log_format::MAX_LINE_BYTES;
 use log_format::meta::Meta;
 use log_format::parse::{Damage, Line, parse_lines};
 use memchr::{memchr2, memrchr, memrchr2};
 
-use super::Facts;
-use super::chunk::{Chunk, LineCounter, Origin, Store, text_of};
+use super::LogMetadata;
+use super::chunk::{Chunk, LineCounter, SourceFile, SpillFile, text_of};
 use super::metas::{self, LastTotals};
 use super::problems::{Problem, Problems};
 use super::source::{self, Source};
@@ -25,8 +24,8 @@ const GLANCE_BYTES: usize = 64 << 10;
 
 /// A file's lines from one header to the next. Most files are one section; `cat` makes more.
 #[derive(Default)]
-pub struct Section {
-    pub facts: Facts,
+pub struct LogSection {
+    pub metadata: LogMetadata,
     pub chunks: Vec<Chunk>,
     /// The chunk that has the last list of open regions.
     pub open_regions_in: Option<usize>,
@@ -38,13 +37,11 @@ pub struct Section {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum IndexError {
     #[error("is no log: it seems to be {0}")]
     NoLog(&'static str),
-    #[error(
-        "has format {0}, from funcmon {1}, which is newer than this one reads ({FORMAT_VERSION}); upgrade funcmon"
-    )]
-    Newer(u32, String),
+    #[error(transparent)]
+    Newer(#[from] metas::NewerFormat),
     #[error("has a line ({0}) longer than the limit of {mib} MiB; remove it, as with `sed {0}d`", mib = MAX_LINE_BYTES >> 20)]
     LongLine(u64),
     #[error("cannot be read: {0}")]
@@ -52,21 +49,26 @@ pub enum Refusal {
 }
 
 /// An empty file has no section. With `glance`, a file is given up unless it starts like a log.
-pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> Result<Vec<Section>, Refusal> {
+pub fn index(
+    path: &Path,
+    glance: bool,
+    store: &SpillFile,
+    buffer: &mut Vec<u8>,
+) -> Result<Vec<LogSection>, IndexError> {
     let file = File::open(path)?;
     let metadata = file.metadata()?;
     let mut source = Source::new(file)?;
     if let Some(kind) = source::binary_kind(&source.head) {
-        return Err(Refusal::NoLog(kind));
+        return Err(IndexError::NoLog(kind));
     }
-    let no_log = |source: &Source| Refusal::NoLog(source::other_kind(&source.head));
+    let no_log = |source: &Source| IndexError::NoLog(source::other_kind(&source.head));
     let inode = (source.verbatim && metadata.is_file()).then_some(metadata.ino());
-    let origin = Arc::new(Origin { path: path.into(), inode });
-    let mut skimmer = Skimmer {
+    let origin = Arc::new(SourceFile { path: path.into(), inode });
+    let mut indexer = Indexer {
         origin,
         store,
         done: Vec::new(),
-        section: Section::default(),
+        section: LogSection::default(),
         totals: LastTotals::default(),
         offset: 0,
         line: 1,
@@ -74,41 +76,41 @@ pub fn skim(path: &Path, glance: bool, store: &Store, buffer: &mut Vec<u8>) -> R
     };
 
     buffer.clear();
-    let mut more = skimmer.fill(&mut source, buffer, GLANCE_BYTES)?;
+    let mut more = indexer.fill(&mut source, buffer, GLANCE_BYTES)?;
     if !has_log_lines(&buffer[..buffer.len().min(1024)]) && !has_log_lines(buffer) {
         match source::trace_kind(&source.head) {
-            Some(kind) => return Err(Refusal::NoLog(kind)),
+            Some(kind) => return Err(IndexError::NoLog(kind)),
             None if glance => return Err(no_log(&source)),
             None => {}
         }
     }
     while more {
-        more = skimmer.fill(&mut source, buffer, CHUNK_BYTES.max(buffer.len() / 2))?;
+        more = indexer.fill(&mut source, buffer, CHUNK_BYTES.max(buffer.len() / 2))?;
         if memchr2(b'\n', 0, buffer).unwrap_or(buffer.len()) > MAX_LINE_BYTES {
-            return Err(if skimmer.found_a_log() {
-                Refusal::LongLine(skimmer.line)
+            return Err(if indexer.found_a_log() {
+                IndexError::LongLine(indexer.line)
             } else {
                 no_log(&source)
             });
         }
         // The last chunk is never small: a torn last line is held against the others in it.
         let cut = if more { cut_point(&buffer[..buffer.len().saturating_sub(GLANCE_BYTES)]) } else { 0 };
-        skimmer.take(&buffer[..cut], false)?;
+        indexer.take(&buffer[..cut], false)?;
         buffer.drain(..cut);
     }
-    skimmer.take(buffer, true)?;
-    if !skimmer.found_a_log() && !skimmer.blank {
+    indexer.take(buffer, true)?;
+    if !indexer.found_a_log() && !indexer.blank {
         return Err(no_log(&source));
     }
-    skimmer.end_section();
-    Ok(skimmer.done)
+    indexer.end_section();
+    Ok(indexer.done)
 }
 
-struct Skimmer<'a> {
-    origin: Arc<Origin>,
-    store: &'a Store,
-    done: Vec<Section>,
-    section: Section,
+struct Indexer<'a> {
+    origin: Arc<SourceFile>,
+    store: &'a SpillFile,
+    done: Vec<LogSection>,
+    section: LogSection,
     totals: LastTotals,
     offset: u64,
     line: u64,
@@ -116,7 +118,7 @@ struct Skimmer<'a> {
     blank: bool,
 }
 
-impl Skimmer<'_> {
+impl Indexer<'_> {
     /// Appends up to `bytes` more, and tells whether the file may go on.
     fn fill(&mut self, source: &mut Source, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<bool> {
         buffer.reserve(bytes);
@@ -139,7 +141,7 @@ impl Skimmer<'_> {
     }
 
     /// Takes in whole lines.
-    fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<(), Refusal> {
+    fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<(), IndexError> {
         let mut lines = LineCounter::new(bytes, self.line);
         let mut start = 0;
         for (at, json) in metas::find(bytes) {
@@ -165,7 +167,7 @@ impl Skimmer<'_> {
             self.section.open_regions_in = Some(self.section.chunks.len());
         }
         match meta {
-            Some(meta) => self.section.facts.add(meta),
+            Some(meta) => self.section.metadata.add(meta),
             None => self.section.problems.add(Problem::BadMeta, &self.origin.path, line, ""),
         }
     }
@@ -203,7 +205,7 @@ impl Skimmer<'_> {
             parse_lines(&text_of(&bytes[start..]), |_, line| {
                 section.has_log_lines |= is_telling(&line);
                 if let Line::Record(record) = line {
-                    section.facts.seen_at(record.end_ns());
+                    section.metadata.seen_at(record.end_ns());
                     (section.last_caller, found) = (Some((record.pid, record.rank)), true);
                 }
             });

@@ -1,14 +1,14 @@
 //! Keeps the greatest few of any number of items.
 
 #[derive(Clone, Debug)]
-pub struct Worst<K, T> {
+pub struct TopK<K, T> {
     most: usize,
     items: Vec<(K, T)>,
     /// The least key that survived the last thinning.
     floor: Option<K>,
 }
 
-impl<K: Ord + Copy, T> Worst<K, T> {
+impl<K: Ord + Copy, T> TopK<K, T> {
     pub fn new(most: usize) -> Self {
         Self { most, items: Vec::new(), floor: None }
     }
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn every_item_is_kept_or_let_go() {
-        let (mut worst, mut let_go) = (Worst::new(3), 0);
+        let (mut worst, mut let_go) = (TopK::new(3), 0);
         (0..100).map(|n| n * 37 % 100).for_each(|n| worst.push_or(n, n, |_| let_go += 1));
         assert_eq!(worst.clone().into_kept().len() + let_go, 100);
         assert_eq!(worst.into_sorted(), [99, 98, 97]);

@@ -1,0 +1,73 @@
+//! All that the report says of a run.
+
+use std::cmp::Reverse;
+
+use log_format::meta::OpenRegion;
+
+use super::advice::{self, Advice};
+use super::cores::Cores;
+use super::device_idle::DeviceIdle;
+use super::losses::Losses;
+use super::profiles::Profiles;
+use super::ranks::{self, Ranks};
+use super::run::{Process, Run};
+use super::stall_analysis::{StallAnalysis, stall_analysis};
+
+pub struct Analysis<'a> {
+    pub run: &'a Run,
+    pub stall_analysis: StallAnalysis,
+    pub losses: Losses,
+    pub ranks: Ranks,
+    /// The longest open first.
+    pub open: Vec<OpenCall<'a>>,
+    pub advice: Vec<Advice>,
+    /// These two are empty without profiles.
+    pub device_idle: DeviceIdle,
+    pub cores: Cores,
+}
+
+/// A region that was begun and never ended.
+pub struct OpenCall<'a> {
+    pub process: &'a Process,
+    pub region: &'a OpenRegion,
+    /// Until the process was last heard of.
+    pub open_ns: u64,
+    /// No other open region of its thread began later.
+    pub innermost: bool,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(run: &'a Run, profiles: &Profiles) -> anyhow::Result<Self> {
+        let ranks = ranks::compare(run)?;
+        let stall_analysis = stall_analysis(run, |stall| ranks.waited_for(run, stall))?;
+        let losses = Losses::of(run, &stall_analysis);
+        let cores = Cores::of(run, &stall_analysis.stalls, &profiles.recordings)?;
+        let device_idle = DeviceIdle::of(run, &stall_analysis.stalls, &profiles.profiles)?;
+        let advice = advice::advise(run, &losses, &ranks, &cores);
+        Ok(Self { run, stall_analysis, losses, ranks, open: open_calls(run), advice, device_idle, cores })
+    }
+
+    /// Nothing hung, straggled or stalled enough to matter.
+    pub fn is_steady(&self) -> bool {
+        self.losses.slight && self.open.is_empty() && self.ranks.stragglers.is_empty()
+    }
+}
+
+fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {
+    let mut open = Vec::new();
+    for process in &run.processes {
+        let mut latest = foldhash::HashMap::default();
+        for region in &process.open {
+            let start_ns = latest.entry(region.tid).or_insert(0);
+            *start_ns = region.start_ns.max(*start_ns);
+        }
+        open.extend(process.open.iter().map(|region| OpenCall {
+            process,
+            region,
+            open_ns: process.last_seen_ns.saturating_sub(region.start_ns),
+            innermost: latest[&region.tid] == region.start_ns,
+        }));
+    }
+    open.sort_by_key(|call| Reverse(call.open_ns));
+    open
+}

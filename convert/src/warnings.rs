@@ -1,0 +1,182 @@
+//! What the logs lack: records that were lost or never made, and what the hosts could not measure.
+
+use std::collections::BTreeMap;
+
+use analysis::compare::{RunProfile, has_headers};
+use analysis::device_idle::IdleWarning;
+use analysis::format::{counted, listed, numbered, quoted};
+use analysis::ranks::{self, RankWarning};
+use analysis::run::{Process, Run};
+use analysis::stall_analysis::UnrecordedSlow;
+use analysis::{Analysis, MOST_NAMES, profiles};
+use log_format::meta::OTHER_NAMES;
+
+fn of_reading(run: &Run) -> Vec<String> {
+    let mut warnings = run.read_warnings.clone();
+    if run.names_overflowed {
+        let limit = counted(MOST_NAMES as u64, "name");
+        warnings.push(format!(
+            "there are more than {limit}, and the rest share the row {OTHER_NAMES}; \
+             put what varies in a tag, or choose some with --name"
+        ));
+    }
+    if run.with_false_parts > 0 {
+        let records = counted(run.with_false_parts, "damaged record");
+        warnings.push(format!("the parts of {records} come to more than the duration, and are left out"));
+    }
+    warnings
+}
+
+pub fn of_comparison(base: &RunProfile, new: &RunProfile) -> Vec<String> {
+    let of_side = |which: &'static str, side: &RunProfile| {
+        let mut warnings = of_reading(&side.run);
+        warnings.extend(ranks::gaps(&side.run).iter().map(of_ranks));
+        let mut mains = side.run.processes.iter().filter(|process| !process.worker);
+        if mains.any(|process| process.header.is_some() && !process.ended_in_order) {
+            warnings.push("it is cut short or still running, so its last quick calls are not counted".into());
+        }
+        if side.lacks_totals() {
+            warnings.push("its logs lack totals, so calls under the threshold are not counted".into());
+        }
+        warnings.into_iter().map(move |warning| format!("{which}: {warning}"))
+    };
+    let headers = (has_headers(&base.run) != has_headers(&new.run))
+        .then(|| "only one run's logs have headers, so hosts and versions are not compared".into());
+    of_side("BASE", base).chain(of_side("NEW", new)).chain(headers).collect()
+}
+
+pub fn of_ranks(warning: &RankWarning) -> String {
+    match warning {
+        RankWarning::NoSteps => {
+            "ranks are not compared: the logs have no steps, and no function has the same number of \
+             records on every rank, so their order may not match; call funcmon.step() in each step, \
+             or record every call with a threshold of 0"
+                .into()
+        }
+        RankWarning::FewSharedSteps => {
+            "ranks are not compared: they have many steps, and records in too few of the same ones; \
+             number the steps alike on all ranks, or choose some with --steps"
+                .into()
+        }
+        RankWarning::NoPeers => "ranks are not compared: no two of them run the same functions".into(),
+        RankWarning::Repeated(ranks) => format!(
+            "several processes claim {}, and only one of each is compared; give the logs of one run",
+            numbered("rank", ranks)
+        ),
+        RankWarning::Missing { ranks, size } => format!(
+            "{} {} missing, of {size}: a straggler there would show only as the others' waiting; \
+             give every node's logs",
+            numbered("rank", ranks),
+            if ranks.len() == 1 { "is" } else { "are" },
+        ),
+        RankWarning::CutShort { ranks, earliest, its_step, last_step } => format!(
+            "the run is cut short on {}: rank {earliest} {} and others reach step {last_step}; \
+             each step is compared among the ranks that have it",
+            numbered("rank", ranks),
+            its_step.map_or("has no step".into(), |step| format!("stops at step {step}")),
+        ),
+    }
+}
+
+fn of_device_idle(warning: &IdleWarning) -> String {
+    match warning {
+        IdleWarning::NoDeviceWork(path) => {
+            format!(
+                "{} has no device work, and so no idle time; profile the device's activity too",
+                path.display()
+            )
+        }
+        IdleWarning::Repeats(copy, first) => {
+            format!(
+                "{} has the same device and time as {}, and is not counted again",
+                copy.display(),
+                first.display()
+            )
+        }
+        IdleWarning::NoFeeder(path, process) => format!(
+            "{} recorded no call on the thread that feeds the device while {} was taken",
+            profiles::title(*process),
+            path.display()
+        ),
+        IdleWarning::Filtered => {
+            "idle time covers the whole profile; that in calls which the filters leave out is in no region"
+                .into()
+        }
+    }
+}
+
+pub fn of_report(analysis: &Analysis<'_>, profiles: &profiles::Profiles) -> Vec<String> {
+    let (run, stall_analysis) = (analysis.run, &analysis.stall_analysis);
+    let mut warnings = of_reading(run);
+    if run.dropped() > 0 {
+        let losers = run.processes.iter().filter(|process| process.dropped > 0 && process.rank >= 0);
+        let mut ranks: Vec<_> = losers.map(|process| process.rank).collect();
+        ranks.dedup();
+        let place =
+            if ranks.is_empty() { String::new() } else { format!(" on {}", numbered("rank", &ranks)) };
+        warnings.push(format!(
+            "{} dropped{place}, by a full queue, a full disk or max_log_mb; the totals still count those \
+             calls, but slow ones among them are not listed; raise threshold_ms or set it to auto",
+            counted(run.dropped(), "record"),
+        ));
+    }
+    let rotated = run.processes.iter().filter(|process| process.clipped && !process.worker);
+    if let Some(step) = rotated.filter_map(|process| process.clipped_step).max() {
+        warnings.push(format!(
+            "the logs' oldest parts are gone, and some records begin only in step {step}; stalls, stragglers \
+             and shares of time cover what is left; raise max_log_mb to keep more"
+        ));
+    }
+    if let Some((calls, function)) = UnrecordedSlow::summed(run, &stall_analysis.unrecorded_slow) {
+        warnings.push(format!(
+            "the totals show {} with no record, and so no cause, most of all in {}; \
+             lower threshold_ms or set it to auto",
+            counted(calls, "slow call"),
+            quoted(run.name(function)),
+        ));
+    }
+    warnings.extend(analysis.ranks.warnings.iter().map(of_ranks));
+    warnings.extend(profiles.warnings.iter().cloned());
+    warnings.extend(analysis.device_idle.warnings.iter().map(of_device_idle));
+    warnings
+}
+
+pub fn unmeasured(run: &Run) -> Vec<String> {
+    /// Reasons that name a host or a path differ from process to process.
+    const MOST_REASONS: usize = 12;
+
+    let mut subjects: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for status in run.processes.iter().filter_map(|process| process.status.as_ref()) {
+        let lost = status.causes.iter().chain(&status.events).filter(|(_, reason)| *reason != "ok");
+        for (subject, reason) in lost {
+            let subjects = subjects.entry(reason).or_default();
+            if !subjects.contains(&subject.as_str()) {
+                subjects.push(subject);
+            }
+        }
+        let reasons =
+            || status.causes.values().chain(status.events.values()).filter(|reason| *reason != "ok");
+        for note in status.notes.iter().filter(|note| !reasons().any(|reason| note.contains(reason))) {
+            subjects.entry(note).or_default();
+        }
+    }
+    let line = |(reason, subjects): (&str, Vec<&str>)| match subjects.as_slice() {
+        [] => reason.to_owned(),
+        _ => format!("{}: {reason}", listed(&subjects.into_iter().map(Into::into).collect::<Vec<_>>())),
+    };
+    let mut lines: Vec<_> = subjects.into_iter().take(MOST_REASONS).map(line).collect();
+    let has_totals = |process: &Process| process.functions.iter().all(|f| f.unrecorded.is_some());
+    let without = run.processes.iter().filter(|process| !has_totals(process)).count();
+    if without > 0 {
+        let whose = match without == run.processes.len() {
+            true => "the logs have no totals".into(),
+            false => format!(
+                "totals are missing for {} of {}",
+                without,
+                counted(run.processes.len() as u64, "process")
+            ),
+        };
+        lines.push(format!("calls under the threshold: {whose}, so their figures cover recorded calls only"));
+    }
+    lines
+}
