@@ -24,6 +24,7 @@ demo: $(VENV)/funcmon.stamp $(VENV)/demo.stamp
 test: $(VENV)/funcmon.stamp $(VENV)/test.stamp
 	tests/tools/install-programs
 	cargo test --locked --quiet --workspace --exclude pyfuncmon
+	tests/tools/counter-tests
 	OMP_NUM_THREADS=1 pytest --quiet -rs
 
 # Real models, other trainers and torch.compile's default backend. It downloads distilgpt2.

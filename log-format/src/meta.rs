@@ -50,6 +50,8 @@ pub struct Header {
     /// 0 for the first part; each rotation or new file adds one.
     pub part: u32,
     pub run_id: Option<String>,
+    /// The same in the process that switched monitoring on and in all that it started.
+    pub launch_id: Option<String>,
     pub host: String,
     /// Logs with the same one share their raw clock.
     pub boot_id: String,

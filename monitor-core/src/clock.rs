@@ -9,9 +9,9 @@ use nix::time::ClockId;
 use crate::sys::time::{CPU_CLOCK_SOURCE, cpu_ticks, read_ns};
 
 /// The counter is followed for at most this long before the kernel is asked again.
-const LONGEST_STRETCH_NS: u64 = 4_000_000;
-/// A stretch is at most this fraction of the time over which the rate was measured, which bounds its error.
-const BASELINE_PER_STRETCH: u64 = 64;
+const LONGEST_WINDOW_NS: u64 = 4_000_000;
+/// A window is at most this fraction of the time over which the rate was measured, which bounds its error.
+const BASELINE_PER_WINDOW: u64 = 64;
 /// A pair of readings that took longer was interrupted.
 const LONGEST_PAIR_NS: u64 = 400;
 /// A larger disagreement means that the counter jumped, as it may when a virtual machine is moved.
@@ -37,27 +37,27 @@ pub fn anchor() -> Anchor {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Pair {
+struct ClockPair {
     ticks: u64,
     ns: u64,
 }
 
 /// One thread's clock. It never runs backwards, and needs no calibration before its first reading.
 pub struct Clock {
-    base: Pair,
+    base: ClockPair,
     /// How many ticks past `base` may be converted without asking the kernel.
-    stretch_ticks: u64,
+    window_ticks: u64,
     /// Nanoseconds per tick, times 2^32.
     rate: u64,
     /// The start of the baseline over which the rate is measured.
-    origin: Option<Pair>,
+    origin: Option<ClockPair>,
     follows_counter: bool,
 }
 
 impl Default for Clock {
     fn default() -> Self {
         let follows_counter = kernel_uses_counter();
-        Self { base: Pair::default(), stretch_ticks: 0, rate: 0, origin: None, follows_counter }
+        Self { base: ClockPair::default(), window_ticks: 0, rate: 0, origin: None, follows_counter }
     }
 }
 
@@ -68,26 +68,27 @@ impl Clock {
             return raw_ns();
         }
         let elapsed = cpu_ticks().wrapping_sub(self.base.ticks);
-        if elapsed < self.stretch_ticks { self.base.ns + ((elapsed * self.rate) >> 32) } else { self.tie() }
+        if elapsed < self.window_ticks { self.base.ns + ((elapsed * self.rate) >> 32) } else { self.sync() }
     }
 
     #[cold]
-    fn tie(&mut self) -> u64 {
+    fn sync(&mut self) -> u64 {
         let before = cpu_ticks();
         let ns = raw_ns();
         let spread = cpu_ticks().wrapping_sub(before);
-        self.tie_to(Pair { ticks: before.wrapping_add(spread / 2), ns }, spread)
+        self.sync_to(ClockPair { ticks: before.wrapping_add(spread / 2), ns }, spread)
     }
 
-    fn tie_to(&mut self, pair: Pair, spread_ticks: u64) -> u64 {
+    fn sync_to(&mut self, pair: ClockPair, spread_ticks: u64) -> u64 {
         let to_ns = |ticks: u64, rate: u64| ((u128::from(ticks) * u128::from(rate)) >> 32) as u64;
-        let stretch_end = self.base.ns + to_ns(self.stretch_ticks, self.rate);
+        let window_end = self.base.ns + to_ns(self.window_ticks, self.rate);
         let since_base = pair.ticks.wrapping_sub(self.base.ticks);
         let miss = self.base.ns.wrapping_add(to_ns(since_base, self.rate)).abs_diff(pair.ns);
-        // The rate's own error grows with the time since the last tie.
-        let jumped = self.stretch_ticks > 0 && miss > JUMP_NS + pair.ns.saturating_sub(self.base.ns) / 1000;
-        self.base = Pair { ticks: pair.ticks, ns: if jumped { pair.ns } else { pair.ns.max(stretch_end) } };
-        self.stretch_ticks = 0;
+        // The rate's own error grows with the time since the last sync.
+        let jumped = self.window_ticks > 0 && miss > JUMP_NS + pair.ns.saturating_sub(self.base.ns) / 1000;
+        self.base =
+            ClockPair { ticks: pair.ticks, ns: if jumped { pair.ns } else { pair.ns.max(window_end) } };
+        self.window_ticks = 0;
 
         // Until there is a rate, a tick is taken for a nanosecond.
         let spread_ns = if self.rate == 0 { spread_ticks } else { to_ns(spread_ticks, self.rate) };
@@ -98,7 +99,7 @@ impl Clock {
             Some(origin) if !jumped && pair.ticks > origin.ticks && pair.ns > origin.ns + 100_000 => {
                 let (ticks, ns) = (pair.ticks - origin.ticks, pair.ns - origin.ns);
                 self.rate = (((u128::from(ns) << 32) / u128::from(ticks)) as u64).max(1);
-                self.stretch_ticks = ((ns / BASELINE_PER_STRETCH).min(LONGEST_STRETCH_NS) << 32) / self.rate;
+                self.window_ticks = ((ns / BASELINE_PER_WINDOW).min(LONGEST_WINDOW_NS) << 32) / self.rate;
             }
             Some(origin) if !jumped && pair.ticks >= origin.ticks => {}
             _ => self.origin = Some(pair),
@@ -137,13 +138,13 @@ mod tests {
     #[test]
     fn a_counter_that_jumps_is_measured_afresh() {
         let mut clock = Clock::default();
-        let at = |ms: u64, jump: u64| Pair { ticks: ms * 2_000_000 + jump, ns: ms * 1_000_000 };
-        clock.tie_to(at(1, 0), 10);
-        clock.tie_to(at(100, 0), 10);
+        let at = |ms: u64, jump: u64| ClockPair { ticks: ms * 2_000_000 + jump, ns: ms * 1_000_000 };
+        clock.sync_to(at(1, 0), 10);
+        clock.sync_to(at(100, 0), 10);
         assert_eq!(clock.rate, 1 << 31);
-        assert_eq!(clock.tie_to(at(110, 1 << 40), 10), 110_000_000);
-        assert_eq!(clock.stretch_ticks, 0);
-        clock.tie_to(at(120, 1 << 40), 10);
-        assert!(clock.rate == 1 << 31 && clock.stretch_ticks > 0);
+        assert_eq!(clock.sync_to(at(110, 1 << 40), 10), 110_000_000);
+        assert_eq!(clock.window_ticks, 0);
+        clock.sync_to(at(120, 1 << 40), 10);
+        assert!(clock.rate == 1 << 31 && clock.window_ticks > 0);
     }
 }

@@ -1,16 +1,15 @@
 //! Live control, through a file in the log folder. No port is opened.
 //!
-//! The file lists the latest commands. A process notes the last one when it starts to watch and obeys those
+//! The file lists the latest commands. A process notes the last one when it starts to listen and obeys those
 //! that come after it, so no clocks need to agree between nodes.
 
-use std::fs::{self, DirBuilder, Metadata, OpenOptions};
+use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::recorder::state::{self, warn};
 use crate::settings::{Enabled, Settings};
 
 pub const FILE_NAME: &str = ".funcmon-control";
@@ -18,9 +17,9 @@ const KEPT_COMMANDS: usize = 32;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Command {
-    id: String,
-    settings: Vec<(String, String)>,
+pub(crate) struct Command {
+    pub id: String,
+    pub settings: Vec<(String, String)>,
 }
 
 /// Changes one setting of a running process. Switched off, it goes on listening.
@@ -35,7 +34,7 @@ pub fn apply(settings: &mut Settings, key: &str, value: &str) -> Result<(), Stri
     Ok(())
 }
 
-/// Gives a command to the processes that watch `folder`, which is made if it is missing.
+/// Gives a command to the processes that log to `folder`, which is made if it is missing.
 pub fn send(folder: &Path, settings: Vec<(String, String)>) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
     let (owner, user) = (folder.metadata()?.uid(), nix::unistd::geteuid());
@@ -62,7 +61,7 @@ pub fn send(folder: &Path, settings: Vec<(String, String)>) -> io::Result<()> {
         .inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
-fn read_commands(folder: &Path) -> io::Result<Vec<Command>> {
+pub(crate) fn read_commands(folder: &Path) -> io::Result<Vec<Command>> {
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = OpenOptions::new().read(true).custom_flags(flags).open(folder.join(FILE_NAME))?;
     let metadata = file.metadata()?;
@@ -87,64 +86,4 @@ impl Cursor {
     pub fn has_started(&self) -> bool {
         *self != Self::NotStarted
     }
-}
-
-/// Looks at the file from the background thread.
-#[derive(Default)]
-pub(crate) struct Watcher {
-    seen: Option<(PathBuf, [i64; 4])>,
-}
-
-impl Watcher {
-    pub fn poll(&mut self) {
-        let state = state::lock();
-        let (folder, cursor) = (state.settings.log_dir().to_owned(), state.control.clone());
-        drop(state);
-        let path = folder.join(FILE_NAME);
-        crate::sys::process::revalidate(&folder);
-        crate::sys::process::revalidate(&path);
-        let version =
-            |file: Metadata| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()];
-        let seen = path.symlink_metadata().ok().map(|file| (path.clone(), version(file)));
-        if cursor.has_started() && (seen.is_none() || seen == self.seen) {
-            return;
-        }
-        self.seen = seen;
-        let commands = match self.seen.as_ref().map(|_| read_commands(&folder)) {
-            Some(Err(error)) => {
-                warn(&format!("{} is ignored: {error}; delete it and use `funcmon control`", path.display()));
-                if cursor.has_started() {
-                    return;
-                }
-                Vec::new()
-            }
-            commands => commands.and_then(Result::ok).unwrap_or_default(),
-        };
-        obey(&folder, &cursor, &commands).iter().for_each(|refusal| warn(refusal));
-    }
-}
-
-/// Returns why any commands were refused.
-fn obey(folder: &Path, cursor: &Cursor, commands: &[Command]) -> Vec<String> {
-    let mut state = state::lock();
-    if state.control != *cursor
-        || state.settings.log_dir() != folder
-        || state.settings.enabled == Enabled::Off
-    {
-        return Vec::new();
-    }
-    state.control = Cursor::After(commands.last().map(|command| command.id.clone()));
-    let Cursor::After(last) = cursor else { return Vec::new() };
-    let first_new =
-        commands.iter().rposition(|command| Some(&command.id) == last.as_ref()).map_or(0, |at| at + 1);
-    let mut refusals = Vec::new();
-    for command in &commands[first_new..] {
-        let mut settings = state.settings.clone();
-        match command.settings.iter().try_for_each(|(key, value)| apply(&mut settings, key, value)) {
-            Ok(()) => state.settings = settings,
-            Err(why) => refusals.push(format!("a command from `funcmon control` is ignored: {why}")),
-        }
-        state.publish();
-    }
-    refusals
 }

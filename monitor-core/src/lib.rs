@@ -10,7 +10,9 @@ pub mod control;
 pub mod counters;
 pub mod locks;
 pub mod meter;
+pub mod problem;
 pub mod recorder;
+pub mod run_id;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;

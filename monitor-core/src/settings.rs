@@ -169,9 +169,7 @@ impl Settings {
             "log_dir" => self.log_dir = Some(absolute_folder(text.into())),
             "threshold_ms" => self.threshold = word.parse()?,
             "causes" => self.causes = parse_causes(&word)?,
-            "scope" => {
-                self.scope = choose(&word, &[("thread", Scope::Thread), ("process", Scope::Process)])?;
-            }
+            "scope" => self.scope = choose(&word, &[("thread", Scope::Thread), ("process", Scope::Process)])?,
             "steps" => self.steps = word.parse()?,
             "ranks" => self.ranks = word.parse()?,
             "hang_s" => self.hang_ns = scaled(&word, 1e9, 1e-3).ok_or("give a number of seconds above 0")?,

@@ -1,10 +1,10 @@
-//! Real hardware counters against a loop of known length. On a host without any, these check nothing;
-//! `tests/arm64/run` runs them on an emulated PMU, and sets `EXPECT_USER_READS` to insist on one.
+//! Real hardware counters against a loop of known length. They fail on a host without any, so they run only with
+//! `--include-ignored`. `tests/arm64/run` gives them an emulated PMU, and sets `EXPECT_USER_READS`.
 
 use log_format::Counts;
 use monitor_core::clock::Clock;
 use monitor_core::counters::Stopwatch;
-use monitor_core::meter::{Meter, Plan, Reading, survey};
+use monitor_core::meter::{Capabilities, Meter, Plan, Reading, capabilities};
 use monitor_core::settings::{Causes, Scope, split_events};
 
 /// Executes two instructions in each round.
@@ -18,17 +18,12 @@ fn spin(instructions: u64) {
     }
 }
 
-fn has_counters() -> bool {
-    let survey = survey();
-    if let Ok(expected) = std::env::var("EXPECT_USER_READS") {
-        assert_eq!((&survey.hardware_counters, survey.user_reads.is_ok()), (&Ok(()), expected == "1"));
-    }
-    survey.hardware_counters.inspect_err(|why| println!("skipped: {why}")).is_ok()
-}
-
 fn open(events: &str, scope: Scope) -> Meter {
+    let Capabilities { hardware_counters, user_reads, .. } = capabilities();
+    assert_eq!(hardware_counters, Ok(()));
+    assert!(std::env::var("EXPECT_USER_READS").ok().is_none_or(|it| user_reads.is_ok() == (it == "1")));
     let plan = Plan::new(&split_events(events), scope, Causes { on: true, gil: true, device: true });
-    println!("{:?}", plan.status().warning);
+    println!("{:?}", plan.warning());
     Meter::open(&plan)
 }
 
@@ -46,10 +41,8 @@ fn assert_within(percent: u64, actual: Option<u64>, expected: u64) {
 }
 
 #[test]
+#[ignore = "needs a PMU"]
 fn a_loop_gives_its_instruction_count_nested_and_across_a_sleep() {
-    if !has_counters() {
-        return;
-    }
     let mut meter =
         open("stalled-cycles-frontend,instructions,cycles,page-faults,instructions:u", Scope::Thread);
     let outer = count(&mut meter, |meter| {
@@ -65,21 +58,18 @@ fn a_loop_gives_its_instruction_count_nested_and_across_a_sleep() {
 }
 
 #[test]
-fn a_read_from_user_space_stays_true_when_a_32_bit_counter_overflows() {
-    if has_counters() && survey().user_reads.is_ok() {
-        let mut meter = open("instructions:u", Scope::Thread);
-        // The kernel lets it overflow after 2^31 events.
-        for _ in 0..2 {
-            assert_within(1, count(&mut meter, |_| spin(1_200_000_000)).get(0), 1_200_000_000);
-        }
+#[ignore = "needs a PMU"]
+fn a_count_stays_true_when_a_32_bit_counter_overflows() {
+    let mut meter = open("instructions:u", Scope::Thread);
+    // The kernel lets it overflow after 2^31 events, which a read from user space must allow for.
+    for _ in 0..2 {
+        assert_within(1, count(&mut meter, |_| spin(1_200_000_000)).get(0), 1_200_000_000);
     }
 }
 
 #[test]
+#[ignore = "needs a PMU"]
 fn more_events_than_counters_give_no_false_zero() {
-    if !has_counters() {
-        return;
-    }
     // Names in different case are different events to funcmon, and the same one to the CPU.
     let spelling = |capitals: usize| "INSTRUCTIONS"[..capitals].to_owned() + &"instructions"[capitals..];
     let mut meter = open(&(0..12).map(spelling).collect::<Vec<_>>().join(","), Scope::Thread);
@@ -97,10 +87,8 @@ fn more_events_than_counters_give_no_false_zero() {
 }
 
 #[test]
+#[ignore = "needs a PMU"]
 fn the_process_scope_and_the_stopwatch_count_instructions() {
-    if !has_counters() {
-        return;
-    }
     let mut stopwatch = Stopwatch::new(&["instructions:u".into()], &[], &[]);
     stopwatch.start();
     spin(10_000_000);

@@ -27,7 +27,7 @@ fn threads_lose_no_call_while_the_settings_change() {
     recorder::configure(settings.into_iter().chain([("log_dir", folder.path().to_str().unwrap())])).unwrap();
     recorder::identify(Identity::default(), None);
     let [outer, inner, moved] = ["outer", "inner", "moved"].map(|name| Site::new(name, None));
-    let (sender, tickets) = std::sync::mpsc::channel();
+    let (sender, handles) = std::sync::mpsc::channel();
 
     let work = |sender: std::sync::mpsc::Sender<_>| {
         for call in 0..CALLS {
@@ -43,7 +43,7 @@ fn threads_lose_no_call_while_the_settings_change() {
         for sender in vec![sender; THREADS as usize] {
             scope.spawn(|| work(sender));
         }
-        scope.spawn(|| tickets.into_iter().for_each(|ticket| ticket.leave(&moved, |_, _| ())));
+        scope.spawn(|| handles.into_iter().for_each(|handle| handle.leave(&moved, |_, _| ())));
         for change in [
             ("events", "page-faults"),
             ("write", "direct"),

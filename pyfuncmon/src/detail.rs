@@ -47,7 +47,7 @@ fn function_id(site: &Site) -> FunctionId {
 }
 
 /// Called on each thread's first entry after the settings have changed.
-pub fn take_up(detail: Detail) {
+pub fn apply(detail: Detail) {
     ANY_WANTED.store(detail != Detail::default(), Relaxed);
     MEMORY_WANTED.store(detail.memory, Relaxed);
     readings(|readings| {

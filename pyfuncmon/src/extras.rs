@@ -1,43 +1,15 @@
-//! Turns Python's names, tags and exceptions into a record's text. Nothing a user passes makes it raise.
+//! Turns Python's names and tags into a record's text. Nothing a user passes makes it raise.
 
 use std::borrow::Cow;
 
 use log_format::escape::is_number;
-use log_format::record::{Extras, Value, key};
-use monitor_core::recorder::{Site, Token};
+use log_format::record::{Extras, Value};
 use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyString};
 
-use crate::{callouts, detail, host};
-
-/// What is known of a call when it ends.
-#[derive(Clone, Copy, Default)]
-pub struct Ending<'a, 'py> {
-    pub tags: Option<&'a Bound<'py, PyAny>>,
-    pub error: Option<&'a Bound<'py, PyAny>>,
-}
-
-impl<'py> Ending<'_, 'py> {
-    /// Fills a recorded call's extras. An error is one that a signal's handler raised meanwhile.
-    #[inline]
-    pub fn describe(
-        self,
-        py: Python<'py>,
-        site: &Site,
-        token: Token,
-        extras: &mut Extras,
-        end_ns: u64,
-    ) -> PyResult<()> {
-        if let Some(name) = self.error.and_then(|error| error.get_type().name().ok()) {
-            extras.add_error(&text(&name));
-        }
-        self.tags.map_or(Ok(()), |tags| add_pairs(extras, key::TAG, tags))?;
-        host::look_for_rank_now_and_then(py, end_ns)?;
-        detail::describe(py, site, token, extras)
-    }
-}
+use crate::python_calls;
 
 /// A lone surrogate, which no file can hold, becomes its `\udXXX` escape.
 pub fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
@@ -52,14 +24,15 @@ pub fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
 pub fn string_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
     match object.cast::<PyString>() {
         Ok(string) => Ok(string.clone()),
-        Err(_) => forgiving(object.py(), callouts::str(object))?.map_or_else(|| object.get_type().name(), Ok),
+        Err(_) => ignoring_errors(object.py(), python_calls::str(object))?
+            .map_or_else(|| object.get_type().name(), Ok),
     }
 }
 
 /// Adds a mapping's pairs, each key after `prefix`.
 pub fn add_pairs(extras: &mut Extras, prefix: &str, mapping: &Bound<'_, PyAny>) -> PyResult<()> {
     // The pairs are copied first, since `str()` may run code that changes the mapping.
-    let Some(pairs) = forgiving(mapping.py(), callouts::items(mapping))? else {
+    let Some(pairs) = ignoring_errors(mapping.py(), python_calls::items(mapping))? else {
         monitor_core::recorder::warn(
             "tags that are no mapping are left out; give a dict such as {\"tokens\": 4096}",
         );
@@ -84,7 +57,7 @@ pub fn add_pairs(extras: &mut Extras, prefix: &str, mapping: &Bound<'_, PyAny>) 
 }
 
 /// Swallows an ordinary exception from a user's object, but not `KeyboardInterrupt` or `SystemExit`.
-fn forgiving<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<Option<T>> {
+fn ignoring_errors<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<Option<T>> {
     match result {
         Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
         result => result.map(Some),

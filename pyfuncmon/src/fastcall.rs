@@ -50,20 +50,14 @@ unsafe extern "C" fn call<const ARGUMENTS: usize, M: Method<ARGUMENTS>>(
         } else {
             Err(PyTypeError::new_err("wrong number of arguments"))
         };
-        hand_over(py, result)
+        into_raw(py, result)
     }
 }
 
 /// A new reference, or null with the exception raised.
 #[inline(always)]
-pub fn hand_over(py: Python<'_>, answer: Answer<'_>) -> *mut ffi::PyObject {
-    answer.map_or_else(
-        |error| {
-            error.restore(py);
-            std::ptr::null_mut()
-        },
-        Bound::into_ptr,
-    )
+pub fn into_raw(py: Python<'_>, answer: Answer<'_>) -> *mut ffi::PyObject {
+    answer.map_err(|error| error.restore(py)).map_or(std::ptr::null_mut(), Bound::into_ptr)
 }
 
 #[inline(always)]

@@ -1,17 +1,16 @@
-//! What the recorder needs from Python before a region: who the process and the thread are, and the hooks.
+//! Questions to `_host.py`, such as who the process is and which rank it has.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use monitor_core::recorder::{self, Entry, Identity, Site, guarded};
+use monitor_core::recorder::{self, Identity};
 use pyo3::exceptions::{PyImportError, PyMemoryError, PyOSError, PyRecursionError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::extras::{string_of, text};
-use crate::{callouts, detail, hooks};
+use crate::python_calls;
 
 const ASK_FOR_RANK_EVERY_NS: u64 = 5_000_000;
 const CHECK_RANK_EVERY_NS: u64 = 1_000_000_000;
@@ -41,7 +40,8 @@ pub fn ask<'py>(
     let is_whole = unsafe { pyo3::ffi::Py_IsInitialized() } != 0;
     let Some(host) = HOST.get().filter(|_| is_whole && !ASKING.replace(true)) else { return Ok(None) };
     let arguments = arguments.into_pyobject(py).map_err(Into::into);
-    let answer = arguments.and_then(|arguments| callouts::call(&host.bind(py).getattr(method)?, &arguments));
+    let answer =
+        arguments.and_then(|arguments| python_calls::call(&host.bind(py).getattr(method)?, &arguments));
     ASKING.set(false);
     match answer {
         Err(error) if is_a_shortage(py, &error) => Ok(None),
@@ -59,63 +59,16 @@ fn is_a_shortage(py: Python<'_>, error: &PyErr) -> bool {
         || (error.is_instance_of::<PyOSError>(py) && names_a_file())
 }
 
-/// Enters a region, after any set-up that is due. Gives `None` while off.
-#[inline(always)]
-pub fn enter<T>(
-    py: Python<'_>,
-    site: &Site,
-    mut attempt: impl FnMut(&Site) -> Entry<T>,
-) -> PyResult<Option<T>> {
-    detail::before_entry(py, site)?;
-    match guarded(|| attempt(site)) {
-        Some(Entry::Open(token)) => Ok(Some(token)),
-        Some(Entry::Unprepared) => prepare_and_enter(py, site, &mut attempt),
-        Some(Entry::Off) | None => Ok(None),
-    }
+pub fn is_being_asked() -> bool {
+    ASKING.get()
 }
 
-#[cold]
-fn prepare_and_enter<T>(
-    py: Python<'_>,
-    site: &Site,
-    attempt: &mut dyn FnMut(&Site) -> Entry<T>,
-) -> PyResult<Option<T>> {
-    // Another thread may change the settings between the two steps.
-    for _ in 0..4 {
-        if ASKING.get() || !prepare(py)? {
-            break;
-        }
-        detail::before_entry(py, site)?;
-        if let Some(Entry::Open(token)) = guarded(|| attempt(site)) {
-            return Ok(Some(token));
-        }
-    }
-    Ok(None)
-}
-
-fn prepare(py: Python<'_>) -> PyResult<bool> {
-    prepare_process(py)?;
-    let name = match recorder::thread_has_name() {
-        true => None,
-        false => ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,
-    };
-    Ok(guarded(|| recorder::prepare_thread(&name.as_ref().map(text).unwrap_or_default())).unwrap_or(false))
-}
-
-pub fn prepare_process(py: Python<'_>) -> PyResult<()> {
-    if let Some(forked) = recorder::needs_identity() {
-        let Some(answer) = ask(py, "describe_process", (forked,))? else { return Ok(()) };
-        let (worker, environment) = answer.extract().unwrap_or_default();
-        recorder::identify(Identity { worker, environment }, ask_rank(py)?);
-        ASK_FOR_RANK_AT_NS.store(0, Relaxed);
-    } else {
-        look_for_rank(py)?;
-    }
-    if recorder::is_enabled() {
-        let settings = recorder::settings();
-        detail::take_up(settings.detail);
-        guarded(|| hooks::install(py, settings.causes));
-    }
+pub fn identify_process(py: Python<'_>) -> PyResult<()> {
+    let Some(forked) = recorder::needs_identity() else { return look_for_rank(py) };
+    let Some(answer) = ask(py, "describe_process", (forked,))? else { return Ok(()) };
+    let (worker, environment) = answer.extract().unwrap_or_default();
+    recorder::identify(Identity { worker, environment }, ask_rank(py)?);
+    ASK_FOR_RANK_AT_NS.store(0, Relaxed);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 #[cfg(Py_GIL_DISABLED)]
 compile_error!("funcmon does not support free-threaded CPython; install it for a build with the GIL");
 
-mod callouts;
+mod calls;
 #[cfg(feature = "commands")]
 mod commands;
 mod detail;
@@ -13,10 +13,11 @@ mod fork;
 mod hooks;
 mod host;
 mod named_regions;
-mod openings;
+mod open_entries;
 mod performance_monitor;
 mod probe;
 mod process;
+mod python_calls;
 mod region;
 mod span;
 #[cfg(Py_3_12)]

@@ -9,11 +9,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{IntoPyObjectExt, ffi};
 
-use crate::extras::{Ending, string_of, text};
+use crate::calls::{self, CallEnd};
+use crate::detail;
+use crate::extras::{string_of, text};
 use crate::fastcall::{self, Answer, Arguments, Method};
 use crate::region::Region;
 use crate::span::Span;
-use crate::{detail, host};
 
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Probe {
@@ -69,7 +70,7 @@ impl Probe {
         let mut result = Ok(());
         guarded(|| {
             recorder::leave(&self.site, token, |extras, end_ns| {
-                result = Ending { tags: None, error }.describe(py, &self.site, token, extras, end_ns);
+                result = CallEnd { tags: None, error }.describe(py, &self.site, token, extras, end_ns);
             });
         });
         result
@@ -87,20 +88,21 @@ pub fn threshold(value: &Bound<'_, PyAny>) -> PyResult<Threshold> {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Probe>()?;
-    fastcall::add(module.py(), Enter)?;
+    fastcall::add(module.py(), EnterCall)?;
     fastcall::add(module.py(), Leave)?;
+    fastcall::add(module.py(), ReduceRegion)?;
     fastcall::add(module.py(), Fail)
 }
 
-struct Enter;
+struct EnterCall;
 
-impl Method<0> for Enter {
+impl Method<0> for EnterCall {
     type Class = Probe;
     const NAME: &'static CStr = c"enter";
 
     #[inline(always)]
     fn call<'py>(probe: &Bound<'py, Probe>, []: Arguments<'_, 'py, 0>) -> Answer<'py> {
-        let token = host::enter(probe.py(), &probe.get().site, recorder::enter)?;
+        let token = calls::enter(probe.py(), &probe.get().site, recorder::enter)?;
         token.inspect(|token| detail::entered(*token)).into_bound_py_any(probe.py())
     }
 }
@@ -133,6 +135,20 @@ impl Method<2> for Fail {
         let token = token_of(token).or_else(interrupted);
         token.map_or(Ok(()), |token| probe.leave(py, token, Some(&error)))?;
         Ok(py.None().into_bound(py))
+    }
+}
+
+/// A region is pickled as the probe that makes it, so the copy is not open.
+struct ReduceRegion;
+
+impl Method<0> for ReduceRegion {
+    type Class = Region;
+    const NAME: &'static CStr = c"__reduce__";
+
+    fn call<'py>(region: &Bound<'py, Region>, []: Arguments<'_, 'py, 0>) -> Answer<'py> {
+        let (py, Region { site, tags, .. }) = (region.py(), region.get());
+        (py.get_type::<Probe>().getattr("region")?, (Probe { site: site.clone() }, tags))
+            .into_bound_py_any(py)
     }
 }
 

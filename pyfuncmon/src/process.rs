@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use log_format::Part;
+use monitor_core::causes::waits;
 use monitor_core::recorder::{self, guarded};
-use monitor_core::settings::{Causes, VARIABLES};
+use monitor_core::settings::{Causes, Detail, Enabled, VARIABLES};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
 
 use crate::extras::text;
-use crate::{fork, hooks, host};
+use crate::{calls, fork, hooks, host};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("LAUNCH_VARIABLE", monitor_core::run_id::LAUNCH_VARIABLE)?;
     module.add("VARIABLES", BTreeMap::from(VARIABLES))?;
     module.add_function(wrap_pyfunction!(initialize, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
@@ -19,6 +22,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(step, module)?)?;
     module.add_function(wrap_pyfunction!(flush, module)?)?;
     module.add_function(wrap_pyfunction!(status, module)?)?;
+    module.add_function(wrap_pyfunction!(hook_problem, module)?)?;
+    module.add_function(wrap_pyfunction!(new_run_id, module)?)?;
     module.add_function(wrap_pyfunction!(warn, module)?)?;
     module.add_function(wrap_pyfunction!(shutdown, module)?)
 }
@@ -29,7 +34,7 @@ fn initialize(host: Bound<'_, PyAny>) -> PyResult<()> {
     if !host::set(host.unbind()) {
         return Ok(());
     }
-    guarded(|| recorder::initialize(hooks::patrol));
+    guarded(|| recorder::initialize(hooks::poll));
     // SAFETY: the function calls nothing of Python, as one that runs after finalisation must not.
     unsafe { pyo3::ffi::Py_AtExit(Some(after_finalisation)) };
     fork::register(py)
@@ -54,19 +59,14 @@ fn configure(settings: &Bound<'_, PyMapping>) -> PyResult<()> {
 #[pyfunction]
 fn settings(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     let settings = recorder::settings();
-    let detail = settings.detail;
-    let details = [
-        ("shapes", detail.shapes),
-        ("stack", detail.stack),
-        ("memory", detail.memory),
-        ("module", detail.module),
-    ];
+    let Detail { shapes, stack, memory, module } = settings.detail;
+    let details = [("shapes", shapes), ("stack", stack), ("memory", memory), ("module", module)];
     let in_window =
         settings.profile_steps.as_ref().is_some_and(|steps| steps.contains(recorder::current_step()));
     let answer = PyDict::new(py);
+    answer.set_item("off", settings.enabled == Enabled::Off)?;
     answer.set_item("log_dir", settings.log_dir().as_os_str())?;
-    answer
-        .set_item("detail", details.iter().filter(|(_, on)| *on).map(|(name, _)| name).collect::<Vec<_>>())?;
+    answer.set_item("detail", Vec::from_iter(details.iter().filter_map(|(name, on)| on.then_some(name))))?;
     answer.set_item("profiling", in_window && recorder::is_enabled())?;
     Ok(answer)
 }
@@ -86,17 +86,28 @@ fn flush(py: Python<'_>) -> PyResult<()> {
 
 #[pyfunction]
 fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
-    host::prepare_process(py)?;
+    calls::prepare_process(py)?;
     let report = guarded(recorder::report).unwrap_or_default();
     let answer = PyDict::new(py);
     answer.set_item("enabled", report.enabled)?;
     answer.set_item("standby", report.standby)?;
     answer.set_item("log_path", report.log_path.as_ref().map(|path| path.as_os_str()))?;
-    answer.set_item("events", report.events)?;
-    answer.set_item("causes", report.causes)?;
-    answer.set_item("notes", report.notes.into_iter().chain(hooks::device_note()).collect::<Vec<_>>())?;
+    answer.set_item("events", report.status.events)?;
+    answer.set_item("causes", report.status.causes)?;
+    answer.set_item("notes", Vec::from_iter(report.status.notes.into_iter().chain(hooks::device_note())))?;
     answer.set_item("dropped", report.dropped)?;
     Ok(answer)
+}
+
+#[pyfunction]
+fn hook_problem(part: &str) -> Option<(String, Option<String>)> {
+    let problem = waits::hook_status(Part::from_name(part)?)?.clone().err()?;
+    Some((problem.reason, problem.remedy))
+}
+
+#[pyfunction]
+fn new_run_id() -> Option<String> {
+    guarded(monitor_core::run_id::generate)
 }
 
 #[pyfunction]

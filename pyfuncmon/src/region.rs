@@ -7,40 +7,39 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyStopIteration;
 use pyo3::prelude::*;
 
-use crate::extras::Ending;
+use crate::calls::{self, CallEnd};
 use crate::fastcall::{self, Answer, Arguments, Method, given};
-use crate::openings::{Block, Openings};
-use crate::probe::Probe;
-use crate::{callouts, detail, host};
+use crate::open_entries::{Block, OpenEntries};
+use crate::{detail, python_calls};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     module.add_class::<Region>()?;
-    fastcall::add(py, Enter)?;
-    fastcall::add(py, Exit)?;
+    fastcall::add(py, EnterBlock)?;
+    fastcall::add(py, ExitBlock)?;
     fastcall::add(py, EnterForCaller)?;
     fastcall::add(py, ExitForCaller)
 }
 
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Region {
-    site: Site,
+    pub site: Site,
     /// Read when a recorded block ends, so the block may still add to them.
-    tags: Option<Py<PyAny>>,
-    openings: Openings,
+    pub tags: Option<Py<PyAny>>,
+    open_entries: OpenEntries,
 }
 
 impl Region {
     #[inline(always)]
     pub fn new(site: Site, tags: Option<Py<PyAny>>) -> Self {
-        Self { site, tags, openings: Openings::default() }
+        Self { site, tags, open_entries: OpenEntries::default() }
     }
 
     #[inline(always)]
     fn open(&self, py: Python<'_>, block: Block, suspendable: bool) -> PyResult<()> {
-        let ticket = host::enter(py, &self.site, |site| recorder::enter_anywhere(site, suspendable))?;
-        ticket.iter().for_each(|ticket| detail::entered(ticket.token()));
-        self.openings.add(py, block, ticket);
+        let handle = calls::enter(py, &self.site, |site| recorder::enter_anywhere(site, suspendable))?;
+        handle.iter().for_each(|handle| detail::entered(handle.token()));
+        self.open_entries.add(py, block, handle);
         Ok(())
     }
 
@@ -48,16 +47,17 @@ impl Region {
     fn close<'py>(&self, block: Block, error: &Bound<'py, PyAny>) -> Answer<'py> {
         let py = error.py();
         let mut result = Ok(());
-        if let Some(mut opening) = self.openings.take(py, block)
-            && let Some(ticket) = opening.ticket.take()
+        if let Some(mut entry) = self.open_entries.take(py, block)
+            && let Some(handle) = entry.handle.take()
         {
-            let ending = Ending { tags: self.tags.as_ref().map(|tags| tags.bind(py)), error: given(error) };
-            let token = ticket.token();
+            let call_end =
+                CallEnd { tags: self.tags.as_ref().map(|tags| tags.bind(py)), error: given(error) };
+            let token = handle.token();
             guarded(|| {
-                ticket.leave(&self.site, |extras, end_ns| {
+                handle.leave(&self.site, |extras, end_ns| {
                     // On another thread, the token stands for another region.
-                    let token = if opening.is_on_this_thread() { token } else { Token::MAX };
-                    result = ending.describe(py, &self.site, token, extras, end_ns);
+                    let token = if entry.is_on_this_thread() { token } else { Token::MAX };
+                    result = call_end.describe(py, &self.site, token, extras, end_ns);
                 });
             });
         }
@@ -70,14 +70,14 @@ impl Drop for Region {
     fn drop(&mut self) {
         if let Some(tags) = self.tags.take() {
             // SAFETY: a region is made only to become a Python object at once, so it is dropped under the GIL.
-            unsafe { callouts::release(tags) };
+            unsafe { python_calls::release(tags) };
         }
     }
 }
 
-struct Enter;
+struct EnterBlock;
 
-impl Method<0> for Enter {
+impl Method<0> for EnterBlock {
     type Class = Region;
     const NAME: &'static CStr = c"__enter__";
 
@@ -87,9 +87,9 @@ impl Method<0> for Enter {
     }
 }
 
-struct Exit;
+struct ExitBlock;
 
-impl Method<3> for Exit {
+impl Method<3> for ExitBlock {
     type Class = Region;
     const NAME: &'static CStr = c"__exit__";
 
@@ -136,12 +136,6 @@ impl Region {
         _traceback: Py<PyAny>,
     ) -> PyResult<Ready> {
         self.close(Block::InThisFrame, error).map(|answer| Ready(answer.unbind()))
-    }
-
-    /// The copy is not open.
-    fn __reduce__<'py>(&self, py: Python<'py>) -> Answer<'py> {
-        let make = py.get_type::<Probe>().getattr("region")?;
-        (make, (Probe { site: self.site.clone() }, &self.tags)).into_bound_py_any(py)
     }
 }
 

@@ -6,8 +6,8 @@ use monitor_core::locks::unpoisoned;
 use monitor_core::recorder::{self, Site, guarded};
 use pyo3::prelude::*;
 
-use crate::extras::Ending;
-use crate::{detail, host};
+use crate::calls::{self, CallEnd};
+use crate::detail;
 
 #[pyclass(frozen, module = "funcmon._native")]
 pub struct Span {
@@ -18,7 +18,7 @@ pub struct Span {
 
 impl Span {
     pub fn begin(py: Python<'_>, site: &Site) -> PyResult<Option<Self>> {
-        let call = host::enter(py, site, recorder::Span::begin)?;
+        let call = calls::enter(py, site, recorder::Span::begin)?;
         call.iter().for_each(|call| detail::entered(call.token()));
         Ok(call.is_some().then(|| Self { site: site.clone(), call: Mutex::new(call) }))
     }
@@ -32,7 +32,7 @@ impl Span {
 impl Span {
     fn resume(&self, py: Python<'_>) -> PyResult<()> {
         let attempt = |_: &Site| self.call().as_mut().map_or(recorder::Entry::Off, recorder::Span::resume);
-        if host::enter(py, &self.site, attempt)?.is_none() {
+        if calls::enter(py, &self.site, attempt)?.is_none() {
             self.call().iter_mut().for_each(recorder::Span::runs_unmeasured);
         }
         Ok(())
@@ -45,10 +45,10 @@ impl Span {
     #[pyo3(signature = (error=None))]
     fn finish<'py>(&self, py: Python<'py>, error: Option<&Bound<'py, PyAny>>) -> PyResult<()> {
         let Some(call) = self.call().take() else { return Ok(()) };
-        let (ending, token, mut result) = (Ending { tags: None, error }, call.token(), Ok(()));
+        let (call_end, token, mut result) = (CallEnd { tags: None, error }, call.token(), Ok(()));
         guarded(|| {
             call.finish(&self.site, |extras, end_ns| {
-                result = ending.describe(py, &self.site, token, extras, end_ns)
+                result = call_end.describe(py, &self.site, token, extras, end_ns)
             })
         });
         result

@@ -47,7 +47,7 @@ def with_probe(target: Any, probe: _native.Probe) -> Any:
         raise TypeError(f"funcmon cannot monitor {target!r}: give a callable, or a name as text")
     from funcmon._proxy import proxy
 
-    return proxy(target, probe)
+    return proxy(target, probe, with_probe, underlying(target))
 
 
 def underlying(target: Any) -> Any:

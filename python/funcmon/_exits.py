@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def watch() -> None:
+def install() -> None:
     # An exec may fail, and the process then goes on. The other `os.exec*` functions call these two.
     for name, finish in ("_exit", _native.shutdown), ("execv", _native.flush), ("execve", _native.flush):
         leave = getattr(os, name)
         if isinstance(leave, type(len)):
-            setattr(os, name, _StandIn(finish, leave))
+            setattr(os, name, _FlushFirst(finish, leave))
 
 
-class _StandIn:
+class _FlushFirst:
     """It is no function, which would bind as a method where the original does not."""
 
     def __init__(self, finish: Callable[[], None], leave: Callable[..., Any]) -> None:

@@ -22,7 +22,7 @@ class Host:
     def describe_process(self, forked: bool) -> tuple[bool, dict[str, str]]:
         for action in before_first_region:
             action()
-        _exits.watch()
+        _exits.install()
         return (forked or _is_multiprocessing_child()) and not _ranks.has_own_rank(), _versions()
 
     def thread_name(self) -> str:
@@ -52,7 +52,7 @@ def start() -> None:
     _native.initialize(Host())
     atexit.register(_native.shutdown)
     os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
-    _children.join_multiprocessing()
+    _children.pass_on({})
 
 
 def _import_detail() -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Watcher:
+class ImportHook:
     """Is told of the modules that it `wants`."""
 
     def wants(self, name: str) -> bool:
@@ -28,28 +28,28 @@ class Watcher:
         raise NotImplementedError
 
 
-def watch(watcher: Watcher) -> Callable[[], None]:
-    """Starts with the modules that are loaded already. Returns the function that ends the watch."""
+def install(hook: ImportHook) -> Callable[[], None]:
+    """Starts with the modules that are loaded already. Returns the function that removes the hook."""
     for name, module in list(sys.modules.items()):
-        if module is not None and watcher.wants(name):
-            _safely(name, watcher.imported, name, module)
-    _finder.watchers.append(watcher)
+        if module is not None and hook.wants(name):
+            _safely(name, hook.imported, name, module)
+    _finder.hooks.append(hook)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
 
     def end() -> None:
-        _finder.watchers.remove(watcher)
-        if not _finder.watchers and _finder in sys.meta_path:
+        _finder.hooks.remove(hook)
+        if not _finder.hooks and _finder in sys.meta_path:
             sys.meta_path.remove(_finder)
 
     return end
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None]) -> Callable[[], None]:
-    return watch(_OneModule(name, action))
+    return install(_OneModule(name, action))
 
 
-class _OneModule(Watcher):
+class _OneModule(ImportHook):
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self._name, self._action = name, action
 
@@ -70,13 +70,13 @@ def _safely(module: str, action: Callable[..., Any], *arguments: object) -> Any:
 
 class _Finder:
     def __init__(self) -> None:
-        self.watchers: list[Watcher] = []
+        self.hooks: list[ImportHook] = []
         # Another hook may ask all finders in turn, as this one does. The import lock guards this.
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        watchers = [watcher for watcher in self.watchers if watcher.wants(name)]
-        if not watchers or name in self._finding:
+        hooks = [hook for hook in self.hooks if hook.wants(name)]
+        if not hooks or name in self._finding:
             return None
         self._finding.add(name)
         try:
@@ -85,13 +85,13 @@ class _Finder:
         finally:
             self._finding.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec, watchers)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, hooks)  # type: ignore[assignment]
         return spec
 
 
 class _Loader:
-    def __init__(self, spec: ModuleSpec, watchers: list[Watcher]) -> None:
-        self._spec, self._watchers = spec, watchers
+    def __init__(self, spec: ModuleSpec, hooks: list[ImportHook]) -> None:
+        self._spec, self._hooks = spec, hooks
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -100,15 +100,15 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         name = self._spec.name
         self._spec.loader = module.__loader__ = self._loader
-        codes = (_safely(name, watcher.code_for, name, self._loader) for watcher in self._watchers)
+        codes = (_safely(name, hook.code_for, name, self._loader) for hook in self._hooks)
         code = next(filter(None, codes), None)
         if code is None:
             self._loader.exec_module(module)
         else:
             exec(code, vars(module))
-        for watcher in self._watchers:
+        for hook in self._hooks:
             # A module may put another object in its own place.
-            _safely(name, watcher.imported, name, sys.modules.get(name, module))
+            _safely(name, hook.imported, name, sys.modules.get(name, module))
 
 
 _finder = _Finder()

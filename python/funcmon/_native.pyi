@@ -5,6 +5,7 @@ from types import FunctionType, TracebackType
 from typing import Any, Literal, Protocol, final
 
 __version__: str
+LAUNCH_VARIABLE: str
 VARIABLES: dict[str, str]
 """Each setting's keyword, and its environment variable."""
 
@@ -118,13 +119,17 @@ def configure(settings: Mapping[str, str]) -> None:
     """Applies all of the settings, or raises `ValueError` and applies none."""
 
 def settings() -> dict[str, Any]:
-    """In force now: `log_dir`, `detail` (a list), and `profiling` (the step is in `profile_steps`)."""
+    """In force now: `off`, `log_dir`, `detail` (a list), `profiling` (the step is in `profile_steps`)."""
 
 def step(number: int | None = None) -> int:
     """Adds one to the step, or sets it. Returns the new step."""
 
 def flush() -> None: ...
 def status() -> dict[str, Any]: ...
+def hook_problem(part: str) -> tuple[str, str | None] | None:
+    """Why the part's hook is not in place, and the remedy. `funcmon doctor` asks."""
+
+def new_run_id() -> str | None: ...
 def warn(text: str) -> None:
     """Prints a warning, once in a process, and keeps it in `status()` and the log."""
 

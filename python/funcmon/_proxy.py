@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from types import BuiltinFunctionType, MethodType
 
-from funcmon._callables import underlying, with_probe
 from funcmon._wrappers import KINDS, wrap_any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from funcmon._native import Probe
@@ -21,7 +21,7 @@ _SPECIAL_METHODS = (
 )
 
 
-def proxy(target: Any, probe: Probe) -> Any:
+def proxy(target: Any, probe: Probe, with_probe: Callable[[Any, Probe], Any], function: Any) -> Any:
     """Each has its own class, whose `__call__` is the wrapper and whose other methods are the target's."""
     kind = type(target)
 
@@ -42,7 +42,7 @@ def proxy(target: Any, probe: Probe) -> Any:
     def reduce(self: Any, protocol: int) -> Any:
         return self.__qualname__ if _is_importable(self) else (with_probe, (target, probe))
 
-    timed_call = wrap_any(call, probe, _kind_of_call(target))
+    timed_call = wrap_any(call, probe, _kind_of_call(function))
     timed_call._torchdynamo_inline = _call_in_graph  # type: ignore[attr-defined]
     special = (f"__{name}__" for name in _SPECIAL_METHODS)
     members = {name: forward(name) for name in special if hasattr(getattr(kind, name, None), "__get__")}
@@ -72,9 +72,8 @@ def _call_in_graph(stand_in: Any, /, *args: object, **kwargs: object) -> Any:
     return stand_in._funcmon_proxy[0](*args, **kwargs)
 
 
-def _kind_of_call(target: Any) -> int:
+def _kind_of_call(function: Any) -> int:
     """Whether calling it gives a generator or a coroutine, as a code object's flags say it."""
-    function = underlying(target)
     for candidate in (function, type(function).__call__):
         flags = getattr(getattr(candidate, "__code__", None), "co_flags", None)
         if isinstance(flags, int):

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     # The probe, and the three arguments as they are used.
-    Understood = tuple[_native.Probe, str, str, float]
+    Parsed = tuple[_native.Probe, str, str, float]
 
 _NEVER_MS = 1e12
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 256
+_MOST_CACHED, _LONGEST_CACHED = 4096, 256
 
-_understood: dict[tuple[object, object, object], Understood] = {}
+_parsed: dict[tuple[object, object, object], Parsed] = {}
 
 
 def function_monitor(func_name: Any = "", process_name: str = "", threshold_ms: float | None = None) -> Any:
@@ -33,7 +33,7 @@ def function_monitor(func_name: Any = "", process_name: str = "", threshold_ms: 
         from funcmon._callables import default_name, monitored
 
         name = _text("func_name", func_name) or default_name(target, "__name__")
-        return monitored(target, name, lambda name: _understand(name, process_name, threshold_ms)[0])
+        return monitored(target, name, lambda name: _parse(name, process_name, threshold_ms)[0])
 
     return decorate
 
@@ -50,10 +50,10 @@ class FunctionMonitorContext:
         # Scripts make a new object for each block, so most come with arguments that were seen before.
         arguments = (func_name, process_name, threshold_ms)
         try:
-            understood = _understood[arguments]
+            parsed = _parsed[arguments]
         except (KeyError, TypeError):
-            understood = _understand(*arguments)
-        probe, self.func_name, self.process_name, self.threshold_ms = understood
+            parsed = _parse(*arguments)
+        probe, self.func_name, self.process_name, self.threshold_ms = parsed
         self._region = probe.region()
 
     @property
@@ -81,24 +81,20 @@ class FunctionMonitorContext:
         return self._region.exit_for_caller(error)
 
 
-def _understand(func_name: object, process_name: object, threshold_ms: object) -> Understood:
+def _parse(func_name: object, process_name: object, threshold_ms: object) -> Parsed:
     name = "_".join(_text("func_name", func_name).split())
     process, threshold = _text("process_name", process_name), _threshold(threshold_ms)
     probe = _native.Probe(name, threshold, False, process or None)
-    understood = (
+    parsed = (
         probe,
         name,
         process,
         FunctionMonitorContext.THRESHOLD_MS if threshold is None else threshold,
     )
     are_plain = type(func_name) is type(process_name) is str and threshold is threshold_ms
-    if (
-        are_plain
-        and len(_understood) < _MOST_REMEMBERED
-        and len(f"{func_name}{process}") < _LONGEST_REMEMBERED
-    ):
-        _understood[func_name, process_name, threshold_ms] = understood
-    return understood
+    if are_plain and len(_parsed) < _MOST_CACHED and len(f"{func_name}{process}") < _LONGEST_CACHED:
+        _parsed[func_name, process_name, threshold_ms] = parsed
+    return parsed
 
 
 def _text(parameter: str, value: object) -> str:

@@ -1,6 +1,7 @@
-//! Runs: logs with one `run_id` whose processes were alive at the same time.
+//! Runs: logs with one `run_id` whose processes were alive at the same time, or have one `launch_id`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -151,20 +152,31 @@ fn life(log: &Log, header: &Header) -> Life {
     (began, on_clock(log.facts.last_seen_ns).max(began))
 }
 
-/// A process that left no log was still alive from its first worker to its last, as from one epoch to the next.
+/// A process that left no log was still alive from its first child to its last, as from one epoch to the next.
 fn stand_in_for_parents(lives: &mut [(&Header, Life, usize)]) {
     let logged: HashSet<_> =
         lives.iter().map(|(header, ..)| (&header.boot_id, &header.host, header.pid)).collect();
-    let mut parents = HashMap::<_, Vec<&mut Life>>::new();
-    for (header, life, _) in lives {
+    extend_lives(lives, |header| header.launch_id.as_ref());
+    extend_lives(lives, |header| {
         let parent = (&header.boot_id, &header.host, header.parent_pid);
-        if header.worker && !logged.contains(&parent) {
-            parents.entry((parent, &header.run_id)).or_default().push(life);
+        (header.worker && !logged.contains(&parent)).then_some(parent)
+    });
+}
+
+/// Lets the processes that have the same key and `run_id` live until the last of them ends.
+fn extend_lives<'a, Key: Eq + Hash>(
+    lives: &mut [(&'a Header, Life, usize)],
+    key: impl Fn(&'a Header) -> Option<Key>,
+) {
+    let mut groups = HashMap::<_, Vec<&mut Life>>::new();
+    for (header, life, _) in lives {
+        if let Some(key) = key(header) {
+            groups.entry((key, &header.run_id)).or_default().push(life);
         }
     }
-    for workers in parents.into_values() {
-        let last = workers.iter().map(|life| life.1).max().unwrap_or(0);
-        workers.into_iter().for_each(|life| life.1 = last);
+    for group in groups.into_values() {
+        let last = group.iter().map(|life| life.1).max().unwrap_or(0);
+        group.into_iter().for_each(|life| life.1 = last);
     }
 }
 

@@ -36,10 +36,10 @@ pub fn examine() -> Examination {
     std::thread::sleep(WATCH);
     let (seconds, after) = (start.elapsed().as_secs_f64(), Activity::read(&host));
 
-    let survey = monitor_core::meter::survey();
+    let capabilities = monitor_core::meter::capabilities();
     let settings = Settings::from_environment().0;
     let jitter = vec![
-        quota::check(&host, &survey.quota),
+        quota::check(&host, &capabilities.quota),
         placement::check(&host),
         placement::balancing(&host),
         activity::interrupts(&before, &after, seconds),
@@ -50,5 +50,5 @@ pub fn examine() -> Examination {
         kernel::clock_source(&host),
         log_folder::check(&host, settings.log_dir()),
     ];
-    Examination { measuring: sources::check(&survey), jitter }
+    Examination { measuring: sources::check(&capabilities), jitter }
 }

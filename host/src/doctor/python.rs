@@ -10,18 +10,20 @@ use anyhow::{Context, Result, bail, ensure};
 use monitor_core::settings::VARIABLES;
 use serde::Deserialize;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const SCRIPT: &str = "
 import json, platform, funcmon
 funcmon.configure(enabled=True, log_dir='.')
-print(json.dumps({'version': platform.python_version(), 'causes': funcmon.status()['causes']}))
+ask = getattr(funcmon._native, 'hook_problem', lambda part: None)
+problems = {part: ask(part) or (why, None) for part, why in funcmon.status()['causes'].items() if why != 'ok'}
+print(json.dumps({'version': platform.python_version(), 'problems': problems}))
 ";
 
 #[derive(Deserialize)]
 pub struct Answer {
     pub version: String,
-    /// `ok`, or why not, for each part.
-    pub causes: BTreeMap<String, String>,
+    /// The reason and the remedy for each part that is not measured. Release 0.1 gives both as one text.
+    pub problems: BTreeMap<String, (String, Option<String>)>,
 }
 
 /// Tries the interpreter that runs this command or lies beside it, and then the one on the `PATH`.
@@ -53,7 +55,7 @@ fn ask_one(python: &Path) -> Result<Answer> {
 
     let start = Instant::now();
     while child.try_wait()?.is_none() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             child.kill().and_then(|()| child.wait())?;
             bail!("{name} did not answer");
         }

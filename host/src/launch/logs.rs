@@ -11,8 +11,8 @@ use analysis::format::shell_word;
 use anyhow::{Context, Result};
 use log_format::MAX_LINE_BYTES;
 use log_format::meta::Meta;
+use monitor_core::run_id;
 use monitor_core::settings::{Enabled, Settings};
-use monitor_core::writer::scheduler_job_id;
 use nix::unistd::{AccessFlags, access};
 
 /// A launcher that has one of these is one task of many.
@@ -36,11 +36,9 @@ impl RunLogs {
             None => settings.log_dir().to_path_buf(),
         };
         // The launchers of one job on several nodes must agree, so the scheduler's id stands.
-        let given = settings.run_id.or_else(scheduler_job_id);
+        let given = settings.run_id.or_else(run_id::of_scheduler);
         let id_is_shared = given.is_some();
-        let run_id = given.unwrap_or_else(|| {
-            format!("run-{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), std::process::id())
-        });
+        let run_id = given.unwrap_or_else(run_id::generate);
         if settings.enabled != Enabled::Standby {
             command.env("ENABLE_FUNCTION_MONITOR", "1");
         }

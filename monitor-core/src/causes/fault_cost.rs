@@ -12,7 +12,7 @@ use crate::sys::usage::tick_ns;
 const USUAL_FAULT_NS: u64 = 1_000;
 const MEASURED_FAULTS: usize = 32;
 /// A fault can cost this many times as much when memory must be reclaimed, or fetched from a hypervisor.
-const DEAREST_FAULT: u64 = 16;
+const SLOWEST_FAULT: u64 = 16;
 
 /// The atomics are measurements with one writer, so relaxed access is enough.
 pub struct FaultCost {
@@ -54,10 +54,10 @@ impl FaultCost {
             return (faults * fault_ns).min(3 * self.tick_ns);
         }
         let pages = grown_pages.clamp(faults, faults * self.pages_per_huge_page);
-        system_ns.min((faults * DEAREST_FAULT).max(pages * 2) * fault_ns)
+        system_ns.min((faults * SLOWEST_FAULT).max(pages * 2) * fault_ns)
     }
 
-    pub fn patrol(&self) {
+    pub fn poll(&self) {
         let Ok(mut memory) = self.memory.try_lock() else { return };
         if !std::mem::replace(&mut memory.measured, true) {
             let mut times = time_page_faults(MEASURED_FAULTS);

@@ -1,15 +1,15 @@
 //! Where a thread's time went.
 
+pub(crate) mod accounts;
 mod cgroup;
 mod fault_cost;
-pub(crate) mod ledger;
 pub(crate) mod quota;
+pub(crate) mod sampler;
 pub(crate) mod scheduler;
 mod shared_waits;
 mod sleeps;
 mod switches;
 pub(crate) mod tracker;
 pub mod waits;
-pub(crate) mod watch;
 
 pub use quota::Quota;

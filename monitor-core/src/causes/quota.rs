@@ -8,11 +8,11 @@ use std::sync::{PoisonError, RwLock};
 
 use super::cgroup::{locate, read_membership};
 use crate::clock::raw_ns;
-use crate::counters::host::no_descriptors;
+use crate::problem::Problem;
 use crate::sys::descriptor::Descriptor;
 use crate::sys::kernel_file::KernelFile;
 
-/// How often the patrol looks whether the process has been moved to another cgroup.
+/// How often the poll looks whether the process has been moved to another cgroup.
 const CHECK_EVERY_NS: u64 = 100_000_000;
 /// A thread that waited this long for a core looks at once.
 const LONG_WAIT_NS: u64 = 20_000_000;
@@ -40,12 +40,8 @@ impl Quota {
         };
         // No quota reads -1 or `max`.
         let mut numbers = text.split_ascii_whitespace().map(|number| number.parse().ok());
-        Some(Self {
-            folder: folder.into(),
-            cgroup_version,
-            quota_us: numbers.next()??,
-            period_us: numbers.next()??,
-        })
+        let (quota_us, period_us) = (numbers.next()??, numbers.next()??);
+        Some(Self { folder: folder.into(), cgroup_version, quota_us, period_us })
     }
 }
 
@@ -64,7 +60,7 @@ struct Cgroups {
     version: u8,
     /// Those that can have a quota, even if they have none now.
     levels: Vec<Level>,
-    problem: Option<String>,
+    problem: Option<Problem>,
     short_of_descriptors: bool,
 }
 
@@ -87,7 +83,7 @@ impl Throttling {
     }
 
     /// Why throttling cannot be seen.
-    pub fn problem(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<Problem> {
         self.cgroups.read().ok()?.problem.clone()
     }
 
@@ -97,7 +93,7 @@ impl Throttling {
         quotas.min_by_key(Quota::millicores)
     }
 
-    pub fn patrol(&self, now_ns: u64) {
+    pub fn poll(&self, now_ns: u64) {
         self.update(now_ns, now_ns > self.checked_at_ns.load(Relaxed) + CHECK_EVERY_NS);
     }
 
@@ -147,15 +143,14 @@ impl Cgroups {
                 (cgroups.version, cgroups.levels) = (version, folders.filter_map(Level::open).collect());
             }
             None => {
-                cgroups.problem = Some(
-                    "the process's cgroup is not visible, so time held by a CPU quota reads as preempted; \
-                     mount /sys/fs/cgroup, read-only if you like"
-                        .into(),
-                );
+                cgroups.problem = Some(Problem::new(
+                    "the process's cgroup is not visible, so time held by a CPU quota reads as preempted",
+                    "mount /sys/fs/cgroup, read-only if you like",
+                ));
             }
         }
         if Descriptor::available() == 0 {
-            (cgroups.short_of_descriptors, cgroups.problem) = (true, Some(no_descriptors()));
+            (cgroups.short_of_descriptors, cgroups.problem) = (true, Some(Problem::no_descriptors()));
         }
         Self { membership, ..cgroups }
     }
@@ -231,7 +226,7 @@ mod tests {
         fixture.write_v2("pod/job", "max 100000\n", 0);
         let throttling = fixture.find();
         fixture.write_v2("pod", "150000 100000\n", 85_000);
-        throttling.patrol(0);
+        throttling.poll(0);
         assert_eq!((throttling.total_ns(), throttling.problem()), (80_000_000, None));
         assert_eq!(
             throttling.quota().map(|quota| (quota.millicores(), quota.cgroup_version)),
@@ -268,6 +263,6 @@ mod tests {
     #[test]
     fn a_cgroup_that_is_not_mounted_is_a_stated_problem() {
         let throttling = Fixture::new("0::/job\n", "/", "tmpfs tmpfs rw").find();
-        assert!(throttling.problem().unwrap().contains("mount /sys/fs/cgroup"));
+        assert!(throttling.problem().unwrap().to_string().contains("mount /sys/fs/cgroup"));
     }
 }

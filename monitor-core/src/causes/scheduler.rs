@@ -11,9 +11,9 @@ use crate::sys::usage::{Usage, thread_cpu_ns};
 /// The CPU clock leaves out time that a hypervisor stole, so it is tied to the raw clock this often.
 const ANCHOR_EVERY_NS: u64 = 10_000_000;
 
-/// How the thread spent one stretch of time.
+/// How the thread spent one interval.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stretch {
+pub struct SchedInterval {
     pub length_ns: u64,
     /// Ready to run, with no core.
     pub waiting_ns: u64,
@@ -23,7 +23,7 @@ pub struct Stretch {
     pub migrations: Option<u32>,
     /// Bytes went to or from storage.
     pub used_storage: bool,
-    pub tripped: bool,
+    pub triggered: bool,
 }
 
 pub struct Scheduler {
@@ -32,18 +32,18 @@ pub struct Scheduler {
     keeps_usage: bool,
     switches: u64,
     run_delay: Option<RunDelay>,
-    anchor: Anchor,
+    anchor: CpuAnchor,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Anchor {
+struct CpuAnchor {
     at_ns: u64,
     cpu_ns: u64,
-    /// The time off the core that has been booked since.
+    /// The time off the core that has been charged since.
     off_ns: u64,
 }
 
-impl Anchor {
+impl CpuAnchor {
     fn now() -> Self {
         Self { at_ns: raw_ns(), cpu_ns: thread_cpu_ns(), off_ns: 0 }
     }
@@ -53,17 +53,17 @@ impl Scheduler {
     pub fn new(ring: Option<&Ring>, keeps_usage: bool) -> Self {
         let usage = Usage::of_thread();
         ring.map(|ring| switches::drain(ring, u64::MAX));
-        Self { usage, keeps_usage, switches: usage.switches(), run_delay: None, anchor: Anchor::now() }
+        Self { usage, keeps_usage, switches: usage.switches(), run_delay: None, anchor: CpuAnchor::now() }
     }
 
     /// From now on, tells the wait for a core after a wake-up from the sleep before it. False if it cannot.
-    pub fn watch_run_delay(&mut self, tid: u32) -> bool {
+    pub fn track_run_delay(&mut self, tid: u32) -> bool {
         self.run_delay = self.run_delay.take().or_else(|| RunDelay::open(tid));
         self.run_delay.is_some()
     }
 
-    /// The stretch that ends at `now_ns`. It makes the system calls that it needs.
-    pub fn advance(&mut self, ring: Option<&Ring>, length_ns: u64, now_ns: u64) -> Stretch {
+    /// The interval that ends at `now_ns`. It makes the system calls that it needs.
+    pub fn advance(&mut self, ring: Option<&Ring>, length_ns: u64, now_ns: u64) -> SchedInterval {
         let seen = ring.map(|ring| switches::drain(ring, now_ns));
         let before = std::mem::replace(&mut self.usage, Usage::of_thread());
         let unseen = self.usage.switches().saturating_sub(self.switches + seen.map_or(0, |seen| seen.count));
@@ -78,7 +78,7 @@ impl Scheduler {
         }
         let needs_clock = whole.is_none() && (seen.count > 0 || !self.keeps_usage);
         if needs_clock {
-            let old = std::mem::replace(&mut self.anchor, Anchor::now());
+            let old = std::mem::replace(&mut self.anchor, CpuAnchor::now());
             let running_ns = self.anchor.cpu_ns.saturating_sub(old.cpu_ns);
             seen.off_ns = (self.anchor.at_ns - old.at_ns).saturating_sub(running_ns + old.off_ns);
             if self.keeps_usage && self.usage.sleeps == before.sleeps {
@@ -86,22 +86,22 @@ impl Scheduler {
             }
         }
         let delay_ns = if seen.count > 0 { self.read_run_delay() } else { 0 };
-        let mut stretch = self.split(seen, length_ns, delay_ns);
+        let mut interval = self.split(seen, length_ns, delay_ns);
         if !needs_clock {
             self.anchor.off_ns += seen.off_ns;
             if now_ns > self.anchor.at_ns + ANCHOR_EVERY_NS {
-                self.anchor = Anchor::now();
+                self.anchor = CpuAnchor::now();
             }
         }
-        stretch.migrations = whole.map(|seen| seen.migrations).or((seen.count == 0).then_some(0));
-        stretch.used_storage = (before.read_bytes, before.written_bytes, before.major_faults)
+        interval.migrations = whole.map(|seen| seen.migrations).or((seen.count == 0).then_some(0));
+        interval.used_storage = (before.read_bytes, before.written_bytes, before.major_faults)
             != (self.usage.read_bytes, self.usage.written_bytes, self.usage.major_faults);
-        stretch
+        interval
     }
 
-    /// The short stretch since [`Self::advance`], from the ring alone. A further system call could be
+    /// The short interval since [`Self::advance`], from the ring alone. A further system call could be
     /// switched out in its turn.
-    pub fn catch_up(&mut self, ring: &Ring, length_ns: u64, now_ns: u64) -> Stretch {
+    pub fn catch_up(&mut self, ring: &Ring, length_ns: u64, now_ns: u64) -> SchedInterval {
         let seen = switches::drain(ring, now_ns);
         self.anchor.off_ns += seen.off_ns;
         if let Some(run_delay) = &mut self.run_delay {
@@ -110,18 +110,18 @@ impl Scheduler {
         self.split(seen, length_ns, 0)
     }
 
-    fn split(&mut self, seen: Switches, length_ns: u64, delay_ns: u64) -> Stretch {
+    fn split(&mut self, seen: Switches, length_ns: u64, delay_ns: u64) -> SchedInterval {
         self.switches += seen.count;
         let off_ns = seen.off_ns.min(length_ns);
         let waiting_ns = delay_ns.max(seen.preempted_ns).min(off_ns);
-        Stretch {
+        SchedInterval {
             length_ns,
             waiting_ns,
             asleep_ns: off_ns - waiting_ns,
             switches: seen.count,
             migrations: Some(seen.migrations),
             used_storage: false,
-            tripped: seen.tripped || seen.overflowed,
+            triggered: seen.triggered || seen.overflowed,
         }
     }
 

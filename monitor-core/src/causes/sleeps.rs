@@ -4,34 +4,34 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::scheduler::Stretch;
+use super::scheduler::SchedInterval;
 use crate::locks::unpoisoned;
 use crate::sys::kernel_file::KernelFile;
 
-/// The most threads that one patrol looks at.
-const SAMPLES_PER_PATROL: usize = 8;
+/// The most threads that one poll looks at.
+const SAMPLES_PER_POLL: usize = 8;
 /// A thread that has done nothing for a long time is sampled at this fraction of that time.
 const SAMPLES_PER_IDLE_TIME: u64 = 16;
 
 #[derive(Default)]
 pub struct SleepSampler {
-    /// Apart from the others, so that a new thread never waits for a patrol.
-    newcomers: Mutex<Vec<Sampled>>,
-    threads: Mutex<Vec<Sampled>>,
+    /// Apart from the others, so that a new thread never waits for a poll.
+    new_threads: Mutex<Vec<SampledThread>>,
+    threads: Mutex<Vec<SampledThread>>,
 }
 
-struct Sampled {
+struct SampledThread {
     tid: u32,
-    /// Goes with the thread, whether or not the patrol runs.
-    tally: Weak<Tally>,
+    /// Goes with the thread, whether or not the poll runs.
+    samples: Weak<SleepSamples>,
     sampled_at_ns: u64,
 }
 
 /// Each figure has one writer and is only a measurement, so relaxed access is enough.
 #[derive(Default)]
-struct Tally {
+struct SleepSamples {
     stat: Mutex<Option<KernelFile>>,
-    /// When the thread's present stretch began.
+    /// When the thread's present interval began.
     since_ns: AtomicU64,
     /// The time for which the samples stand, by the state that they saw.
     uninterruptible_ns: AtomicU64,
@@ -39,51 +39,51 @@ struct Tally {
 }
 
 impl SleepSampler {
-    pub fn enrol(&self, tid: u32, now_ns: u64) -> Sleeper {
+    pub fn add_thread(&self, tid: u32, now_ns: u64) -> SleepTracker {
         let stat = KernelFile::of_thread(tid, "stat").ok().into();
-        let tally = Arc::new(Tally { stat, since_ns: now_ns.into(), ..Tally::default() });
-        let mut newcomers = unpoisoned(&self.newcomers);
-        newcomers.retain(Sampled::is_alive);
-        newcomers.push(Sampled { tid, tally: Arc::downgrade(&tally), sampled_at_ns: now_ns });
-        Sleeper { tally, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }
+        let samples = Arc::new(SleepSamples { stat, since_ns: now_ns.into(), ..SleepSamples::default() });
+        let mut new_threads = unpoisoned(&self.new_threads);
+        new_threads.retain(SampledThread::is_alive);
+        new_threads.push(SampledThread { tid, samples: Arc::downgrade(&samples), sampled_at_ns: now_ns });
+        SleepTracker { samples, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }
     }
 
-    pub fn patrol(&self, now_ns: u64) {
+    pub fn poll(&self, now_ns: u64) {
         let Ok(mut threads) = self.threads.try_lock() else { return };
-        if let Ok(mut newcomers) = self.newcomers.try_lock() {
-            threads.append(&mut newcomers);
+        if let Ok(mut new_threads) = self.new_threads.try_lock() {
+            threads.append(&mut new_threads);
         }
-        threads.retain(Sampled::is_alive);
+        threads.retain(SampledThread::is_alive);
         let sampled = threads
             .iter_mut()
             .enumerate()
             .filter_map(|(index, thread)| thread.sample(now_ns).map(|()| index));
-        // The next patrol goes on where this one had to stop.
-        if let Some(last) = sampled.take(SAMPLES_PER_PATROL).last() {
+        // The next poll goes on where this one had to stop.
+        if let Some(last) = sampled.take(SAMPLES_PER_POLL).last() {
             threads.rotate_left(last + 1);
         }
     }
 }
 
-impl Sampled {
+impl SampledThread {
     fn is_alive(&self) -> bool {
-        self.tally.strong_count() > 0
+        self.samples.strong_count() > 0
     }
 
     /// None if no sample is due, or the thread has no descriptor for it.
     fn sample(&mut self, now_ns: u64) -> Option<()> {
-        let tally = self.tally.upgrade()?;
-        let stretch_ns = now_ns.saturating_sub(tally.since_ns.load(Relaxed));
-        let unsampled_ns = now_ns.saturating_sub(self.sampled_at_ns).min(stretch_ns);
-        if unsampled_ns < stretch_ns / SAMPLES_PER_IDLE_TIME {
+        let samples = self.samples.upgrade()?;
+        let interval_ns = now_ns.saturating_sub(samples.since_ns.load(Relaxed));
+        let unsampled_ns = now_ns.saturating_sub(self.sampled_at_ns).min(interval_ns);
+        if unsampled_ns < interval_ns / SAMPLES_PER_IDLE_TIME {
             return None;
         }
-        let mut stat = tally.stat.try_lock().ok()?;
+        let mut stat = samples.stat.try_lock().ok()?;
         let mut buffer = [0; 64];
         match stat.as_ref()?.read(&mut buffer).map(state) {
-            Some(Some(b'D')) => _ = tally.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed),
+            Some(Some(b'D')) => _ = samples.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed),
             Some(Some(b'R') | None) => {}
-            Some(Some(_)) => _ = tally.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
+            Some(Some(_)) => _ = samples.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
             None => *stat = KernelFile::of_thread(self.tid, "stat").ok(),
         }
         self.sampled_at_ns = now_ns;
@@ -96,32 +96,32 @@ fn state(stat: &[u8]) -> Option<u8> {
     stat.get(memchr::memrchr(b')', stat)? + 2).copied()
 }
 
-/// One thread's end of the sampling.
-pub struct Sleeper {
-    tally: Arc<Tally>,
+/// One thread's side of the sampling.
+pub struct SleepTracker {
+    samples: Arc<SleepSamples>,
     uninterruptible_ns: u64,
     other_sleep_ns: u64,
-    /// What the samples last said of a stretch that used storage. It stands for those too short to be sampled.
+    /// What the samples last said of an interval that used storage. It stands for those too short to be sampled.
     storage_makes_it_wait: bool,
 }
 
-impl Sleeper {
-    /// How much of the sleep in the stretch that ends now was a wait for storage.
-    pub fn storage_wait_ns(&mut self, stretch: &Stretch, now_ns: u64) -> u64 {
-        self.tally.since_ns.store(now_ns, Relaxed);
+impl SleepTracker {
+    /// How much of the sleep in the interval that ends now was a wait for storage.
+    pub fn storage_wait_ns(&mut self, interval: &SchedInterval, now_ns: u64) -> u64 {
+        self.samples.since_ns.store(now_ns, Relaxed);
         let growth = |seen: &mut u64, total: &AtomicU64| {
             let total = total.load(Relaxed);
             u128::from(total - std::mem::replace(seen, total))
         };
-        let uninterruptible = growth(&mut self.uninterruptible_ns, &self.tally.uninterruptible_ns);
-        let sampled = uninterruptible + growth(&mut self.other_sleep_ns, &self.tally.other_sleep_ns);
-        if sampled > 0 && stretch.used_storage {
+        let uninterruptible = growth(&mut self.uninterruptible_ns, &self.samples.uninterruptible_ns);
+        let sampled = uninterruptible + growth(&mut self.other_sleep_ns, &self.samples.other_sleep_ns);
+        if sampled > 0 && interval.used_storage {
             self.storage_makes_it_wait = uninterruptible * 2 > sampled;
         }
         match sampled {
-            0 if stretch.used_storage && self.storage_makes_it_wait => stretch.asleep_ns,
+            0 if interval.used_storage && self.storage_makes_it_wait => interval.asleep_ns,
             0 => 0,
-            _ => (u128::from(stretch.asleep_ns) * uninterruptible / sampled) as u64,
+            _ => (u128::from(interval.asleep_ns) * uninterruptible / sampled) as u64,
         }
     }
 }
@@ -138,12 +138,12 @@ mod tests {
 
     #[test]
     fn samples_outweigh_a_write_beside_a_long_sleep() {
-        let mut sleeper = SleepSampler::default().enrol(0, 0);
-        let stretch = Stretch { asleep_ns: 100, used_storage: true, ..Stretch::default() };
-        assert_eq!(sleeper.storage_wait_ns(&stretch, 0), 100);
-        sleeper.tally.uninterruptible_ns.store(10, Relaxed);
-        sleeper.tally.other_sleep_ns.store(40, Relaxed);
-        assert_eq!(sleeper.storage_wait_ns(&stretch, 0), 20);
-        assert_eq!(sleeper.storage_wait_ns(&stretch, 0), 0);
+        let mut tracker = SleepSampler::default().add_thread(0, 0);
+        let interval = SchedInterval { asleep_ns: 100, used_storage: true, ..SchedInterval::default() };
+        assert_eq!(tracker.storage_wait_ns(&interval, 0), 100);
+        tracker.samples.uninterruptible_ns.store(10, Relaxed);
+        tracker.samples.other_sleep_ns.store(40, Relaxed);
+        assert_eq!(tracker.storage_wait_ns(&interval, 0), 20);
+        assert_eq!(tracker.storage_wait_ns(&interval, 0), 0);
     }
 }

@@ -16,13 +16,13 @@ pub struct Switches {
     /// The part of it that began with a preemption.
     pub preempted_ns: u64,
     pub migrations: u32,
-    /// The tripwire saw a page fault.
-    pub tripped: bool,
+    /// The fault trigger saw a page fault.
+    pub triggered: bool,
     /// The ring filled up, so these figures fall short.
     pub overflowed: bool,
 }
 
-/// Takes the records up to `until_ns`. A later switch stays in the ring, for the next stretch.
+/// Takes the records up to `until_ns`. A later switch stays in the ring, for the next interval.
 pub fn drain(ring: &Ring, until_ns: u64) -> Switches {
     let unread = ring.unread_bytes();
     let mut seen =
@@ -48,7 +48,7 @@ pub fn drain(ring: &Ring, until_ns: u64) -> Switches {
                 seen.migrations += u32::from(core != old_core);
             }
         }
-        seen.tripped |= kind == abi::PERF_RECORD_SAMPLE;
+        seen.triggered |= kind == abi::PERF_RECORD_SAMPLE;
         index += words.max(1);
     }
     if index > 0 {

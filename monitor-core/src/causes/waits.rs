@@ -9,10 +9,11 @@ use crossbeam_queue::ArrayQueue;
 use log_format::Part;
 use log_format::meta::Collection;
 
-use super::ledger::Activity;
+use super::accounts::Activity;
 use super::shared_waits;
 use super::tracker::Tracker;
 use crate::clock::raw_ns;
+use crate::problem::Problem;
 use crate::sys::leaked::Leaked;
 use crate::sys::process::forks;
 use crate::sys::usage::thread_id;
@@ -26,7 +27,7 @@ const YIELD_GAP_NS: u64 = 20_000;
 const AUTOGRAD_THREAD: &[u8] = b"pt_autograd_";
 
 /// Hooks stay in place in a forked child, so their status does too.
-static HOOKS: [Leaked<Result<(), String>>; Part::ALL.len()] = [const { Leaked::empty() }; Part::ALL.len()];
+static HOOKS: [Leaked<Result<(), Problem>>; Part::ALL.len()] = [const { Leaked::empty() }; Part::ALL.len()];
 static COLLECTIONS: Leaked<ArrayQueue<Collection>> = Leaked::empty();
 
 thread_local! {
@@ -87,7 +88,7 @@ impl Waits {
     }
 }
 
-/// Applies a change at this moment, and books the thread's time so far to what it was doing before.
+/// Applies a change at this moment, and charges the thread's time so far to what it was doing before.
 fn change(apply: impl FnOnce(&mut Waits, u64)) {
     let (mut waits, now_ns) = (Waits::current(), raw_ns());
     let before = waits.activity();
@@ -101,7 +102,7 @@ fn change(apply: impl FnOnce(&mut Waits, u64)) {
 }
 
 /// Says whether the hook for `gc`, `gil` or `device` is in place, and if it is not, why.
-pub fn set_hook_status(part: Part, status: Result<(), String>) {
+pub fn set_hook_status(part: Part, status: Result<(), Problem>) {
     if hook_status(part) != Some(&status) {
         HOOKS[part as usize].set(status);
     }
@@ -179,11 +180,11 @@ pub fn take_collections() -> Vec<Collection> {
     std::iter::from_fn(|| queue?.pop()).take(KEPT_COLLECTIONS).collect()
 }
 
-pub(crate) fn hook_status(part: Part) -> Option<&'static Result<(), String>> {
+pub fn hook_status(part: Part) -> Option<&'static Result<(), Problem>> {
     HOOKS[part as usize].get()
 }
 
-pub(super) fn activity() -> Activity {
+pub(crate) fn activity() -> Activity {
     Waits::current().activity()
 }
 

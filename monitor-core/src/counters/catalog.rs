@@ -3,7 +3,7 @@
 use log_format::events::{HARDWARE, SOFTWARE, cache_names};
 
 use super::host::Host;
-use super::selection::{Selection, Subject};
+use super::selection::{CountedFor, Selection};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
@@ -39,9 +39,10 @@ pub struct CatalogEntry {
 pub fn catalog() -> Vec<CatalogEntry> {
     let host = Host::probe();
     let entry = |kind, name: &str, aliases: &[&str]| {
-        let problem = Selection::new(&host, &[name.to_owned()], Subject::Monitored).problems.remove(0);
+        let problem = Selection::new(&host, &[name.to_owned()], CountedFor::Monitored).problems.remove(0);
         let aliases = aliases.iter().map(|alias| alias.to_string()).collect();
-        CatalogEntry { name: name.to_owned(), aliases, kind, counts: problem.map_or(Ok(()), Err) }
+        let counts = problem.map_or(Ok(()), |problem| Err(problem.to_string()));
+        CatalogEntry { name: name.to_owned(), aliases, kind, counts }
     };
     let mut entries = Vec::new();
     entries.extend(SOFTWARE.map(|names| entry(EventKind::Software, names[0], &names[1..])));

@@ -66,18 +66,18 @@ impl Kernel for BeforeLinux513 {
 pub struct FakeCpu {
     /// The largest group that the kernel accepts.
     counters: usize,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<FakeState>>,
 }
 
 #[derive(Default)]
-struct State {
+struct FakeState {
     /// Counters that something else holds.
     taken: usize,
-    groups: Vec<Group>,
+    groups: Vec<FakeGroup>,
 }
 
 #[derive(Default)]
-struct Group {
+struct FakeGroup {
     members: Vec<Code>,
     enabled_ns: u64,
     running_ns: u64,
@@ -86,7 +86,7 @@ struct Group {
 
 impl FakeCpu {
     pub fn new(counters: usize, taken: usize) -> Self {
-        Self { counters, state: Arc::new(Mutex::new(State { taken, groups: Vec::new() })) }
+        Self { counters, state: Arc::new(Mutex::new(FakeState { taken, groups: Vec::new() })) }
     }
 
     pub fn take_counters(&self, taken: usize) {
@@ -97,7 +97,7 @@ impl FakeCpu {
     pub fn run(&self, pmu: u32, ns: u64) {
         let mut state = self.state.lock().unwrap();
         let free = self.counters - state.taken;
-        let fits = |group: &Group| {
+        let fits = |group: &FakeGroup| {
             let unit = (group.members[0].config[0] >> 32) as u32;
             !group.closed && group.members.len() <= free && (unit == 0 || unit == pmu)
         };
@@ -124,7 +124,7 @@ impl Kernel for FakeCpu {
         let groups = &mut self.state.lock().unwrap().groups;
         let group =
             leader.map_or(Ok(groups.len()), |leader| leader.number().map(|number| number as usize))?;
-        groups.resize_with(groups.len().max(group + 1), Group::default);
+        groups.resize_with(groups.len().max(group + 1), FakeGroup::default);
         if groups[group].members.len() == self.counters {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }

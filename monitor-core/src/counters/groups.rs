@@ -5,7 +5,7 @@ use std::io;
 use log_format::MAX_EVENTS;
 use perf_event_open_sys::bindings as abi;
 
-use super::sample::{Sample, Samples};
+use super::values::{CounterValue, CounterValues};
 use crate::sys::perf::{Code, Counter, Kernel, Modes, Request, Target};
 use crate::sys::perf_page::CounterPage;
 
@@ -111,18 +111,15 @@ impl Groups {
         {
             group.members.push(member(counter));
         } else {
-            self.groups.push(Group {
-                unit,
-                members: vec![member(kernel.open(request, None)?)],
-                pages: Vec::new(),
-            });
+            let members = vec![member(kernel.open(request, None)?)];
+            self.groups.push(Group { unit, members, pages: Vec::new() });
         }
         Ok(())
     }
 
     /// Adds each event's sample. False if the job has closed a descriptor.
     #[inline]
-    pub fn sample(&self, samples: &mut Samples) -> bool {
+    pub fn sample(&self, samples: &mut CounterValues) -> bool {
         let mut whole = true;
         for group in &self.groups {
             if !group.sample_from_pages(samples) && !group.sample_by_call(samples, self.on_one_cpu) {
@@ -135,7 +132,7 @@ impl Groups {
 
     /// A page can offer reads from user space and still never give a counter's index.
     pub fn reads_pages(&self) -> bool {
-        self.groups.iter().any(|group| group.sample_from_pages(&mut Samples::default()))
+        self.groups.iter().any(|group| group.sample_from_pages(&mut CounterValues::default()))
     }
 
     /// The size of the largest hardware group, if none of them has had the counters yet.
@@ -148,27 +145,30 @@ impl Groups {
 
 impl Group {
     #[inline]
-    fn sample_from_pages(&self, samples: &mut Samples) -> bool {
+    fn sample_from_pages(&self, samples: &mut CounterValues) -> bool {
         let mut values = [(0, 0); MAX_EVENTS];
         for (page, value) in self.pages.iter().zip(&mut values) {
             let Some(read) = page.read() else { return false };
             *value = read;
         }
         for (member, (value, missed_ns)) in self.members.iter().zip(&values[..self.pages.len()]) {
-            samples
-                .add(member.event, Sample { value: *value, missed_ns: *missed_ns as i64, running_ns: None });
+            samples.add(
+                member.event,
+                CounterValue { value: *value, missed_ns: *missed_ns as i64, running_ns: None },
+            );
         }
         !self.pages.is_empty()
     }
 
-    fn sample_by_call(&self, samples: &mut Samples, on_one_cpu: bool) -> bool {
+    fn sample_by_call(&self, samples: &mut CounterValues, on_one_cpu: bool) -> bool {
         let Some([_, enabled_ns, running_ns, values @ ..]) = self.read() else { return false };
         // A hardware event that has never had a counter stays uncounted even there.
         let elsewhere = on_one_cpu && (running_ns > 0 || !self.unit.0);
         let missed_ns = if elsewhere { 0 } else { enabled_ns.wrapping_sub(running_ns) as i64 };
         for (member, value) in self.members.iter().zip(values) {
-            let add = if member.further_core_type { Samples::add_core_type } else { Samples::add };
-            add(samples, member.event, Sample { value, missed_ns, running_ns: Some(running_ns) });
+            let add =
+                if member.further_core_type { CounterValues::add_core_type } else { CounterValues::add };
+            add(samples, member.event, CounterValue { value, missed_ns, running_ns: Some(running_ns) });
         }
         true
     }

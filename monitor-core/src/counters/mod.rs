@@ -8,11 +8,11 @@ pub(crate) mod host;
 mod names;
 mod pmus;
 pub(crate) mod process;
-pub(crate) mod sample;
 pub(crate) mod selection;
 pub(crate) mod software;
 mod stopwatch;
+pub(crate) mod values;
 
 pub use catalog::{CatalogEntry, EventKind, catalog};
-pub use host::Rung;
+pub use host::PerfAccess;
 pub use stopwatch::Stopwatch;

@@ -5,6 +5,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::pmus::Pmu;
 use super::software::Software;
+use crate::problem::nearest;
 use crate::sys::perf::{Code, Modes};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,16 +47,6 @@ pub fn parse(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
         }
     };
     Ok(Event { codes, modes, on_core })
-}
-
-/// The remedy for a misspelt name.
-pub fn nearest(wrong: &str, known: &[String]) -> String {
-    let wrong: String = wrong.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&wrong, &name.to_lowercase());
-    match known.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness >= 0.4 => format!("did you mean {name}?"),
-        _ => "`funcmon events` lists this host's events".into(),
-    }
 }
 
 fn with_terms(unit: &str, terms: &str, pmus: &[Pmu]) -> Result<(Vec<Code>, bool), String> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::names::nearest;
+use crate::problem::nearest;
 use crate::sys::perf::Code;
 
 const CONFIG_WORDS: [&str; 4] = ["config", "config1", "config2", "config3"];

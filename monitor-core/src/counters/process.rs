@@ -6,9 +6,9 @@ use std::sync::{PoisonError, RwLock};
 use log_format::Counts;
 
 use super::groups::Groups;
-use super::sample::Samples;
 use super::selection::Selection;
 use super::software::SoftwareCounts;
+use super::values::CounterValues;
 use crate::sys::perf::Target;
 use crate::sys::usage::thread_id;
 
@@ -17,7 +17,7 @@ pub struct ProcessCounters(RwLock<Threads>);
 #[derive(Clone, Default)]
 pub struct ProcessReading {
     software: SoftwareCounts,
-    perf: Samples,
+    perf: CounterValues,
     openings: u32,
     additions: u32,
 }
@@ -25,8 +25,8 @@ pub struct ProcessReading {
 #[derive(Default)]
 struct Threads {
     counted: BTreeMap<i32, Groups>,
-    of_ended_threads: Samples,
-    /// The kernel adds new threads to their makers' counts. Otherwise the patrol looks for them.
+    of_ended_threads: CounterValues,
+    /// The kernel adds new threads to their makers' counts. Otherwise the poll looks for them.
     inherited: bool,
     /// Some threads have no counters.
     partial: bool,
@@ -34,19 +34,19 @@ struct Threads {
     openings: u32,
     /// A thread that was added late has run uncounted for a moment.
     additions: u32,
-    background: Background,
+    background: BackgroundWork,
 }
 
 /// The background thread's own work. The thread is started anew after each fork.
 #[derive(Default)]
-struct Background {
+struct BackgroundWork {
     tid: u32,
-    /// If it is one of these, its work before its first patrol is none of this plan's.
+    /// If it is one of these, its work before its first poll is none of this plan's.
     older_tids: Vec<i32>,
     work: SoftwareCounts,
-    at_last_patrol: SoftwareCounts,
+    at_last_poll: SoftwareCounts,
     groups: Option<Groups>,
-    of_earlier_threads: Samples,
+    of_earlier_threads: CounterValues,
 }
 
 impl ProcessCounters {
@@ -100,7 +100,7 @@ impl ProcessCounters {
     }
 
     /// On the background thread: notes its work, and finds new threads where the kernel does not.
-    pub fn patrol(&self, selection: &Selection) {
+    pub fn poll(&self, selection: &Selection) {
         let (tid, work) = (thread_id(), SoftwareCounts::of_thread());
         let Ok(mut threads) = self.0.try_write() else { return };
         if !threads.inherited && !selection.perf.is_empty() {
@@ -109,13 +109,13 @@ impl ProcessCounters {
         let background = &mut threads.background;
         if background.tid != tid {
             let is_older = background.older_tids.contains(&(tid as i32));
-            background.at_last_patrol = if is_older { work } else { SoftwareCounts::default() };
+            background.at_last_poll = if is_older { work } else { SoftwareCounts::default() };
             if let Some(groups) = background.groups.take() {
                 groups.sample(&mut background.of_earlier_threads);
             }
         }
-        background.work = background.work + (work - background.at_last_patrol);
-        (background.tid, background.at_last_patrol) = (tid, work);
+        background.work = background.work + (work - background.at_last_poll);
+        (background.tid, background.at_last_poll) = (tid, work);
         background.groups.get_or_insert_with(|| selection.open(Target::CALLER));
     }
 }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use log_format::{Counts, MAX_EVENTS};
 
 use super::groups::{Groups, Layout, PerfEvent};
-use super::host::{Host, Rung, needs_kernel};
+use super::host::{Host, PerfAccess, needs_kernel};
 use super::names::{self, Event};
-use super::sample::Samples;
 use super::software::{Software, SoftwareCounts};
+use super::values::CounterValues;
 use crate::clock::raw_ns;
+use crate::problem::Problem;
 use crate::sys::perf::{Kernel, Modes, Target};
 
 /// For whom events are counted, which decides the sources that there are besides perf's counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum CountedFor {
     /// A monitored thread, which has `getrusage` and a switch ring.
     Monitored,
     /// This process or one of its threads, which has `getrusage`.
@@ -30,28 +31,22 @@ pub struct Selection {
     pub perf: Vec<PerfEvent>,
     pub layout: Layout,
     /// For each name, why it is not counted.
-    pub problems: Vec<Option<String>>,
+    pub problems: Vec<Option<Problem>>,
     /// Hardware events opened, but something else holds all the counters.
     pub starved: bool,
 }
 
 impl Selection {
-    pub fn new(host: &Host, names: &[String], subject: Subject) -> Self {
-        let (kernel, layout) = (host.kernel.clone(), Layout::default());
-        let mut selection = Self {
-            kernel,
-            software: Vec::new(),
-            perf: Vec::new(),
-            layout,
-            problems: Vec::new(),
-            starved: false,
-        };
+    pub fn new(host: &Host, names: &[String], subject: CountedFor) -> Self {
+        let (software, perf, layout, problems, starved) = Default::default();
+        let mut selection = Self { kernel: host.kernel.clone(), software, perf, layout, problems, starved };
         for (index, name) in names.iter().enumerate() {
             let problem = selection.choose(host, index, name, subject).err();
             selection.problems.push(problem);
         }
         selection.shrink_groups_until_one_runs();
-        selection.layout.user_reads = subject == Subject::Monitored && selection.user_reads_are_faster(host);
+        selection.layout.user_reads =
+            subject == CountedFor::Monitored && selection.user_reads_are_faster(host);
         selection
     }
 
@@ -72,9 +67,9 @@ impl Selection {
         }
     }
 
-    fn choose(&mut self, host: &Host, index: usize, name: &str, subject: Subject) -> Result<(), String> {
+    fn choose(&mut self, host: &Host, index: usize, name: &str, subject: CountedFor) -> Result<(), Problem> {
         if index >= MAX_EVENTS {
-            return Err(format!("at most {MAX_EVENTS} events are counted at once; name fewer"));
+            return Err(format!("at most {MAX_EVENTS} events are counted at once; name fewer").into());
         }
         let event = names::parse(name, host.pmus())?;
         let software = event.software();
@@ -82,7 +77,7 @@ impl Selection {
             self.software.push((index, software));
             return Ok(());
         }
-        let widest = host.rung.modes()?;
+        let widest = host.access.modes()?;
         let modes = match software {
             Some(software) if software.needs_kernel() && widest != Modes::Both => return Err(needs_kernel()),
             Some(software) if !software.is_fault() => widest,
@@ -113,7 +108,7 @@ impl Selection {
         let time = |user_reads| {
             let groups =
                 Groups::open(&*self.kernel, &self.perf, Target::CALLER, Layout { user_reads, ..self.layout });
-            let mut samples = Samples::default();
+            let mut samples = CounterValues::default();
             let once = |_| {
                 let before = raw_ns();
                 groups.sample(&mut samples);
@@ -125,17 +120,17 @@ impl Selection {
     }
 }
 
-fn is_kept_anyway(host: &Host, software: Software, subject: Subject) -> bool {
+fn is_kept_anyway(host: &Host, software: Software, subject: CountedFor) -> bool {
     match software {
-        _ if subject == Subject::Other => false,
+        _ if subject == CountedFor::Other => false,
         Software::TaskClock => true,
         // A full ring loses some, so perf's own counter is better where it opens.
-        Software::Migrations => subject == Subject::Monitored && host.rung == Rung::UserOnly,
+        Software::Migrations => subject == CountedFor::Monitored && host.access == PerfAccess::UserOnly,
         _ => host.keeps_usage,
     }
 }
 
-fn try_alone(host: &Host, event: &Event, index: usize, modes: Modes) -> Result<PerfEvent, String> {
+fn try_alone(host: &Host, event: &Event, index: usize, modes: Modes) -> Result<PerfEvent, Problem> {
     let alone = [PerfEvent { index, codes: event.codes.clone(), modes, on_core: event.on_core }];
     match Groups::open(&*host.kernel, &alone, Target::CALLER, Layout::default()).failures.first() {
         Some((_, error)) => Err(host.explain(event, error)),

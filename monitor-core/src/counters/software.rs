@@ -40,7 +40,7 @@ impl Software {
     }
 }
 
-/// The software events' counts, so far or over a stretch.
+/// The software events' counts, so far or over an interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SoftwareCounts {
     pub minor_faults: u64,

@@ -6,11 +6,12 @@ use std::io;
 use log_format::{Counts, MAX_EVENTS};
 
 use super::groups::Groups;
-use super::host::{Host, needs_other_process, needs_whole_cpu, no_descriptors};
+use super::host::{Host, needs_privilege};
 use super::process::threads_of;
-use super::sample::Samples;
-use super::selection::{Selection, Subject};
+use super::selection::{CountedFor, Selection};
 use super::software::SoftwareCounts;
+use super::values::CounterValues;
+use crate::problem::Problem;
 use crate::sys::perf::Target;
 use crate::sys::usage::thread_id;
 
@@ -28,7 +29,7 @@ struct Run {
     tid: u32,
     groups: Vec<Groups>,
     software: SoftwareCounts,
-    samples: Samples,
+    samples: CounterValues,
 }
 
 impl Stopwatch {
@@ -42,7 +43,7 @@ impl Stopwatch {
             if ids.contains(&-1) { vec![-1] } else { ids }
         };
         let (pids, cpus) = (distinct(pids, 0), distinct(cpus, -1));
-        let subject = if pids == [0] && cpus == [-1] { Subject::Own } else { Subject::Other };
+        let subject = if pids == [0] && cpus == [-1] { CountedFor::Own } else { CountedFor::Other };
         let selection = Selection::new(&Host::probe(), names, subject);
         let mut stopwatch =
             Self { names: names.to_vec(), pids, cpus, selection, problems: BTreeMap::new(), run: None };
@@ -58,7 +59,7 @@ impl Stopwatch {
     pub fn start(&mut self) {
         self.run = None;
         self.reset_problems();
-        let mut samples = Samples::default();
+        let mut samples = CounterValues::default();
         let mut opened = Vec::new();
         for (pid, target) in self.targets() {
             let groups = self.selection.open(target);
@@ -67,7 +68,7 @@ impl Stopwatch {
                 if error.raw_os_error() != Some(libc::ESRCH) {
                     samples.fail(*index);
                     let (what, why) = explain(pid, target, error);
-                    self.problems.insert(what, why);
+                    self.problems.insert(what, why.to_string());
                 }
             }
             opened.push(groups);
@@ -80,7 +81,7 @@ impl Stopwatch {
     /// The events that were counted on every target, with their sums.
     pub fn stop(&mut self) -> Vec<(String, u64)> {
         let Some(run) = self.run.take() else { return Vec::new() };
-        let (mut samples, mut counts) = (Samples::default(), Counts::default());
+        let (mut samples, mut counts) = (CounterValues::default(), Counts::default());
         run.groups.iter().for_each(|groups| _ = groups.sample(&mut samples));
         let software = SoftwareCounts::of_thread() - run.software;
         samples.count_since(&run.samples, 0, &mut counts);
@@ -95,7 +96,8 @@ impl Stopwatch {
 
     fn reset_problems(&mut self) {
         let named = self.names.iter().zip(&self.selection.problems);
-        self.problems = named.filter_map(|(name, problem)| Some((name.clone(), problem.clone()?))).collect();
+        self.problems =
+            named.filter_map(|(name, problem)| Some((name.clone(), problem.as_ref()?.to_string()))).collect();
     }
 
     /// Each with the pid that it stands for.
@@ -119,16 +121,18 @@ impl Stopwatch {
     }
 }
 
-fn explain(pid: i32, target: Target, error: &io::Error) -> (String, String) {
+fn explain(pid: i32, target: Target, error: &io::Error) -> (String, Problem) {
     let (pid, cpu) = (format!("pid {pid}"), format!("cpu {}", target.cpu));
     match error.raw_os_error().unwrap_or(0) {
-        libc::EACCES | libc::EPERM if target.tid == -1 => (cpu, needs_whole_cpu()),
-        libc::EACCES | libc::EPERM => (pid, needs_other_process()),
-        libc::EINVAL | libc::ENODEV | libc::ENXIO if target.cpu != -1 => {
-            (cpu, "there is no such CPU online; `lscpu` lists those that are".into())
+        libc::EACCES | libc::EPERM if target.tid == -1 => {
+            (cpu, needs_privilege("all that runs on a CPU", " or `sysctl kernel.perf_event_paranoid=0`"))
         }
-        libc::EMFILE => ("descriptors".into(), no_descriptors()),
-        _ => (pid, format!("perf_event_open failed: {error}")),
+        libc::EACCES | libc::EPERM => (pid, needs_privilege("a process that this user may not trace", "")),
+        libc::EINVAL | libc::ENODEV | libc::ENXIO if target.cpu != -1 => {
+            (cpu, Problem::new("there is no such CPU online", "`lscpu` lists those that are"))
+        }
+        libc::EMFILE => ("descriptors".into(), Problem::no_descriptors()),
+        _ => (pid, format!("perf_event_open failed: {error}").into()),
     }
 }
 

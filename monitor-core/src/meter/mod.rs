@@ -1,7 +1,7 @@
 //! Measures what one thread did between two moments: its counts, and the parts of its time.
 
+mod capabilities;
 mod plan;
-mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -11,17 +11,17 @@ use std::sync::Arc;
 use log_format::{Measurement, Part, Parts};
 
 use crate::causes;
-use crate::causes::ledger::Ledger;
+use crate::causes::accounts::TimeAccounts;
+use crate::causes::sampler::ProcessSampler;
 use crate::causes::tracker::Tracker;
-use crate::causes::watch::Watch;
 use crate::clock::Clock;
 use crate::counters::groups::Groups;
 use crate::counters::process::ProcessReading;
-use crate::counters::sample::Samples;
 use crate::counters::software::SoftwareCounts;
+use crate::counters::values::CounterValues;
 use crate::sys::usage::{current_core, thread_count};
-pub use plan::{Plan, PlanStatus};
-pub use survey::{Survey, survey};
+pub use capabilities::{Capabilities, capabilities};
+pub use plan::Plan;
 
 /// Shorter throttling is not worth looking up the quota for.
 const NOTABLE_THROTTLING_NS: u64 = 500_000;
@@ -29,9 +29,9 @@ const NOTABLE_THROTTLING_NS: u64 = 500_000;
 /// The starting values of one open region.
 #[derive(Clone, Default)]
 pub struct Reading {
-    /// The tracker's version when `ledger` was copied from it.
+    /// The tracker's version when `accounts` were copied from it.
     version: u64,
-    ledger: Ledger,
+    accounts: TimeAccounts,
     /// Only for events that must be read at every entry.
     counters: Option<Box<CounterReading>>,
 }
@@ -40,7 +40,7 @@ impl Reading {
     #[inline(always)]
     fn follow(&mut self, tracker: &Tracker) {
         if self.version != tracker.version() {
-            (self.version, self.ledger) = (tracker.version(), *tracker.ledger());
+            (self.version, self.accounts) = (tracker.version(), *tracker.accounts());
         }
     }
 }
@@ -48,37 +48,31 @@ impl Reading {
 #[derive(Clone, Default)]
 struct CounterReading {
     openings: u32,
-    thread: Samples,
+    thread: CounterValues,
     process: ProcessReading,
 }
 
-/// One thread's instruments. It is opened, used and dropped on that thread, and leaked in a forked child.
+/// One thread's counters. It is opened, used and dropped on that thread, and leaked in a forked child.
 pub struct Meter {
-    /// None where the plan needs nothing of the thread's ledger.
+    /// None where the plan needs nothing of the thread's accounts.
     tracker: Option<Rc<Tracker>>,
     reads_counters: bool,
     plan: Arc<Plan>,
     groups: Groups,
     /// Counts from before an opening of `groups` cannot be compared with those after it.
     openings: u32,
-    samples: Samples,
+    samples: CounterValues,
 }
 
 impl Meter {
     pub fn open(plan: &Arc<Plan>) -> Self {
         let counts_thread = plan.process.is_none() && plan.counts_anything();
         let groups = plan.open_groups();
-        let tracker = (counts_thread || plan.watch.is_some()).then(|| plan.open_tracker());
+        let tracker = (counts_thread || plan.sampler.is_some()).then(|| plan.open_tracker());
         let reads_counters = plan.process.is_some() || !plan.selection.perf.is_empty();
-        let mut meter = Self {
-            tracker,
-            reads_counters,
-            plan: plan.clone(),
-            groups,
-            openings: 0,
-            samples: Samples::default(),
-        };
-        // A rehearsal takes this code's own first page faults, which would be charged to the first region.
+        let (plan, samples) = (plan.clone(), CounterValues::default());
+        let mut meter = Self { tracker, reads_counters, plan, groups, openings: 0, samples };
+        // A dry run takes this code's own first page faults, which would be charged to the first region.
         let (mut clock, mut reading) = (Clock::default(), Reading::default());
         let start_ns = meter.start(&mut clock, &mut reading);
         meter.finish(&reading, start_ns, clock.now());
@@ -104,8 +98,8 @@ impl Meter {
         let running_ns = end_ns.saturating_sub(start_ns);
         let software = SoftwareCounts { running_ns, migrations: Some(0), ..SoftwareCounts::default() };
         self.plan.selection.count_software(&software, &mut measurement.counts);
-        if self.plan.watch.is_some() {
-            measurement.parts.insert(Parts::default())[reading.ledger.activity.running_part()] = running_ns;
+        if self.plan.sampler.is_some() {
+            measurement.parts.insert(Parts::default())[reading.accounts.activity.running_part()] = running_ns;
         }
         measurement
     }
@@ -125,7 +119,7 @@ impl Meter {
         }
         if let Some(tracker) = &self.tracker {
             if !tracker.holds_at(now_ns) {
-                tracker.settle_for_entry(now_ns);
+                tracker.update_for_entry(now_ns);
             }
             reading.follow(tracker);
         }
@@ -168,9 +162,9 @@ impl Meter {
         }
         let Some(tracker) = &self.tracker else { return };
         if !tracker.holds_at(end_ns) {
-            tracker.settle(end_ns);
+            tracker.update(end_ns);
         }
-        let (start, end) = (&reading.ledger, tracker.ledger());
+        let (start, end) = (&reading.accounts, tracker.accounts());
         let software = end.software_since(start, end_ns.saturating_sub(start_ns));
         if plan.process.is_none() {
             plan.selection.count_software(&software, counts);
@@ -180,22 +174,27 @@ impl Meter {
         {
             self.samples.count_since(&counters.thread, software.running_ns, counts);
         }
-        if let Some(watch) = &plan.watch {
+        if let Some(sampler) = &plan.sampler {
             let parts = measurement.parts.insert(end.parts_since(start, start_ns, end_ns));
             measurement.evidence = end.evidence_since(start);
             measurement.evidence.core = (software.switches > 0).then(current_core).flatten();
-            move_faults_out_of_cpu(watch, start, &end, parts);
+            move_faults_out_of_cpu(sampler, start, &end, parts);
             if parts[Part::Throttled] >= NOTABLE_THROTTLING_NS {
                 measurement.evidence.quota_millicores =
-                    watch.throttling.quota().map_or(0, |quota| quota.millicores());
+                    sampler.throttling.quota().map_or(0, |quota| quota.millicores());
                 measurement.evidence.threads = thread_count();
             }
         }
     }
 }
 
-fn move_faults_out_of_cpu(watch: &Watch, start: &Ledger, end: &Ledger, parts: &mut Parts) {
-    let estimate_ns = watch.fault_cost.estimate_ns(
+fn move_faults_out_of_cpu(
+    sampler: &ProcessSampler,
+    start: &TimeAccounts,
+    end: &TimeAccounts,
+    parts: &mut Parts,
+) {
+    let estimate_ns = sampler.fault_cost.estimate_ns(
         end.usage.faults().saturating_sub(start.usage.faults()),
         end.usage.system_ns.saturating_sub(start.usage.system_ns),
         end.grown_pages.saturating_sub(start.grown_pages),
@@ -207,5 +206,5 @@ fn move_faults_out_of_cpu(watch: &Watch, start: &Ledger, end: &Ledger, parts: &m
 /// Forgets the parent's threads in a forked child. Async-signal-safe.
 pub fn after_fork_in_child() {
     causes::waits::after_fork_in_child();
-    causes::watch::after_fork_in_child();
+    causes::sampler::after_fork_in_child();
 }

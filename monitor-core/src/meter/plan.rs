@@ -1,23 +1,23 @@
 //! What a process measures, and what it cannot.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use log_format::MAX_EVENTS;
-use log_format::Part;
+use log_format::meta::Status;
+use log_format::{MAX_EVENTS, Part};
 
+use crate::causes::sampler::ProcessSampler;
 use crate::causes::scheduler::RunDelay;
 use crate::causes::tracker::Tracker;
 use crate::causes::waits;
-use crate::causes::watch::Watch;
-use crate::counters::Rung;
+use crate::counters::PerfAccess;
 use crate::counters::groups::Groups;
 use crate::counters::host::{Host, needs_kernel};
 use crate::counters::process::ProcessCounters;
-use crate::counters::selection::{Selection, Subject};
+use crate::counters::selection::{CountedFor, Selection};
+use crate::problem::Problem;
 use crate::settings::{Causes, Scope};
 use crate::sys::perf::{Modes, Target};
 use crate::sys::usage::thread_id;
@@ -30,26 +30,16 @@ pub struct Plan {
     /// Only for `scope=process`.
     pub(super) process: Option<ProcessCounters>,
     /// Only where calls are split into parts.
-    pub(super) watch: Option<Arc<Watch>>,
+    pub(super) sampler: Option<Arc<ProcessSampler>>,
     events: Vec<String>,
     causes: Causes,
-    rung: Rung,
+    access: PerfAccess,
     keeps_usage: bool,
     has_run_delay: bool,
-    /// Threads that got less than the process can have. They are only tallies, so access is relaxed.
+    /// Threads that got less than the process can have. They are only counts, so access is relaxed.
     without_ring: AtomicU32,
     without_run_delay: AtomicU32,
     without_counters: AtomicU32,
-}
-
-/// What can be measured, as `status()` and the log give it. Each value is `ok`, or the reason and remedy.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PlanStatus {
-    pub events: BTreeMap<String, String>,
-    pub causes: BTreeMap<String, String>,
-    pub notes: Vec<String>,
-    /// What the user asked for and does not get, with the remedy. It is printed once in a process.
-    pub warning: Option<String>,
 }
 
 impl Plan {
@@ -59,16 +49,19 @@ impl Plan {
 
     pub(super) fn on_host(host: &Host, events: &[String], scope: Scope, causes: Causes) -> Arc<Self> {
         let counts_process = scope == Scope::Process && !events.is_empty();
-        let selection =
-            Selection::new(host, events, if counts_process { Subject::Own } else { Subject::Monitored });
+        let selection = Selection::new(
+            host,
+            events,
+            if counts_process { CountedFor::Own } else { CountedFor::Monitored },
+        );
         Arc::new(Self {
-            watch: causes.on.then(Watch::of_this_process),
+            sampler: causes.on.then(ProcessSampler::of_this_process),
             has_run_delay: causes.on && RunDelay::open(thread_id()).is_some(),
             process: counts_process.then(|| ProcessCounters::open(&selection)),
             selection,
             events: events.to_vec(),
             causes,
-            rung: host.rung.clone(),
+            access: host.access.clone(),
             keeps_usage: host.keeps_usage,
             without_ring: 0.into(),
             without_run_delay: 0.into(),
@@ -81,24 +74,25 @@ impl Plan {
         &self.events[..self.events.len().min(MAX_EVENTS)]
     }
 
-    pub fn status(&self) -> PlanStatus {
-        let text = |problem: Option<String>| problem.unwrap_or_else(|| OK.into());
+    /// The events, causes and notes. Each event and cause is `ok`, or has the reason and the remedy.
+    pub fn status(&self) -> Status {
+        let text = |problem: Option<Problem>| problem.map_or(OK.into(), |problem| problem.to_string());
         let events = self.events.iter().zip(&self.selection.problems);
-        PlanStatus {
+        Status {
             events: events.map(|(name, problem)| (name.clone(), text(problem.clone()))).collect(),
             causes: Part::ALL.map(|part| (part.name().into(), text(self.problem_of(part)))).into(),
             notes: self.notes(),
-            warning: self.warning(),
+            ..Status::default()
         }
     }
 
     /// Work for the background thread, which calls it every few milliseconds.
-    pub fn patrol(&self) {
-        if let Some(watch) = &self.watch {
-            watch.patrol();
+    pub fn poll(&self) {
+        if let Some(sampler) = &self.sampler {
+            sampler.poll();
         }
         if let Some(process) = &self.process {
-            process.patrol(&self.selection);
+            process.poll(&self.selection);
         }
     }
 
@@ -114,48 +108,49 @@ impl Plan {
     }
 
     pub(super) fn open_tracker(&self) -> Rc<Tracker> {
-        let modes = self.rung.modes().ok();
+        let modes = self.access.modes().ok();
         let tracker = Tracker::of_this_thread(modes, self.keeps_usage);
         self.without_ring.fetch_add((modes.is_some() && !tracker.has_ring()).into(), Relaxed);
-        let lacks_run_delay = self.watch.as_ref().is_some_and(|watch| !tracker.split_into_parts(watch));
+        let lacks_run_delay = self
+            .sampler
+            .as_ref()
+            .is_some_and(|sampler| !tracker.split_into_parts(sampler, waits::activity()));
         self.without_run_delay.fetch_add((lacks_run_delay && self.has_run_delay).into(), Relaxed);
         tracker
     }
 
-    fn problem_of(&self, part: Part) -> Option<String> {
-        let Some(watch) = &self.watch else { return Some("switched off by the causes setting".into()) };
+    /// Why `part` is not measured.
+    pub fn problem_of(&self, part: Part) -> Option<Problem> {
+        const OFF: &str = "switched off by the causes setting";
+        let Some(sampler) = &self.sampler else { return Some(OFF.into()) };
         match part {
-            Part::Gil if !self.causes.gil => Some("switched off by the causes setting; it reads as blocked".into()),
-            Part::Device if !self.causes.device => {
-                Some("switched off by the causes setting; only device_wait regions count".into())
-            }
-            Part::Gc | Part::Gil | Part::Device => {
-                waits::hook_status(part).map_or(Some("its hook is not in place".into()), |status| status.clone().err())
-            }
-            Part::Throttled => watch.throttling.problem(),
-            Part::Preempted if !self.has_run_delay && self.rung.modes().is_err() => Some(
-                "neither perf nor /proc/self/task/*/schedstat can be read, so in a call that sleeps it reads as \
-                 blocked; allow perf_event_open, or mount /proc"
-                    .into(),
-            ),
+            Part::Gil if !self.causes.gil => Some(Problem::new(OFF, "it reads as blocked")),
+            Part::Device if !self.causes.device => Some(Problem::new(OFF, "only device_wait regions count")),
+            Part::Gc | Part::Gil | Part::Device => waits::hook_status(part)
+                .map_or(Some("its hook is not in place".into()), |it| it.clone().err()),
+            Part::Throttled => sampler.throttling.problem(),
+            Part::Preempted if !self.has_run_delay && self.access.modes().is_err() => Some(Problem::new(
+                "neither perf nor /proc/self/task/*/schedstat can be read, so in a call that sleeps it reads as blocked",
+                "allow perf_event_open, or mount /proc",
+            )),
             Part::PageFaults if !self.keeps_usage => {
                 Some("this sandbox does not count page faults, so their time reads as cpu".into())
             }
-            _ => None,
+            Part::Cpu | Part::PageFaults | Part::Preempted | Part::Io | Part::Blocked => None,
         }
     }
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        if let Rung::NoPerf(reason) = &self.rung
-            && (self.watch.is_some() || self.counts_anything())
+        if let PerfAccess::NoPerf(reason) = &self.access
+            && (self.sampler.is_some() || self.counts_anything())
         {
             notes.push(format!("each call costs a system call, with the same results: {reason}"));
         }
         let user_only = self.selection.perf.iter().filter(|event| event.modes == Modes::User);
         let user_only: Vec<&str> =
             user_only.map(|event| &*self.events[event.index]).filter(|name| !name.ends_with(":u")).collect();
-        if self.rung == Rung::UserOnly && !user_only.is_empty() {
+        if self.access == PerfAccess::UserOnly && !user_only.is_empty() {
             notes.push(format!("counted in user mode only: {}; {}", user_only.join(", "), needs_kernel()));
         }
         if self.selection.starved {
@@ -183,11 +178,11 @@ impl Plan {
     }
 
     /// The events that are left out, those with the same reason together.
-    fn warning(&self) -> Option<String> {
-        let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+    pub fn warning(&self) -> Option<String> {
+        let mut reasons: Vec<(&Problem, Vec<&str>)> = Vec::new();
         for (name, problem) in self.events.iter().zip(&self.selection.problems) {
             let Some(problem) = problem else { continue };
-            match reasons.iter_mut().find(|(reason, _)| reason == problem) {
+            match reasons.iter_mut().find(|(reason, _)| *reason == problem) {
                 Some((_, names)) => names.push(name),
                 None => reasons.push((problem, vec![name])),
             }

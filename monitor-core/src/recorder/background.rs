@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
+use super::commands::CommandReader;
 use super::guard::guarded;
 use super::state::{self, warn};
-use crate::control::Watcher;
 use crate::sys::thread::OwnThread;
 
 const TICK: Duration = Duration::from_millis(10);
 const SLOW_TICK: Duration = Duration::from_millis(100);
 const CONTROL_TICK: Duration = Duration::from_millis(250);
 /// How long a fork waits for the thread to stop.
-const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 
 const RUNNING: u8 = 0;
 const ASKED_TO_STOP: u8 = 1;
@@ -22,7 +22,7 @@ const STOPPED: u8 = 2;
 
 /// Shared with the thread. Both sides leave `ASKED_TO_STOP` by compare-and-swap, so they agree on whether it stops.
 #[derive(Default)]
-struct Link {
+struct ThreadControl {
     phase: AtomicU8,
     /// It did not stop when asked, and has not come round since: it is in a write that blocks.
     /// A stale value only costs or spares one wait, so relaxed access is enough.
@@ -31,15 +31,15 @@ struct Link {
 
 #[derive(Default)]
 pub(super) struct Background {
-    running: Option<(OwnThread, Arc<Link>)>,
+    running: Option<(OwnThread, Arc<ThreadControl>)>,
     /// A fork is under way, during which the thread must not come back.
-    pub held_back: bool,
+    pub paused_for_fork: bool,
     failed: bool,
 }
 
 impl Background {
     pub fn should_start(&self) -> bool {
-        !self.failed && self.running.as_ref().is_none_or(|(_, link)| link.phase.load(SeqCst) == STOPPED)
+        !self.failed && self.running.as_ref().is_none_or(|(_, shared)| shared.phase.load(SeqCst) == STOPPED)
     }
 
     pub fn cannot_start(&self) -> bool {
@@ -54,7 +54,7 @@ pub(super) fn reconcile() {
         drop(state);
         return stop();
     }
-    if state.background.should_start() && !state.background.held_back {
+    if state.background.should_start() && !state.background.paused_for_fork {
         match spawn() {
             Ok(running) => state.background.running = Some(running),
             Err(error) => {
@@ -80,47 +80,47 @@ pub(super) fn wake() -> bool {
 
 /// Waits, for a bounded time, until the kernel no longer lists the thread.
 pub(super) fn stop() {
-    let Some((thread, link)) = state::lock().background.running.clone() else { return };
-    if link.stuck.load(Relaxed)
-        || link.phase.compare_exchange(RUNNING, ASKED_TO_STOP, SeqCst, SeqCst).is_err()
+    let Some((thread, shared)) = state::lock().background.running.clone() else { return };
+    if shared.stuck.load(Relaxed)
+        || shared.phase.compare_exchange(RUNNING, ASKED_TO_STOP, SeqCst, SeqCst).is_err()
     {
         return;
     }
     thread.unpark();
-    wait_until(STOP_PATIENCE, || thread.is_gone());
-    if link.phase.compare_exchange(ASKED_TO_STOP, RUNNING, SeqCst, SeqCst).is_ok() {
-        link.stuck.store(true, Relaxed);
+    wait_until(STOP_TIMEOUT, || thread.is_gone());
+    if shared.phase.compare_exchange(ASKED_TO_STOP, RUNNING, SeqCst, SeqCst).is_ok() {
+        shared.stuck.store(true, Relaxed);
     }
     state::lock().publish();
 }
 
-pub(super) fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) {
+pub(super) fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !condition() && start.elapsed() < patience {
+    while !condition() && start.elapsed() < timeout {
         std::thread::sleep(Duration::from_micros(50));
     }
 }
 
-fn spawn() -> std::io::Result<(OwnThread, Arc<Link>)> {
-    let link = Arc::new(Link::default());
-    let shared = Arc::clone(&link);
+fn spawn() -> std::io::Result<(OwnThread, Arc<ThreadControl>)> {
+    let shared = Arc::new(ThreadControl::default());
+    let own = Arc::clone(&shared);
     let thread = OwnThread::spawn("funcmon", move || {
-        guarded(|| run(&shared));
-        shared.phase.store(STOPPED, SeqCst);
+        guarded(|| run(&own));
+        own.phase.store(STOPPED, SeqCst);
     })?;
-    Ok((thread, link))
+    Ok((thread, shared))
 }
 
-fn run(link: &Link) {
-    let mut control = Watcher::default();
+fn run(shared: &ThreadControl) {
+    let mut control = CommandReader::default();
     let mut last_control: Option<Instant> = None;
     let mut last_slow_tick = Instant::now();
     loop {
         // Only a round that began after the request has written all that was queued before it.
-        let is_last = link.phase.load(SeqCst) == ASKED_TO_STOP;
+        let is_last = shared.phase.load(SeqCst) == ASKED_TO_STOP;
         let state = state::lock();
-        let (recording, instruments) = (state.recording.clone(), state.instruments.clone());
-        let (enabled, host_patrol) = (state.is_enabled(), state.host_patrol);
+        let (recording, active_plan) = (state.recording.clone(), state.active_plan.clone());
+        let (enabled, host_poll) = (state.is_enabled(), state.host_poll);
         let control_is_new = !state.control.has_started();
         drop(state);
 
@@ -128,15 +128,15 @@ fn run(link: &Link) {
             last_control = Some(Instant::now());
             control.poll();
         }
-        instruments.iter().filter(|_| enabled).for_each(|instruments| instruments.plan.patrol());
+        active_plan.iter().filter(|_| enabled).for_each(|active_plan| active_plan.plan.poll());
         recording.iter().for_each(|recording| recording.serve());
         if enabled && last_slow_tick.elapsed() >= SLOW_TICK {
             last_slow_tick = Instant::now();
-            host_patrol.iter().for_each(|patrol| patrol());
+            host_poll.iter().for_each(|poll| poll());
         }
 
-        link.stuck.store(false, Relaxed);
-        if is_last && link.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
+        shared.stuck.store(false, Relaxed);
+        if is_last && shared.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
             return;
         }
         if !recording.is_some_and(|recording| recording.has_backlog()) {

@@ -2,7 +2,7 @@
 
 use log_format::record::Extras;
 
-use super::ended::Ended;
+use super::finished::FinishedCall;
 use super::site::Site;
 use super::state;
 use super::thread::{ThreadState, with_thread};
@@ -46,7 +46,8 @@ pub fn leave(site: &Site, token: Token, describe: impl FnOnce(&mut Extras, u64))
             return None;
         }
         let end_ns = thread.end(token);
-        Some(Ended::count(site, thread.threshold, start_ns, end_ns, step, stale)).filter(Ended::needs_more)
+        Some(FinishedCall::count(site, thread.threshold, start_ns, end_ns, step, stale))
+            .filter(FinishedCall::needs_more)
     });
     if let Some(ended) = ended {
         ended.finish_here(site, token, describe);

@@ -1,4 +1,4 @@
-//! Forks. The child abandons the parent's log, queue and instruments without touching them: a thread that
+//! Forks. The child abandons the parent's log, queue and counters without touching them: a thread that
 //! did not come along may hold their locks, and the perf events still count the parent.
 
 use std::cell::RefCell;
@@ -19,14 +19,14 @@ pub(super) fn register() {
 
 /// Stops the background thread, for a host that warns when a process with threads forks.
 pub fn fork_is_coming() {
-    state::lock().background.held_back = true;
+    state::lock().background.paused_for_fork = true;
     background::stop();
 }
 
 /// Lets the thread start again: at once, or else at the next entry or exit.
 pub fn fork_ended(restart_now: bool) {
     let mut state = state::lock();
-    state.background.held_back = false;
+    state.background.paused_for_fork = false;
     // A thread may have set itself up during the fork, and found that it could not start the other.
     state.publish();
     drop(state);
@@ -49,7 +49,7 @@ extern "C" fn in_child() {
     crate::meter::after_fork_in_child();
     let Ok(Some(mut state)) = HELD.try_with(RefCell::take) else { return };
     std::mem::forget(state.recording.take());
-    std::mem::forget(state.instruments.take());
+    std::mem::forget(state.active_plan.take());
     std::mem::forget(state.identity.take());
     std::mem::forget(std::mem::take(&mut state.background));
     state.exiting = false;

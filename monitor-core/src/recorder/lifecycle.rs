@@ -4,27 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::instruments::Instruments;
+use super::active_plan::ActivePlan;
 use super::recording::Recording;
-use super::requests::{Flush, Patience};
+use super::requests::{Flush, Timeout};
 pub use super::state::Identity;
 use super::state::{self, STEP, State, warn};
 use super::{background, fork};
 use crate::settings::{Enabled, Settings};
 use crate::sys::process::forks;
 
-const FLUSH_PATIENCE: Patience =
-    Patience { stalled: Duration::from_secs(5), in_all: Duration::from_secs(60) };
-const EXIT_PATIENCE: Patience =
-    Patience { stalled: Duration::from_millis(1500), in_all: Duration::from_secs(10) };
-pub(super) const BRIEFLY: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Timeout = Timeout { stalled: Duration::from_secs(5), in_all: Duration::from_secs(60) };
+const EXIT_TIMEOUT: Timeout =
+    Timeout { stalled: Duration::from_millis(1500), in_all: Duration::from_secs(10) };
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Reads the environment. `host_patrol` is then called on the background thread, ten times a second.
-pub fn initialize(host_patrol: fn()) {
+/// Reads the environment. `host_poll` is then called on the background thread, ten times a second.
+pub fn initialize(host_poll: fn()) {
     let (settings, warnings) = Settings::from_environment();
     warnings.iter().for_each(|warning| warn(warning));
     fork::register();
-    state::lock().host_patrol = Some(host_patrol);
+    state::lock().host_poll = Some(host_poll);
     apply(settings);
 }
 
@@ -40,9 +39,9 @@ fn apply(settings: Settings) {
     let before = self::settings();
     let moves = settings.log_dir() != before.log_dir() || settings.run_id != before.run_id;
     if moves {
-        flush_and_wait(Flush::End, EXIT_PATIENCE);
+        flush_and_wait(Flush::End, EXIT_TIMEOUT);
     } else if settings.enabled == Enabled::Off {
-        flush_and_wait(Flush::Totals, EXIT_PATIENCE);
+        flush_and_wait(Flush::Totals, EXIT_TIMEOUT);
     }
     let standby = settings.enabled == Enabled::Standby;
     let mut state = state::lock();
@@ -58,7 +57,7 @@ fn apply(settings: Settings) {
     background::reconcile();
     if standby {
         // A command that is given from now on must count as new.
-        background::wait_until(BRIEFLY, || state::lock().control.has_started());
+        background::wait_until(SHORT_TIMEOUT, || state::lock().control.has_started());
     }
 }
 
@@ -115,7 +114,7 @@ pub fn set_rank(rank: i64) {
 
 /// Returns when all records and totals so far are in the log, or the log has stopped making progress.
 pub fn flush() {
-    flush_and_wait(Flush::Totals, FLUSH_PATIENCE);
+    flush_and_wait(Flush::Totals, FLUSH_TIMEOUT);
 }
 
 /// Ends the log in good order. It may be called again, for what was recorded since.
@@ -125,7 +124,7 @@ pub fn shutdown() {
         return;
     }
     drop(state);
-    if !flush_and_wait(Flush::End, EXIT_PATIENCE) {
+    if !flush_and_wait(Flush::End, EXIT_TIMEOUT) {
         warn("a write to the log does not return in time, so its last records are lost; log to a local disk");
     }
     state = state::lock();
@@ -133,28 +132,31 @@ pub fn shutdown() {
     state.publish();
 }
 
-pub(super) fn flush_and_wait(flush: Flush, patience: Patience) -> bool {
+pub(super) fn flush_and_wait(flush: Flush, timeout: Timeout) -> bool {
     let Some(recording) = state::lock().recording.clone() else { return true };
     background::reconcile();
-    recording.flush(flush, patience)
+    recording.flush(flush, timeout)
 }
 
-pub(super) type Started = (Arc<Recording>, Arc<Instruments>);
+pub(super) type Started = (Arc<Recording>, Arc<ActivePlan>);
 
-/// Starts whatever is missing of the log, the instruments and the background thread, if `wanted` holds.
+/// Starts whatever is missing of the log, the plan and the background thread, if `wanted` holds.
 pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
     let mut state = state::lock();
     let started = (wanted(&state) && state.identity.is_some()).then(|| {
-        let known = (state.recording.is_some(), state.instruments.clone());
-        let started = (Recording::of(&mut state), Instruments::of(&mut state));
-        let unchanged = known.0 && known.1.is_some_and(|known| Arc::ptr_eq(&known, &started.1));
-        (started, unchanged)
+        let state = &mut *state;
+        // Kept until the new plan has taken over its sampler.
+        let _outdated = state.active_plan.take_if(|plan| !plan.follows(&state.settings));
+        let unchanged = state.recording.is_some() && state.active_plan.is_some();
+        let recording = Recording::of(state);
+        let plan = state.active_plan.get_or_insert_with(|| Arc::new(ActivePlan::new(&state.settings)));
+        ((recording, Arc::clone(plan)), unchanged)
     });
     drop(state);
     background::reconcile();
     let (started, unchanged) = started?;
     if !unchanged {
-        started.1.plan.status().warning.iter().for_each(|warning| warn(warning));
+        started.1.plan.warning().iter().for_each(|warning| warn(warning));
     }
     Some(started)
 }

@@ -2,31 +2,32 @@
 //!
 //! A region's entry gives a token and its exit takes it, so regions need not end in order.
 
+mod active_plan;
 mod background;
 mod calls;
-mod ended;
+mod commands;
+mod finished;
 mod fork;
 mod guard;
-mod instruments;
+mod handle;
 mod lifecycle;
 pub(crate) mod open_table;
 mod prepare;
 pub(crate) mod recording;
-mod report;
 mod requests;
 mod site;
 mod span;
 pub(crate) mod state;
+mod status;
 mod thread;
-mod ticket;
 
 pub use calls::{Entry, Token, enter, interrupted_token, leave};
 pub use fork::{fork_ended, fork_is_coming};
 pub use guard::guarded;
+pub use handle::{RegionHandle, enter_anywhere};
 pub use lifecycle::*;
 pub use prepare::{prepare_thread, thread_has_name};
-pub use report::{Report, report};
 pub use site::Site;
 pub use span::Span;
 pub use state::warn;
-pub use ticket::{Ticket, enter_anywhere};
+pub use status::{StatusReport, report};

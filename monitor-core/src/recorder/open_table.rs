@@ -66,7 +66,7 @@ impl OpenTable {
     }
 
     /// Closes a slot from any thread. The lock orders this before the owner's next use of the cell.
-    pub fn give_back(&self, slot: u32) {
+    pub fn end_remotely(&self, slot: u32) {
         self.close(slot);
         unpoisoned(&self.returned).push(slot);
     }

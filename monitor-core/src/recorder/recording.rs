@@ -10,12 +10,12 @@ use log_format::record::decoded_name;
 
 use super::background;
 use super::open_table::OpenTable;
-use super::report::current_status;
-use super::requests::{Flush, Patience, Requests};
+use super::requests::{Flush, Requests, Timeout};
 use super::state::{self, State, warn};
+use super::status::current_status;
 use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Threshold};
-use crate::writer::{Call, Due, Queue, Snapshot, Writer, describe_process};
+use crate::writer::{Call, Forced, Queue, Snapshot, Writer, describe_process};
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
@@ -65,7 +65,7 @@ impl Recording {
         self.rank.store(rank, Relaxed);
     }
 
-    pub fn watch(&self, table: &Arc<OpenTable>) {
+    pub fn add_thread(&self, table: &Arc<OpenTable>) {
         let mut threads = unpoisoned(&self.threads);
         threads.retain(|thread| thread.strong_count() > 0);
         threads.push(Arc::downgrade(table));
@@ -109,7 +109,7 @@ impl Recording {
     }
 
     fn write(&self, writer: &mut Writer, last: Option<&Call>, flush: Option<Flush>) {
-        let due = Due {
+        let due = Forced {
             everything: flush.is_some(),
             totals: flush >= Some(Flush::Totals),
             end: flush == Some(Flush::End),
@@ -155,14 +155,14 @@ impl Recording {
     }
 
     /// Returns whether the log was flushed in time.
-    pub(super) fn flush(&self, flush: Flush, patience: Patience) -> bool {
+    pub(super) fn flush(&self, flush: Flush, timeout: Timeout) -> bool {
         let request = self.requests.make(flush);
         if !background::wake()
             && let Ok(mut writer) = self.writer.try_lock()
         {
             self.serve_with(&mut writer);
         }
-        let served = self.requests.wait_for(request, patience, || self.batches.load(Relaxed));
+        let served = self.requests.wait_for(request, timeout, || self.batches.load(Relaxed));
         self.stuck.store(!served, Relaxed);
         served
     }

@@ -19,7 +19,7 @@ pub(super) enum Flush {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct Timeout {
     /// For a writer that makes no progress. What earlier waits have spent on the same stall counts too.
     pub stalled: Duration,
     pub in_all: Duration,
@@ -27,12 +27,12 @@ pub(super) struct Patience {
 
 #[derive(Default)]
 pub(super) struct Requests {
-    book: Mutex<Book>,
+    state: Mutex<RequestState>,
     served: Condvar,
 }
 
 #[derive(Default)]
-struct Book {
+struct RequestState {
     made: u64,
     served: u64,
     widest: Flush,
@@ -44,44 +44,44 @@ struct Book {
 impl Requests {
     /// Returns the request's number.
     pub fn make(&self, flush: Flush) -> u64 {
-        let mut book = unpoisoned(&self.book);
-        book.widest = book.widest.max(flush);
-        book.made += 1;
-        book.made
+        let mut state = unpoisoned(&self.state);
+        state.widest = state.widest.max(flush);
+        state.made += 1;
+        state.made
     }
 
     /// The number of the newest request, and a flush that serves it and all before it.
     pub fn take(&self) -> Option<(u64, Flush)> {
-        let mut book = unpoisoned(&self.book);
-        (book.made > book.served).then(|| (book.made, std::mem::take(&mut book.widest)))
+        let mut state = unpoisoned(&self.state);
+        (state.made > state.served).then(|| (state.made, std::mem::take(&mut state.widest)))
     }
 
     pub fn mark_served(&self, request: u64, log_path: Option<&Path>) {
-        let mut book = unpoisoned(&self.book);
-        (book.served, book.stall, book.log_path) = (request, None, log_path.map(Into::into));
+        let mut state = unpoisoned(&self.state);
+        (state.served, state.stall, state.log_path) = (request, None, log_path.map(Into::into));
         self.served.notify_all();
     }
 
     /// Returns whether the request was served in time.
-    pub fn wait_for(&self, request: u64, patience: Patience, progress: impl Fn() -> u64) -> bool {
+    pub fn wait_for(&self, request: u64, timeout: Timeout, progress: impl Fn() -> u64) -> bool {
         let start = Instant::now();
-        let mut book = unpoisoned(&self.book);
-        while book.served < request {
+        let mut state = unpoisoned(&self.state);
+        while state.served < request {
             let now = progress();
             let since =
-                book.stall.filter(|(seen, _)| *seen == now).map_or_else(Instant::now, |stall| stall.1);
-            book.stall = Some((now, since));
+                state.stall.filter(|(seen, _)| *seen == now).map_or_else(Instant::now, |stall| stall.1);
+            state.stall = Some((now, since));
             let waited = start.elapsed();
-            if waited >= patience.in_all || (waited >= LOOK_EVERY && since.elapsed() >= patience.stalled) {
+            if waited >= timeout.in_all || (waited >= LOOK_EVERY && since.elapsed() >= timeout.stalled) {
                 return false;
             }
-            book = self.served.wait_timeout(book, LOOK_EVERY).unwrap_or_else(PoisonError::into_inner).0;
+            state = self.served.wait_timeout(state, LOOK_EVERY).unwrap_or_else(PoisonError::into_inner).0;
         }
         true
     }
 
     /// As of the last flush, so that it can be read while a write blocks.
     pub fn log_path(&self) -> Option<PathBuf> {
-        unpoisoned(&self.book).log_path.clone()
+        unpoisoned(&self.state).log_path.clone()
     }
 }

@@ -1,65 +1,54 @@
 //! One call of a coroutine: measured only while it runs, and `blocked` while it is suspended.
 
-use log_format::Measurement;
 use log_format::record::Extras;
-use log_format::{Part, Parts};
+use log_format::{Measurement, Part, Parts};
 
 use super::calls::{Entry, Token, enter_with};
-use super::ended::Measured;
+use super::finished::Measured;
+use super::handle::RegionHandle;
 use super::site::Site;
 use super::thread::with_thread;
-use super::ticket::{Ticket, enter_anywhere};
 
 pub struct Span {
-    ticket: Ticket,
-    /// The stretch that is running now.
+    handle: RegionHandle,
+    /// The slice that is running now.
     running: Option<Token>,
     sum: Option<Measured>,
-    /// A stretch could not be measured, so the sum would be too small.
+    /// A slice could not be measured, so the sum would be too small.
     incomplete: bool,
 }
 
 impl Span {
     pub fn begin(site: &Site) -> Entry<Self> {
-        match enter_anywhere(site, true) {
-            Entry::Open(ticket) => Entry::Open(Self { ticket, running: None, sum: None, incomplete: false }),
-            Entry::Off => Entry::Off,
-            Entry::Unprepared => Entry::Unprepared,
-        }
+        let new = |handle| Self { handle, running: None, sum: None, incomplete: false };
+        enter_with(|thread| new(RegionHandle::begin(thread, site, true)))
     }
 
     pub fn token(&self) -> Token {
-        self.ticket.token()
+        self.handle.token()
     }
 
-    /// The stretch must be suspended on the same thread.
+    /// The slice must be suspended on the same thread.
     pub fn resume(&mut self) -> Entry<()> {
         self.suspend();
-        match enter_with(|thread| thread.begin_stretch()) {
-            Entry::Open(token) => {
-                self.running = Some(token);
-                Entry::Open(())
-            }
-            Entry::Off => Entry::Off,
-            Entry::Unprepared => Entry::Unprepared,
-        }
+        enter_with(|thread| self.running = Some(thread.begin_slice()))
     }
 
-    /// Notes that the coroutine runs without [`Self::resume`] having opened a stretch.
+    /// Notes that the coroutine runs without [`Self::resume`] having opened a slice.
     pub fn runs_unmeasured(&mut self) {
         self.incomplete = true;
     }
 
     pub fn suspend(&mut self) {
         let Some(token) = self.running.take() else { return };
-        let stretch = with_thread(|thread| {
+        let slice = with_thread(|thread| {
             if thread.table.is_inherited() || token as usize >= thread.slots.len() {
                 return None;
             }
             let end_ns = thread.end(token);
-            Some((thread.measure(token, end_ns)?, thread.instruments.events))
+            Some((thread.measure(token, end_ns)?, thread.active_plan.events))
         });
-        match (&mut self.sum, stretch) {
+        match (&mut self.sum, slice) {
             (None, Some(first)) => self.sum = Some(first),
             (Some((sum, events)), Some((later, later_events))) if *events == later_events => add(sum, &later),
             _ => self.incomplete = true,
@@ -76,14 +65,13 @@ impl Span {
             }
             Some((measurement, events))
         };
-        self.ticket.leave_with(site, measure, describe);
+        self.handle.leave_with(site, measure, describe);
     }
 }
 
 fn add(sum: &mut Measurement, later: &Measurement) {
     sum.counts.add(&later.counts);
-    sum.parts =
-        sum.parts.zip(later.parts).map(|(sum, later)| Parts(Part::ALL.map(|part| sum[part] + later[part])));
+    sum.parts = sum.parts.zip(later.parts).map(|(a, b)| Parts(Part::ALL.map(|part| a[part] + b[part])));
     let (sum, later) = (&mut sum.evidence, &later.evidence);
     sum.gc_generation = sum.gc_generation.max(later.gc_generation);
     sum.gc_tid = sum.gc_tid.max(later.gc_tid);
@@ -99,9 +87,8 @@ fn add(sum: &mut Measurement, later: &Measurement) {
 fn fill_suspended_time(parts: &mut Parts, duration_ns: u64, device_wait: bool) {
     parts[Part::Blocked] += duration_ns.saturating_sub(parts.total());
     if device_wait {
-        // Throttling, preemption and collections come before the device; the rest comes after it.
-        for part in [Part::Cpu, Part::PageFaults, Part::Gil, Part::Io, Part::Blocked] {
-            parts[Part::Device] += std::mem::take(&mut parts[part]);
+        for part in &Part::BY_PRECEDENCE[Part::Device.precedence() + 1..] {
+            parts[Part::Device] += std::mem::take(&mut parts[*part]);
         }
     }
 }

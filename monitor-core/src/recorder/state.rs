@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
+use super::active_plan::ActivePlan;
 use super::background::Background;
-use super::instruments::Instruments;
 use super::recording::Recording;
 use crate::control::Cursor;
 use crate::locks::unpoisoned;
@@ -43,10 +43,10 @@ pub(crate) struct State {
     /// `None` until the first region of this process.
     pub identity: Option<Identity>,
     pub recording: Option<Arc<Recording>>,
-    pub instruments: Option<Arc<Instruments>>,
+    pub active_plan: Option<Arc<ActivePlan>>,
     pub(super) background: Background,
     pub control: Cursor,
-    pub host_patrol: Option<fn()>,
+    pub host_poll: Option<fn()>,
     /// The last records have been flushed, so later ones are written at once.
     pub exiting: bool,
     /// A fault inside funcmon has switched it off for good.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use log_format::Measurement;
 
-use super::instruments::Instruments;
+use super::active_plan::ActivePlan;
 use super::lifecycle::Started;
 use super::open_table::{Open, OpenTable, VISIBLE};
 use super::recording::Recording;
@@ -52,15 +52,15 @@ pub(super) struct ThreadState {
     pub table: Arc<OpenTable>,
     pub writes_directly: bool,
     pub recording: Arc<Recording>,
-    pub instruments: Arc<Instruments>,
+    pub active_plan: Arc<ActivePlan>,
     /// `None` only while it is being replaced.
     meter: Option<Meter>,
 }
 
 impl ThreadState {
-    pub fn new(table: OpenTable, (recording, instruments): Started) -> Self {
+    pub fn new(table: OpenTable, (recording, active_plan): Started) -> Self {
         let table = Arc::new(table);
-        recording.watch(&table);
+        recording.add_thread(&table);
         Self {
             gate: 0,
             clock: Clock::default(),
@@ -71,9 +71,9 @@ impl ThreadState {
             free_hidden: Vec::new(),
             table,
             writes_directly: false,
-            meter: Some(Meter::open(&instruments.plan)),
+            meter: Some(Meter::open(&active_plan.plan)),
             recording,
-            instruments,
+            active_plan,
         }
     }
 
@@ -84,16 +84,16 @@ impl ThreadState {
         self.free_hidden = std::mem::take(&mut parent.free_hidden);
     }
 
-    /// Takes up a new log or new instruments. Regions that are open keep their time and lose their counts.
-    pub fn renew(&mut self, (recording, instruments): Started) {
+    /// Switches to a new log or a new plan. Regions that are open keep their time and lose their counts.
+    pub fn renew(&mut self, (recording, active_plan): Started) {
         if !Arc::ptr_eq(&recording, &self.recording) {
-            recording.watch(&self.table);
+            recording.add_thread(&self.table);
             self.recording = recording;
         }
-        if !Arc::ptr_eq(&instruments, &self.instruments) {
+        if !Arc::ptr_eq(&active_plan, &self.active_plan) {
             self.meter = None;
-            self.meter = Some(Meter::open(&instruments.plan));
-            self.instruments = instruments;
+            self.meter = Some(Meter::open(&active_plan.plan));
+            self.active_plan = active_plan;
             self.slots
                 .iter_mut()
                 .for_each(|slot| (slot.measured, slot.reading) = (false, Reading::default()));
@@ -123,8 +123,8 @@ impl ThreadState {
         index
     }
 
-    /// Begins a stretch that is measured but is no region.
-    pub fn begin_stretch(&mut self) -> u32 {
+    /// Begins a slice that is measured but is no region.
+    pub fn begin_slice(&mut self) -> u32 {
         let index = self.take_slot(u64::MAX);
         self.start_measuring(index);
         index

@@ -16,13 +16,13 @@ pub fn page_bytes() -> usize {
 
 /// A trial with `malloc` would not do: once glibc has freed a large block, it keeps all of that size in its heap.
 pub fn has_room_for(bytes: usize) -> bool {
-    Mapping::new(bytes).is_some()
+    AnonymousMapping::new(bytes).is_some()
 }
 
 /// Takes one page fault for each of `pages` fresh pages, and gives the nanoseconds of each.
 pub fn time_page_faults(pages: usize) -> Vec<u64> {
     let page = page_bytes();
-    let Some(memory) = Mapping::new(pages * page) else { return Vec::new() };
+    let Some(memory) = AnonymousMapping::new(pages * page) else { return Vec::new() };
     let touch = |index: usize| {
         let before = read_ns(ClockId::CLOCK_MONOTONIC_RAW);
         // SAFETY: the byte lies inside the mapping, which is writable.
@@ -32,12 +32,12 @@ pub fn time_page_faults(pages: usize) -> Vec<u64> {
     (0..pages).map(touch).collect()
 }
 
-struct Mapping {
+struct AnonymousMapping {
     start: NonNull<c_void>,
     length: NonZeroUsize,
 }
 
-impl Mapping {
+impl AnonymousMapping {
     fn new(bytes: usize) -> Option<Self> {
         let (length, access) = (NonZeroUsize::new(bytes)?, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
@@ -46,7 +46,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for AnonymousMapping {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no pointer into it outlives `self`.
         let _ = unsafe { munmap(self.start, self.length.get()) };

@@ -132,9 +132,9 @@ impl Counter for Descriptor {
 }
 
 /// Moves a ring's head at the calling thread's next page fault, and then costs nothing until it is armed again.
-pub struct Tripwire(Descriptor);
+pub struct FaultTrigger(Descriptor);
 
-impl Tripwire {
+impl FaultTrigger {
     pub fn arm(&self) -> bool {
         // SAFETY: the descriptor is a perf event's, and this command takes an integer.
         self.0.number().is_ok_and(|number| unsafe { ioctls::REFRESH(number, 1) } == 0)
@@ -146,8 +146,8 @@ impl Tripwire {
 }
 
 /// Opens a ring in which the kernel notes each switch of the calling thread, with its raw time and its core.
-/// The mapping keeps the event alive, so only the tripwire holds a descriptor.
-pub fn open_switch_ring(modes: Modes) -> io::Result<(Ring, Option<Tripwire>)> {
+/// The mapping keeps the event alive, so only the trigger holds a descriptor.
+pub fn open_switch_ring(modes: Modes) -> io::Result<(Ring, Option<FaultTrigger>)> {
     let attributes = |config| {
         let mut attr = Request { code: Code::software(config), modes, target: Target::CALLER }.attributes();
         attr.sample_type = u64::from(abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU);
@@ -164,12 +164,12 @@ pub fn open_switch_ring(modes: Modes) -> io::Result<(Ring, Option<Tripwire>)> {
     let mut attr = attributes(abi::PERF_COUNT_SW_PAGE_FAULTS);
     attr.__bindgen_anon_1.sample_period = 1;
     attr.set_disabled(1);
-    let tripwire = open(attr, Target::CALLER, -1).and_then(|faults| {
+    let trigger = open(attr, Target::CALLER, -1).and_then(|faults| {
         // SAFETY: both descriptors are perf events', and this command takes a descriptor.
         check(unsafe { ioctls::SET_OUTPUT(faults.as_raw_fd(), switches.as_raw_fd()) })?;
-        Descriptor::adopt(faults).map(Tripwire)
+        Descriptor::adopt(faults).map(FaultTrigger)
     });
-    Ok((ring, tripwire.ok()))
+    Ok((ring, trigger.ok()))
 }
 
 fn open(mut attr: perf_event_attr, target: Target, leader: RawFd) -> io::Result<OwnedFd> {

@@ -20,13 +20,13 @@ use super::process::forks;
 const RING_BYTES: usize = 8 << 10;
 const CAP_USER_RDPMC: u64 = 1 << 2;
 
-struct Mapping {
+struct PerfMapping {
     header: NonNull<perf_event_mmap_page>,
     bytes: usize,
     forks: u32,
 }
 
-impl Mapping {
+impl PerfMapping {
     fn new(event: impl AsFd, bytes: usize) -> io::Result<Self> {
         let length = NonZeroUsize::new(bytes).ok_or(io::ErrorKind::InvalidInput)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
@@ -36,7 +36,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for PerfMapping {
     fn drop(&mut self) {
         if self.forks == forks() {
             // SAFETY: this process made the mapping, and nothing points into it any more.
@@ -47,7 +47,7 @@ impl Drop for Mapping {
 
 /// The records that the kernel writes about one thread, which that thread reads.
 pub struct Ring {
-    mapping: Mapping,
+    mapping: PerfMapping,
     data_bytes: usize,
     tail: Cell<u64>,
 }
@@ -56,7 +56,7 @@ impl Ring {
     pub(super) fn map(event: impl AsFd) -> io::Result<Self> {
         let data_bytes = RING_BYTES.max(page_bytes());
         let ring =
-            Self { mapping: Mapping::new(event, page_bytes() + data_bytes)?, data_bytes, tail: 0.into() };
+            Self { mapping: PerfMapping::new(event, page_bytes() + data_bytes)?, data_bytes, tail: 0.into() };
         // Takes the mapping's own page faults now, rather than inside a region.
         (0..data_bytes / 8).step_by(512).for_each(|index| _ = ring.word(index));
         ring.consume(0);
@@ -92,7 +92,7 @@ impl Ring {
 }
 
 /// Lets the counted thread read a hardware counter with no system call.
-pub struct CounterPage(Mapping);
+pub struct CounterPage(PerfMapping);
 
 // SAFETY: the mapping belongs to the process and is only read. Pages are made for a `Meter` alone, which
 // stays on the counted thread.
@@ -102,7 +102,7 @@ unsafe impl Sync for CounterPage {}
 
 impl CounterPage {
     pub(super) fn map(event: impl AsFd) -> Option<Self> {
-        let mapping = Mapping::new(event, page_bytes()).ok()?;
+        let mapping = PerfMapping::new(event, page_bytes()).ok()?;
         // SAFETY: the page is mapped, and the union's members are all plain bits.
         let capabilities =
             unsafe { (&raw const (*mapping.header.as_ptr()).__bindgen_anon_1.capabilities).read_volatile() };

@@ -31,12 +31,12 @@ pub(crate) fn count_fork() {
 /// It leaves alone a pipe that is full or has no reader, which would block or raise SIGPIPE, and a descriptor
 /// that closes on `exec`: that is no standard stream, but a file of the job's that got the number.
 pub fn write_to_stderr(text: &str) {
-    const PATIENCE_MS: libc::c_int = 100;
+    const TIMEOUT_MS: libc::c_int = 100;
     let mut stream = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
     // SAFETY: `fcntl` only asks, `poll` is given one entry, and `write` the bytes of one live string.
     unsafe {
         if libc::fcntl(stream.fd, libc::F_GETFD) == 0
-            && libc::poll(&raw mut stream, 1, PATIENCE_MS) == 1
+            && libc::poll(&raw mut stream, 1, TIMEOUT_MS) == 1
             && stream.revents == libc::POLLOUT
         {
             libc::write(stream.fd, text.as_ptr().cast(), text.len());

@@ -34,18 +34,16 @@ impl Usage {
     }
 
     fn of(who: UsageWho) -> Self {
-        getrusage(who).map_or_else(
-            |_| Self::default(),
-            |usage| Self {
-                minor_faults: usage.minor_page_faults() as u64,
-                major_faults: usage.major_page_faults() as u64,
-                sleeps: usage.voluntary_context_switches() as u64,
-                preemptions: usage.involuntary_context_switches() as u64,
-                system_ns: usage.system_time().num_microseconds() as u64 * 1000,
-                read_bytes: usage.block_reads() as u64 * BLOCK_BYTES,
-                written_bytes: usage.block_writes() as u64 * BLOCK_BYTES,
-            },
-        )
+        let Ok(usage) = getrusage(who) else { return Self::default() };
+        Self {
+            minor_faults: usage.minor_page_faults() as u64,
+            major_faults: usage.major_page_faults() as u64,
+            sleeps: usage.voluntary_context_switches() as u64,
+            preemptions: usage.involuntary_context_switches() as u64,
+            system_ns: usage.system_time().num_microseconds() as u64 * 1000,
+            read_bytes: usage.block_reads() as u64 * BLOCK_BYTES,
+            written_bytes: usage.block_writes() as u64 * BLOCK_BYTES,
+        }
     }
 
     pub fn faults(&self) -> u64 {

@@ -21,8 +21,8 @@ type Octave = Box<[AtomicU64; BUCKETS_PER_OCTAVE]>;
 
 /// What is wanted of a call, whatever its duration.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
-    Ordinary,
+pub enum Sampling {
+    Skipped,
     First,
     Sampled,
 }
@@ -62,7 +62,7 @@ impl Function {
     }
 
     #[inline(always)]
-    pub fn add(&self, duration_ns: u64) -> Turn {
+    pub fn add(&self, duration_ns: u64) -> Sampling {
         let bucket = bucket_of(duration_ns);
         let octave = self.octaves[bucket / BUCKETS_PER_OCTAVE].get_or_init(new_octave);
         octave[bucket % BUCKETS_PER_OCTAVE].fetch_add(1, Relaxed);
@@ -72,26 +72,26 @@ impl Function {
         }
         // A race between threads only moves a sample by a call.
         match self.until_sample.load(Relaxed) {
-            0 => self.take_turn(duration_ns),
+            0 => self.schedule_sample(duration_ns),
             calls => {
                 self.until_sample.store(calls - 1, Relaxed);
-                Turn::Ordinary
+                Sampling::Skipped
             }
         }
     }
 
     /// A call's own duration never decides whether it is sampled, or the sample would lean to long calls.
     #[cold]
-    fn take_turn(&self, duration_ns: u64) -> Turn {
+    fn schedule_sample(&self, duration_ns: u64) -> Sampling {
         if self.samples.load(Relaxed) > EARLY_SAMPLES {
             // The duration's last bit varies the gap, so that it does not keep time with the job's own period.
             let gap = (SAMPLE_EVERY_NS / duration_ns.max(1)).clamp(2, 4096) + duration_ns % 2;
             self.until_sample.store(gap as u32, Relaxed);
         } else if self.samples.fetch_add(1, Relaxed) == 0 {
             self.first_ns.store(duration_ns, Relaxed);
-            return Turn::First;
+            return Sampling::First;
         }
-        Turn::Sampled
+        Sampling::Sampled
     }
 
     #[inline]
@@ -180,8 +180,8 @@ mod tests {
     #[test]
     fn the_sample_is_thin_and_auto_follows_the_median() {
         let function = Function::new(0, "f");
-        assert!(function.add(9_000_000) == Turn::First);
-        let sampled = (0..1500).filter(|_| function.add(2_000_000) == Turn::Sampled).count();
+        assert!(function.add(9_000_000) == Sampling::First);
+        let sampled = (0..1500).filter(|_| function.add(2_000_000) == Sampling::Sampled).count();
         assert!((100..200).contains(&sampled), "{sampled}");
         function.update_auto_threshold();
         assert!((2_850_000..2_950_000).contains(&function.auto_threshold_ns()));

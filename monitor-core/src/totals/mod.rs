@@ -4,6 +4,6 @@ mod function;
 mod names;
 mod sample;
 
-pub use function::{Function, Turn};
+pub use function::{Function, Sampling};
 pub use names::{MAX_FUNCTIONS, Name, Names};
-pub use sample::Sample;
+pub use sample::CallSample;

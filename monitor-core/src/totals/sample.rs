@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use log_format::Measurement;
-use log_format::Part;
 use log_format::meta::Typical;
+use log_format::{Measurement, Part};
 
 const KEPT: usize = 12;
 
 /// Calls spread evenly over the run so far: whenever it is full, every second one goes.
 #[derive(Default)]
-pub struct Sample {
+pub struct CallSample {
     calls: Vec<(u64, Measurement)>,
     offered: u64,
     /// One in 2^`thinning` of the offered calls is kept.
@@ -18,7 +17,7 @@ pub struct Sample {
     events: &'static [String],
 }
 
-impl Sample {
+impl CallSample {
     pub fn offer(&mut self, duration_ns: u64, measurement: &Measurement, events: &'static [String]) {
         if self.events != events {
             *self = Self { events, ..Self::default() };
@@ -72,7 +71,7 @@ mod tests {
     #[test]
     fn a_stall_in_the_sample_does_not_move_the_typical_call() {
         for calls in [2, 3, 11, 12, 500] {
-            let mut sample = Sample::default();
+            let mut sample = CallSample::default();
             for call in 0..calls {
                 let mut parts = Parts::default();
                 parts[Part::Cpu] = 100;
@@ -86,6 +85,6 @@ mod tests {
             let typical = sample.typical().unwrap();
             assert_eq!((typical.duration_ns, typical.parts_ns), (100, [("cpu".to_owned(), 100)].into()));
         }
-        assert_eq!(Sample::default().typical(), None);
+        assert_eq!(CallSample::default().typical(), None);
     }
 }

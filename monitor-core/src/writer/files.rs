@@ -15,13 +15,13 @@ use crate::sys::descriptor::Descriptor;
 const PARTS: u64 = 4;
 
 #[derive(Clone, Copy)]
-struct Part {
+struct LogPart {
     inode: (u64, u64),
     bytes: u64,
     records: u64,
 }
 
-impl Part {
+impl LogPart {
     fn is(&self, metadata: &Metadata) -> bool {
         metadata.is_file() && (metadata.dev(), metadata.ino()) == self.inode && metadata.len() >= self.bytes
     }
@@ -31,14 +31,15 @@ impl Part {
     }
 }
 
+#[derive(Default)]
 pub struct Files {
     folder: PathBuf,
     /// Where to log instead if `folder` cannot be written at the start.
     fallback: Option<PathBuf>,
     path: Option<PathBuf>,
-    current: Option<(Descriptor, Part)>,
+    current: Option<(Descriptor, LogPart)>,
     /// `.log.1` first.
-    rotated: VecDeque<Part>,
+    rotated: VecDeque<LogPart>,
     pub max_bytes: u64,
     /// Records that were given to be written and are in no file.
     pub lost: u64,
@@ -49,17 +50,7 @@ pub struct Files {
 impl Files {
     pub fn new(folder: &Path, fallback: &Path, max_bytes: u64) -> Self {
         let fallback = (fallback != folder).then(|| fallback.to_owned());
-        let rotated = VecDeque::new();
-        Self {
-            folder: folder.into(),
-            fallback,
-            path: None,
-            current: None,
-            rotated,
-            max_bytes,
-            lost: 0,
-            notice: None,
-        }
+        Self { folder: folder.into(), fallback, max_bytes, ..Self::default() }
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -239,7 +230,7 @@ impl Files {
                 opened => opened?,
             };
             let metadata = own(&descriptor)?.metadata()?;
-            let part = Part { inode: (metadata.dev(), metadata.ino()), bytes: 0, records: 0 };
+            let part = LogPart { inode: (metadata.dev(), metadata.ino()), bytes: 0, records: 0 };
             if !part.is_at(&path) {
                 // The job has put a file of its own at the number before it was moved up.
                 return Err(io::Error::from_raw_os_error(libc::EBADF));

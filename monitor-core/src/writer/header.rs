@@ -10,10 +10,8 @@ use log_format::record::limited;
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
+use crate::run_id::{LAUNCH_VARIABLE, of_scheduler, variable};
 use crate::sys::time::read_ns;
-
-/// The variables in which Slurm, PBS and LSF give a job's id.
-const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
 
 /// Only these are logged: the environment as a whole holds secrets.
 const VARIABLES: [&str; 15] = [
@@ -33,14 +31,6 @@ const VARIABLES: [&str; 15] = [
     "TASK_QUEUE_ENABLE",
     "CPU_AFFINITY_CONF",
 ];
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub fn scheduler_job_id() -> Option<String> {
-    JOB_IDS.into_iter().find_map(variable)
-}
 
 /// Reads the environment, so it must run on one of the job's threads.
 pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String, String>) -> Header {
@@ -63,7 +53,8 @@ pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String
         version: env!("CARGO_PKG_VERSION").into(),
         log_id: start_of("/proc/sys/kernel/random/uuid")
             .unwrap_or_else(|| format!("{}-{now_ns}", Pid::this())),
-        run_id: run_id.or_else(scheduler_job_id),
+        run_id: run_id.or_else(of_scheduler),
+        launch_id: variable(LAUNCH_VARIABLE).map(|id| limited(&id).into_owned()),
         host: machine.map(|machine| machine.nodename().to_string_lossy().into_owned()).unwrap_or_default(),
         boot_id: start_of("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         pid: std::process::id(),

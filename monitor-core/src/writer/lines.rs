@@ -24,13 +24,8 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(pid: u32) -> Self {
-        Self {
-            batch: Batch::default(),
-            dates: Dates::new(anchor()),
-            pid,
-            events: &[],
-            encoded_events: Vec::new(),
-        }
+        let dates = Dates::new(anchor());
+        Self { batch: Batch::default(), dates, pid, events: &[], encoded_events: Vec::new() }
     }
 
     pub fn add_record(&mut self, call: &Call, rank: i64) {

@@ -16,11 +16,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use log_format::meta::{Header, Meta};
 
 use self::files::Files;
-pub use self::header::{describe_process, scheduler_job_id};
+pub use self::header::describe_process;
 use self::lines::Lines;
 pub use self::queue::{Call, Queue};
 use self::summary::Summary;
-pub use self::summary::{Due, Snapshot};
+pub use self::summary::{Forced, Snapshot};
 use crate::clock::raw_ns;
 use crate::settings::Settings;
 
@@ -100,7 +100,7 @@ impl Writer {
         queue: &Queue,
         last: Option<&Call>,
         rank: i64,
-        due: Due,
+        due: Forced,
         snapshot: TakeSnapshot<'_>,
     ) {
         self.is_flushing = due.everything;
@@ -149,7 +149,7 @@ impl Writer {
         let snapshot = snapshot(self.summary.known_functions());
         self.files.max_bytes = snapshot.max_log_bytes;
         self.header.worker = snapshot.worker;
-        self.summary.take_up(snapshot);
+        self.summary.update(snapshot);
     }
 
     fn batch_is_large(&self) -> bool {

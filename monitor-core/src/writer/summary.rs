@@ -6,7 +6,7 @@ use super::dates::Dates;
 use super::queue::Call;
 use crate::causes::waits::take_collections;
 use crate::clock::{anchor, raw_ns};
-use crate::totals::{Function, Sample};
+use crate::totals::{CallSample, Function};
 
 const LOOK_EVERY_NS: u64 = 50_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
@@ -16,7 +16,7 @@ const CLOCK_STEP_NS: u64 = 2_000_000;
 
 /// What is to be written now, without waiting for its time.
 #[derive(Clone, Copy, Default)]
-pub struct Due {
+pub struct Forced {
     /// Status, open regions and collections.
     pub everything: bool,
     pub totals: bool,
@@ -39,8 +39,8 @@ pub struct Snapshot {
 }
 
 #[derive(Default)]
-struct Row {
-    sample: Sample,
+struct FunctionRow {
+    sample: CallSample,
     /// The function's progress when its totals were last written.
     written: u64,
 }
@@ -48,7 +48,7 @@ struct Row {
 #[derive(Default)]
 pub struct Summary {
     functions: Vec<&'static Function>,
-    rows: Vec<Row>,
+    rows: Vec<FunctionRow>,
     now: Option<Snapshot>,
     /// What the log says so far; `None` where a write may have failed.
     status: Option<Status>,
@@ -68,20 +68,20 @@ impl Summary {
 
     pub fn add_sample(&mut self, call: &Call) {
         let id = call.function.id as usize;
-        self.rows.resize_with(self.rows.len().max(id + 1), Row::default);
+        self.rows.resize_with(self.rows.len().max(id + 1), FunctionRow::default);
         self.rows[id].sample.offer(call.duration_ns, &call.measurement, call.events);
         if call.automatic || self.now.as_ref().is_none_or(|now| now.automatic) {
             call.function.update_auto_threshold();
         }
     }
 
-    pub fn take_up(&mut self, mut snapshot: Snapshot) {
+    pub fn update(&mut self, mut snapshot: Snapshot) {
         self.functions.append(&mut snapshot.new_functions);
-        self.rows.resize_with(self.rows.len().max(self.functions.len()), Row::default);
+        self.rows.resize_with(self.rows.len().max(self.functions.len()), FunctionRow::default);
         self.now = Some(snapshot);
     }
 
-    pub fn is_due(&self, due: Due) -> bool {
+    pub fn is_due(&self, due: Forced) -> bool {
         due.everything || raw_ns() >= self.clocks.raw_ns + LOOK_EVERY_NS
     }
 
@@ -96,11 +96,11 @@ impl Summary {
     pub fn everything(&mut self, dates: &mut Dates) -> Vec<Meta> {
         self.forget_what_was_written();
         (self.open, self.ended) = (Some(Vec::new()), false);
-        self.changes(Due { everything: true, totals: true, ..Due::default() }, dates)
+        self.changes(Forced { everything: true, totals: true, ..Forced::default() }, dates)
     }
 
     /// The lines that are due, as of the last snapshot.
-    pub fn changes(&mut self, due: Due, dates: &mut Dates) -> Vec<Meta> {
+    pub fn changes(&mut self, due: Forced, dates: &mut Dates) -> Vec<Meta> {
         let Some(now) = self.now.take() else { return Vec::new() };
         let has_passed = |since_ns: u64, period_ns: u64| now.at_ns >= since_ns + period_ns;
         let mut lines = Vec::new();

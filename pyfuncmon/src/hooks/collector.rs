@@ -17,7 +17,7 @@ static REPORTED: AtomicBool = AtomicBool::new(false);
 pub fn switch(py: Python<'_>, on: bool) {
     ON.store(on, Relaxed);
     if on {
-        let status = register(py).map_err(|error| format!("gc.callbacks refused a callback: {error}"));
+        let status = register(py).map_err(|error| format!("gc.callbacks refused a callback: {error}").into());
         waits::set_hook_status(Part::Gc, status);
     }
 }

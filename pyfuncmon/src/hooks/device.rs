@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use log_format::Part;
 use monitor_core::causes::waits;
+use monitor_core::problem::Problem;
 use monitor_core::sys::leaked::Leaked;
 
 use super::elf::Object;
-use super::shim::Watcher;
-use super::slot::{self, Tally};
+use super::shim::Callbacks;
+use super::slot::{self, SlotStatus};
 
 /// ROCm has these too.
 const CUDA_CALLS: &[&str] = &[
@@ -74,8 +75,8 @@ const SUFFIXES: [&str; 7] = ["", "_ptsz", "_ptds", "_spt", "_v2", "_v2_ptsz", "_
 static ON: AtomicBool = AtomicBool::new(false);
 static NOTE: Leaked<String> = Leaked::empty();
 
-static WAIT: Watcher = Watcher { before: wait_began, after: waits::device_wait_ended };
-static YIELD: Watcher = Watcher { before: |_, _| is_on(), after: waits::driver_yielded };
+static WAIT: Callbacks = Callbacks { before: wait_began, after: waits::device_wait_ended };
+static YIELD: Callbacks = Callbacks { before: |_, _| is_on(), after: waits::driver_yielded };
 
 pub fn switch(on: bool) {
     ON.store(on, Relaxed);
@@ -86,7 +87,7 @@ pub fn is_on() -> bool {
 }
 
 /// Redirects one object's slots for the waiting calls.
-pub fn hook(object: &Object) -> Tally {
+pub fn hook(object: &Object) -> SlotStatus {
     let is_driver = is_driver(&object.file_name());
     slot::redirect(object, |name| {
         if is_driver && name == c"sched_yield" { Some(&YIELD) } else { may_wait(name).then_some(&WAIT) }
@@ -94,14 +95,14 @@ pub fn hook(object: &Object) -> Tally {
 }
 
 /// Says how the hooks stand, from each loaded object's file name and slots.
-pub fn report_on<'a>(objects: impl Iterator<Item = (&'a str, &'a Tally)> + Clone) {
-    let left_alone = objects.clone().find_map(|(name, tally)| Some((name, tally.obstacle?)));
+pub fn report_on<'a>(objects: impl Iterator<Item = (&'a str, &'a SlotStatus)> + Clone) {
+    let left_alone = objects.clone().find_map(|(name, slots)| Some((name, slots.error?)));
     let mut hooked: Vec<&str> =
-        objects.filter(|(_, tally)| tally.redirected > 0).map(|(name, _)| name).collect();
+        objects.filter(|(_, slots)| slots.redirected > 0).map(|(name, _)| name).collect();
     hooked.sort_unstable();
     let only_driver = !hooked.is_empty() && hooked.iter().all(|name| is_driver(name));
     match left_alone {
-        Some((name, obstacle)) => report(Err(&format!("{name} was left alone, as {obstacle}"))),
+        Some((name, error)) => report(Err(&format!("{name} was left alone, as {error}"))),
         None if only_driver => {
             report(Err("CUDA's driver is loaded, but no library imports the waiting calls"))
         }
@@ -125,7 +126,7 @@ pub fn note() -> Option<String> {
 
 pub fn report(status: Result<(), &str>) {
     let remedy = "mark any wait for a device with region(..., device_wait=True)";
-    waits::set_hook_status(Part::Device, status.map_err(|why| format!("{why}; {remedy}")));
+    waits::set_hook_status(Part::Device, status.map_err(|why| Problem::new(why, remedy)));
 }
 
 fn is_driver(file_name: &str) -> bool {
@@ -144,7 +145,7 @@ fn may_wait(name: &CStr) -> bool {
     WAITING_CALLS.iter().any(|(prefix, calls)| {
         name.to_bytes().strip_prefix(prefix.as_bytes()).is_some_and(|rest| {
             let mut endings = calls.iter().filter_map(|call| rest.strip_prefix(call.as_bytes()));
-            endings.any(|ending| SUFFIXES.iter().any(|suffix| suffix.as_bytes() == ending))
+            endings.any(|call_end| SUFFIXES.iter().any(|suffix| suffix.as_bytes() == call_end))
         })
     })
 }

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use libc::{Elf64_Sym, pthread_cond_t, pthread_mutex_t};
 use log_format::Part;
 use monitor_core::causes::waits;
+use monitor_core::problem::Problem;
 use pyo3::prelude::*;
 
 use super::elf::Object;
-use super::shim::Watcher;
-use super::slot::{self, Tally};
+use super::shim::Callbacks;
+use super::slot::{self, SlotStatus};
 
 /// CPython's `struct _gil_runtime_state`, from its `interval` on. It is the same from 3.9 to 3.14.
 #[repr(C)]
@@ -30,7 +31,7 @@ struct Gil {
     switch_mutex: pthread_mutex_t,
 }
 
-// These change only under the GIL. A thread that sees them out of step misses one wait or one sweep, and a sweep
+// These change only under the GIL. A thread that sees them out of step misses one wait or one scan, and a scan
 // that starts afterwards follows each change, so relaxed access is enough.
 static ON: AtomicBool = AtomicBool::new(false);
 /// The address of the main interpreter's GIL, which a fork does not move. It is only ever compared.
@@ -38,7 +39,7 @@ static GIL: AtomicUsize = AtomicUsize::new(0);
 /// An address in the code that takes the GIL.
 static INTERPRETER: AtomicUsize = AtomicUsize::new(0);
 
-static WATCHER: Watcher = Watcher { before: began_if_on_the_gil, after: waits::gil_wait_ended };
+static CALLBACKS: Callbacks = Callbacks { before: began_if_on_the_gil, after: waits::gil_wait_ended };
 
 const CONSEQUENCE: &str = "waits for the GIL count as blocked";
 
@@ -64,22 +65,22 @@ pub fn is_interpreter(object: &Object) -> bool {
 }
 
 /// Redirects the interpreter's slots, and says how that went.
-pub fn hook(interpreter: &Object) -> Tally {
-    let redirect = |wanted: &CStr| slot::redirect(interpreter, |name| (name == wanted).then_some(&WATCHER));
-    let mut tally = redirect(c"pthread_cond_timedwait");
-    if tally.redirected > 0 {
-        tally.add(&redirect(c"pthread_cond_wait"));
+pub fn hook(interpreter: &Object) -> SlotStatus {
+    let redirect = |wanted: &CStr| slot::redirect(interpreter, |name| (name == wanted).then_some(&CALLBACKS));
+    let mut slots = redirect(c"pthread_cond_timedwait");
+    if slots.redirected > 0 {
+        slots.add(&redirect(c"pthread_cond_wait"));
     }
-    match tally.obstacle {
-        Some(obstacle) => report(Err(&format!("the interpreter was left alone, as {obstacle}"))),
-        None if tally.redirected == 0 => report(Err("the interpreter has no pthread_cond_timedwait slot")),
+    match slots.error {
+        Some(error) => report(Err(&format!("the interpreter was left alone, as {error}"))),
+        None if slots.redirected == 0 => report(Err("the interpreter has no pthread_cond_timedwait slot")),
         None => report(Ok(())),
     }
-    tally
+    slots
 }
 
 pub fn report(status: Result<(), &str>) {
-    waits::set_hook_status(Part::Gil, status.map_err(|why| format!("{why}; {CONSEQUENCE}")));
+    waits::set_hook_status(Part::Gil, status.map_err(|why| Problem::new(why, CONSEQUENCE)));
 }
 
 /// Locks, events and sub-interpreters' own GILs may come through the same slots, with other addresses.

@@ -8,9 +8,9 @@ mod device;
 mod elf;
 mod gil;
 mod loader;
+mod scan;
 mod shim;
 mod slot;
-mod sweep;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -25,11 +25,11 @@ pub fn install(py: Python<'_>, causes: Causes) {
         collector::switch(py, causes.on);
         gil::switch(py, causes.on && causes.gil);
         device::switch(causes.on && causes.device);
-        sweep::now();
+        scan::now();
     }));
 }
 
 /// Catches the libraries that were loaded since the last call. It needs no GIL.
-pub fn patrol() {
-    let _ = catch_unwind(sweep::if_due);
+pub fn poll() {
+    let _ = catch_unwind(scan::if_due);
 }

@@ -6,11 +6,13 @@ use std::io::Error;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use monitor_core::sys::memory::page_bytes;
+
 use super::elf::{Import, Object};
-use super::shim::{self, Watcher};
+use super::shim::{self, Callbacks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum PatchError {
     /// The loader may still write to the slot, or take away the right to write.
     StillLoading,
     /// A system call failed with this `errno`.
@@ -18,7 +20,7 @@ pub enum Obstacle {
     NoShimLeft,
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for PatchError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StillLoading => {
@@ -32,40 +34,44 @@ impl fmt::Display for Obstacle {
 
 /// How some slots stand.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct SlotStatus {
     pub redirected: usize,
     /// Why one was left alone.
-    pub obstacle: Option<Obstacle>,
+    pub error: Option<PatchError>,
     /// Whether they need another look: the loader has not filled one yet, or a thread that was binding one
     /// just as it was redirected may undo that.
     pub unsettled: bool,
 }
 
-impl Tally {
+impl SlotStatus {
     pub fn add(&mut self, other: &Self) {
         self.redirected += other.redirected;
-        self.obstacle = self.obstacle.or(other.obstacle);
+        self.error = self.error.or(other.error);
         self.unsettled |= other.unsettled;
     }
 }
 
-/// Redirects each of the object's slots for which `watcher_for` has a watcher. It may be called again.
-pub fn redirect(object: &Object, watcher_for: impl Fn(&CStr) -> Option<&'static Watcher>) -> Tally {
-    let mut tally = Tally::default();
+/// Redirects each of the object's slots for which `callbacks_for` has callbacks. It may be called again.
+pub fn redirect(object: &Object, callbacks_for: impl Fn(&CStr) -> Option<&'static Callbacks>) -> SlotStatus {
+    let mut slots = SlotStatus::default();
     object.for_each_import(|import| {
-        if let Some(watcher) = watcher_for(import.name) {
-            tally.add(&redirect_one(object, &import, watcher).unwrap_or_else(|obstacle| Tally {
+        if let Some(callbacks) = callbacks_for(import.name) {
+            slots.add(&redirect_one(object, &import, callbacks).unwrap_or_else(|error| SlotStatus {
                 redirected: 0,
-                obstacle: Some(obstacle),
-                unsettled: obstacle == Obstacle::StillLoading,
+                error: Some(error),
+                unsettled: error == PatchError::StillLoading,
             }));
         }
     });
-    tally
+    slots
 }
 
-fn redirect_one(object: &Object, import: &Import, watcher: &'static Watcher) -> Result<Tally, Obstacle> {
-    let done = |redirected, unsettled| Ok(Tally { redirected, obstacle: None, unsettled });
+fn redirect_one(
+    object: &Object,
+    import: &Import,
+    callbacks: &'static Callbacks,
+) -> Result<SlotStatus, PatchError> {
+    let done = |redirected, unsettled| Ok(SlotStatus { redirected, error: None, unsettled });
     // Asked before the slot is read: protecting the page is the last thing that the loader does to it.
     let guarded_page = guarded_page(object, import.slot);
     let loading = guarded_page.is_some() && is_writable(import.slot)?;
@@ -75,7 +81,7 @@ fn redirect_one(object: &Object, import: &Import, watcher: &'static Watcher) -> 
     }
     // Until it is relocated, a slot holds 0 or its PLT stub's address in the file.
     if loading || (target != 0 && object.base() != 0 && object.contains(target.wrapping_add(object.base()))) {
-        return Err(Obstacle::StillLoading);
+        return Err(PatchError::StillLoading);
     }
     // A slot that is not bound yet points at a stub in its own object.
     let unbound = object.contains(target);
@@ -84,35 +90,30 @@ fn redirect_one(object: &Object, import: &Import, watcher: &'static Watcher) -> 
         return done(0, target == 0 && guarded_page.is_none());
     }
 
-    let shim = shim::to(target, watcher, unbound.then_some(import.slot)).ok_or(Obstacle::NoShimLeft)?;
+    let shim = shim::to(target, callbacks, unbound.then_some(import.slot)).ok_or(PatchError::NoShimLeft)?;
     let swap = || {
         import.slot.compare_exchange(target, shim, Release, Relaxed).or_else(|bound| {
             // The loader has bound it meanwhile.
-            shim::rebind(import.slot, watcher).then_some(bound).ok_or(Obstacle::StillLoading)
+            shim::rebind(import.slot, callbacks).then_some(bound).ok_or(PatchError::StillLoading)
         })
     };
     match guarded_page {
         Some(page) => while_writable(page, swap)??,
         None if is_writable(import.slot)? => swap()?,
-        None => return Err(Obstacle::Refused(libc::EACCES)),
+        None => return Err(PatchError::Refused(libc::EACCES)),
     };
     done(1, unbound)
 }
 
-fn page_size() -> usize {
-    // SAFETY: it takes and returns plain numbers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 /// The slot's page, if RELRO covers it.
 fn guarded_page(object: &Object, slot: &AtomicUsize) -> Option<usize> {
-    let page_of = |address: usize| address - address % page_size();
+    let page_of = |address: usize| address - address % page_bytes();
     let (relro, page) = (object.relro()?, page_of(slot.as_ptr() as usize));
     (page_of(relro.start)..page_of(relro.end)).contains(&page).then_some(page)
 }
 
 /// Has the kernel add 0 to the slot, atomically: it fails cleanly where a write of ours would crash.
-fn is_writable(slot: &AtomicUsize) -> Result<bool, Obstacle> {
+fn is_writable(slot: &AtomicUsize) -> Result<bool, PatchError> {
     let unused = 0u32;
     let operation = libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG;
     let add_zero = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0);
@@ -122,14 +123,14 @@ fn is_writable(slot: &AtomicUsize) -> Result<bool, Obstacle> {
     };
     match refusal() {
         _ if result >= 0 => Ok(true),
-        Obstacle::Refused(libc::EFAULT) => Ok(false),
+        PatchError::Refused(libc::EFAULT) => Ok(false),
         other => Err(other),
     }
 }
 
-fn while_writable<T>(page: usize, write: impl FnOnce() -> T) -> Result<T, Obstacle> {
+fn while_writable<T>(page: usize, write: impl FnOnce() -> T) -> Result<T, PatchError> {
     // SAFETY: the page is RELRO data, which was found read-only and is left so. It is readable throughout.
-    let protect = |rights| unsafe { libc::mprotect(page as *mut c_void, page_size(), rights) };
+    let protect = |rights| unsafe { libc::mprotect(page as *mut c_void, page_bytes(), rights) };
     if protect(libc::PROT_READ | libc::PROT_WRITE) != 0 {
         return Err(refusal());
     }
@@ -138,6 +139,6 @@ fn while_writable<T>(page: usize, write: impl FnOnce() -> T) -> Result<T, Obstac
     Ok(result)
 }
 
-fn refusal() -> Obstacle {
-    Obstacle::Refused(Error::last_os_error().raw_os_error().unwrap_or(0))
+fn refusal() -> PatchError {
+    PatchError::Refused(Error::last_os_error().raw_os_error().unwrap_or(0))
 }

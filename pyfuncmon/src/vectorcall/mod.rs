@@ -13,7 +13,7 @@ use pyo3::ffi::{self, PyFunctionObject, PyObject, vectorcallfunc};
 use pyo3::prelude::*;
 use pyo3::types::PyFunction;
 
-use crate::callouts::guarding_exit;
+use crate::python_calls::guarding_exit;
 
 /// How CPython itself calls a Python function.
 static USUAL: OnceLock<vectorcallfunc> = OnceLock::new();
@@ -60,13 +60,13 @@ fn may_skip_frames(_py: Python<'_>) -> bool {
 
 /// A call's arguments, as the protocol gives them.
 #[derive(Clone, Copy)]
-struct Passed {
+struct CallArguments {
     values: *const *mut PyObject,
     count: usize,
     keywords: *mut PyObject,
 }
 
-impl Passed {
+impl CallArguments {
     /// # Safety
     /// The GIL is held, the arguments are alive, and `call` is the way to call `function`.
     #[inline(always)]

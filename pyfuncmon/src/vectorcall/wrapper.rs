@@ -8,7 +8,7 @@ use pyo3::ffi::{self, PyFunctionObject, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyFunction, PyTuple};
 
-use super::{Passed, PyFunction_SetVectorcall, may_skip_frames, redirect, usual};
+use super::{CallArguments, PyFunction_SetVectorcall, may_skip_frames, redirect, usual};
 use crate::detail;
 use crate::probe::Probe;
 
@@ -81,7 +81,7 @@ unsafe extern "C" fn call(
         }
         let pass_on = |call, function| {
             NESTING.set(nesting + 1);
-            let result = Passed { values, count, keywords }.pass_on(call, function);
+            let result = CallArguments { values, count, keywords }.pass_on(call, function);
             NESTING.set(nesting);
             result
         };

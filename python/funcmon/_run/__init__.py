@@ -19,8 +19,8 @@ def start(folder: str) -> None:
         from funcmon._run.patterns import Pattern
 
         wanted = [Pattern(text, f"{folder}/matched-{index}") for index, text in enumerate(patterns)]
-        _imports.watch(functions.FunctionWatcher(wanted))
-        main.watch(wanted)
+        _imports.install(functions.FunctionHook(wanted))
+        main.install(wanted)
     if os.path.exists(f"{folder}/torch"):
         _imports.when_imported("torch", lambda _: _everything().instrument())
         # It may be what imports torch, and is then only half there.

@@ -42,7 +42,7 @@ def _monitor(target: Any, name: str) -> Any:
         return target
 
 
-class FunctionWatcher(_imports.Watcher):
+class FunctionHook(_imports.ImportHook):
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self._patterns = patterns
 

@@ -19,13 +19,13 @@ from funcmon._run.definitions import compile_monitored, may_define
 from funcmon._run.patterns import Pattern
 
 
-def watch(patterns: Sequence[Pattern]) -> None:
-    _watch_runpy(patterns)
+def install(patterns: Sequence[Pattern]) -> None:
+    _hook_runpy(patterns)
     program = sys.argv[0] if getattr(sys, "argv", None) else ""
     if program == "-c":
-        _watch_command([pattern for pattern in patterns if pattern.covers("__main__")])
+        _hook_command([pattern for pattern in patterns if pattern.covers("__main__")])
     elif os.path.isfile(program):
-        _watch_script(program, _for_main(patterns, program))
+        _hook_script(program, _for_main(patterns, program))
 
 
 def _for_main(patterns: Sequence[Pattern], path: str, *names: str) -> list[Pattern]:
@@ -43,7 +43,7 @@ def _compile_file(path: str, patterns: Sequence[Pattern]) -> CodeType | None:
         return None
 
 
-def _watch_runpy(patterns: Sequence[Pattern]) -> None:
+def _hook_runpy(patterns: Sequence[Pattern]) -> None:
     original = runpy._run_code  # type: ignore[attr-defined]
 
     def _run_code(
@@ -59,7 +59,7 @@ def _watch_runpy(patterns: Sequence[Pattern]) -> None:
     runpy._run_code = _run_code  # type: ignore[attr-defined]
 
 
-def _watch_script(script: str, patterns: Sequence[Pattern]) -> None:
+def _hook_script(script: str, patterns: Sequence[Pattern]) -> None:
     """Python asks the path hooks whether a script is an archive, and gives an archive to `runpy` to run."""
     usual_run = runpy._run_module_as_main  # type: ignore[attr-defined]
 
@@ -90,7 +90,7 @@ def _watch_script(script: str, patterns: Sequence[Pattern]) -> None:
         sys.path_hooks.insert(0, path_hook)
 
 
-def _watch_command(patterns: Sequence[Pattern]) -> None:
+def _hook_command(patterns: Sequence[Pattern]) -> None:
     def audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event != "cpython.run_command":
             return

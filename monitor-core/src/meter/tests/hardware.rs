@@ -6,10 +6,11 @@ use crate::counters::fake::{FIRST_PMU, FakeCpu, sysfs};
 /// They count 1, 2, 3 and 4 in each nanosecond.
 const FOUR_EVENTS: &str = "cycles,instructions,cache-references,cache-misses";
 
-fn rig_on(cpu: &FakeCpu, pmus: &[&str], events: &str) -> Option<Rig> {
+fn rig_on(cpu: &FakeCpu, pmus: &[&str], events: &str) -> Rig {
     let (_folder, pmus) = sysfs(pmus);
     let host = Host::with_kernel(Arc::new(cpu.clone()), Some(pmus));
-    host.rung.modes().is_ok().then(|| Rig::new(&host, events, Scope::Thread))
+    host.access.modes().unwrap();
+    Rig::new(&host, events, Scope::Thread)
 }
 
 fn described(counts: Counts, events: usize) -> String {
@@ -21,9 +22,10 @@ fn described(counts: Counts, events: usize) -> String {
 }
 
 #[test]
+#[ignore = "needs perf"]
 fn an_event_that_the_cpu_lacks_leaves_the_others_exact() {
     let cpu = FakeCpu::new(4, 0);
-    let Some(mut rig) = rig_on(&cpu, &["cpu"], "cycles,LLC-loads,instructions") else { return };
+    let mut rig = rig_on(&cpu, &["cpu"], "cycles,LLC-loads,instructions");
     let outer = rig.measure(|rig| {
         cpu.run(FIRST_PMU, 500);
         assert_eq!(described(rig.measure(|_| cpu.run(FIRST_PMU, 1_000)).counts, 3), "1000 - 2000");
@@ -33,25 +35,26 @@ fn an_event_that_the_cpu_lacks_leaves_the_others_exact() {
 }
 
 #[test]
+#[ignore = "needs perf"]
 fn groups_that_take_turns_are_scaled_and_marked() {
     let cpu = FakeCpu::new(2, 0);
-    let Some(mut rig) = rig_on(&cpu, &["cpu"], FOUR_EVENTS) else { return };
+    let mut rig = rig_on(&cpu, &["cpu"], FOUR_EVENTS);
     assert_eq!(described(rig.measure(|_| cpu.run(FIRST_PMU, 1_000)).counts, 4), "~1000 ~2000 ~3000 ~4000");
 }
 
 #[test]
+#[ignore = "needs perf"]
 fn a_group_that_never_fits_beside_the_watchdog_is_split() {
     let cpu = FakeCpu::new(4, 1);
-    let Some(mut rig) = rig_on(&cpu, &["cpu"], FOUR_EVENTS) else { return };
+    let mut rig = rig_on(&cpu, &["cpu"], FOUR_EVENTS);
     assert_eq!(described(rig.measure(|_| cpu.run(FIRST_PMU, 1_000)).counts, 4), "~1000 ~2000 ~3000 ~4000");
 }
 
 #[test]
+#[ignore = "needs perf"]
 fn a_starved_group_is_absent_and_software_events_go_on() {
     let cpu = FakeCpu::new(4, 4);
-    let Some(mut rig) = rig_on(&cpu, &["cpu"], "cycles,instructions,major-faults,major-faults:u") else {
-        return;
-    };
+    let mut rig = rig_on(&cpu, &["cpu"], "cycles,instructions,major-faults,major-faults:u");
     assert_eq!(described(rig.measure(|_| cpu.run(FIRST_PMU, 1_000)).counts, 4), "- - 0 0");
     assert!(rig.plan.status().notes.iter().any(|note| note.contains("holds the hardware counters")));
     cpu.take_counters(0);
@@ -59,9 +62,10 @@ fn a_starved_group_is_absent_and_software_events_go_on() {
 }
 
 #[test]
+#[ignore = "needs perf"]
 fn a_hybrid_cpu_counts_on_both_types_of_core() {
     let cpu = FakeCpu::new(4, 0);
-    let Some(mut rig) = rig_on(&cpu, &["cpu_atom", "cpu_core"], "cycles,instructions") else { return };
+    let mut rig = rig_on(&cpu, &["cpu_atom", "cpu_core"], "cycles,instructions");
     for (small_ns, big_ns) in [(MS, 0), (0, MS), (MS / 4, MS / 4 * 3)] {
         let measured = rig.measure(|_| {
             cpu.run(FIRST_PMU, small_ns);

@@ -1,4 +1,4 @@
-//! The meter on real threads, on each rung of the ladder.
+//! The meter on real threads, at each level of access to perf.
 
 mod hardware;
 mod parts;
@@ -51,19 +51,19 @@ impl Rig {
     }
 
     /// Enough calls for the meter to stop making system calls.
-    fn quieten(&mut self) {
+    fn warm_up(&mut self) {
         (0..3_000).for_each(|_| _ = self.measure(|_| ()));
     }
 }
 
-/// Runs `test` on a thread of its own for each rung that this user can reach.
-fn on_each_rung(events: &str, test: impl Fn(&mut Rig) + Sync) {
+/// Runs `test` on a thread of its own for each level of access to perf that this user can reach.
+fn at_each_access_level(events: &str, test: impl Fn(&mut Rig) + Sync) {
     for allows_user_mode in [None, Some(true), Some(false)] {
         let run = || {
             let restricted =
                 |allows_user_mode| Host::with_kernel(Arc::new(Restricted { allows_user_mode }), None);
             let host = allows_user_mode.map_or_else(Host::probe, restricted);
-            println!("rung: {}", host.rung.name());
+            println!("{:?}", host.access);
             test(&mut Rig::new(&host, events, Scope::Thread));
         };
         std::thread::scope(|scope| scope.spawn(run).join().unwrap());

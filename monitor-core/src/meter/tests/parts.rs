@@ -31,8 +31,8 @@ fn collect(generation: u8, ns: u64) {
 #[test]
 fn work_sleep_and_nested_waits_each_get_their_own_time() {
     let _alone = SHARED_WAITS.lock();
-    on_each_rung("", |rig| {
-        rig.quieten();
+    at_each_access_level("", |rig| {
+        rig.warm_up();
         let measured = rig.measure(|rig| {
             work(20 * MS);
             sleep(40 * MS);
@@ -55,7 +55,7 @@ fn work_sleep_and_nested_waits_each_get_their_own_time() {
 #[test]
 fn waiting_for_the_gil_is_gc_while_another_thread_collects() {
     let _alone = SHARED_WAITS.lock();
-    on_each_rung("", |rig| {
+    at_each_access_level("", |rig| {
         waits::take_collections();
         let mut collector = 0;
         let measured = rig.measure(|_| {
@@ -80,7 +80,7 @@ fn waiting_for_the_gil_is_gc_while_another_thread_collects() {
 #[test]
 fn the_autograd_threads_wait_counts_for_its_caller_and_no_other_sleeper() {
     let _alone = SHARED_WAITS.lock();
-    on_each_rung("", |rig| {
+    at_each_access_level("", |rig| {
         let (plan, (stop, stopped), (ready, is_ready)) = (rig.plan.clone(), mpsc::channel(), mpsc::channel());
         let bystander = std::thread::spawn(move || {
             Rig::for_plan(&plan).measure(|_| ready.send(()).map(|()| stopped.recv().unwrap()).unwrap())
@@ -105,8 +105,8 @@ fn the_autograd_threads_wait_counts_for_its_caller_and_no_other_sleeper() {
 
 #[test]
 fn yields_in_close_succession_are_one_wait() {
-    on_each_rung("", |rig| {
-        rig.quieten();
+    at_each_access_level("", |rig| {
+        rig.warm_up();
         let measured = rig.measure(|_| {
             let until_ns = thread_cpu_ns() + 20 * MS;
             while thread_cpu_ns() < until_ns {

@@ -23,15 +23,15 @@ fn read_into_fresh_pages(pages: usize) -> Vec<u8> {
 
 #[test]
 fn faults_are_true_when_nested_and_after_quiet_calls() {
-    on_each_rung(EVENTS, |rig| {
+    at_each_access_level(EVENTS, |rig| {
         for _ in 0..2 {
             let outer = rig.measure(|rig| {
                 touch(500);
-                rig.quieten();
+                rig.warm_up();
                 assert_near(rig.measure(|_| touch(1_000)).counts.get(0), 1_000, 25);
             });
             assert_near(outer.counts.get(0), 1_500, 25);
-            rig.quieten();
+            rig.warm_up();
             touch(200);
             assert_near(rig.measure(|_| sleep(MS)).counts.get(0), 0, 5);
         }
@@ -40,11 +40,11 @@ fn faults_are_true_when_nested_and_after_quiet_calls() {
 
 #[test]
 fn a_single_fault_among_quiet_calls_goes_to_its_own_call() {
-    on_each_rung(EVENTS, |rig| {
+    at_each_access_level(EVENTS, |rig| {
         let page = page_bytes();
         let mut memory = vec![0u8; 64 << 20];
         for index in 1..6 {
-            rig.quieten();
+            rig.warm_up();
             assert_eq!(
                 rig.measure(|_| std::hint::black_box(&mut memory)[index * page] = 1).counts.get(0),
                 Some(1)
@@ -56,13 +56,13 @@ fn a_single_fault_among_quiet_calls_goes_to_its_own_call() {
 
 #[test]
 fn faults_inside_a_system_call_go_to_the_call_that_made_it() {
-    on_each_rung(EVENTS, |rig| {
+    at_each_access_level(EVENTS, |rig| {
         let before = Usage::of_thread().faults();
         let _kept = read_into_fresh_pages(400);
         let expected = Usage::of_thread().faults() - before;
-        rig.quieten();
+        rig.warm_up();
         assert_near(rig.measure(|_| drop(read_into_fresh_pages(400))).counts.get(0), expected, 25);
-        rig.quieten();
+        rig.warm_up();
         let _outside = read_into_fresh_pages(400);
         assert_near(rig.measure(|_| sleep(MS)).counts.get(0), 0, 5);
     });
@@ -70,9 +70,9 @@ fn faults_inside_a_system_call_go_to_the_call_that_made_it() {
 
 #[test]
 fn switches_and_the_task_clock_are_true_even_past_the_rings_size() {
-    on_each_rung(EVENTS, |rig| {
+    at_each_access_level(EVENTS, |rig| {
         for sleeps in [40, 600, 40] {
-            rig.quieten();
+            rig.warm_up();
             let (mut running_ns, mut switches) = (0, 0);
             let measured = rig.measure(|_| {
                 let before = (thread_cpu_ns(), Usage::of_thread().switches());
@@ -97,7 +97,7 @@ fn a_quiet_thread_stops_asking_the_kernel() {
     if tracker.has_ring() {
         let asked = (0..20).map(|_| {
             let before = tracker.version();
-            rig.quieten();
+            rig.warm_up();
             tracker.version() - before
         });
         assert!(asked.min().unwrap() < 100);
@@ -107,7 +107,7 @@ fn a_quiet_thread_stops_asking_the_kernel() {
 #[test]
 fn migrations_are_counted_or_refused_but_never_a_false_zero() {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-    on_each_rung("cpu-migrations", |rig| {
+    at_each_access_level("cpu-migrations", |rig| {
         let this = nix::unistd::Pid::from_raw(0);
         let allowed = sched_getaffinity(this).unwrap();
         let cores: Vec<usize> =
@@ -140,22 +140,22 @@ fn the_process_scope_counts_old_and_new_threads() {
 }
 
 #[test]
-fn on_an_old_kernel_the_patrol_finds_new_threads_and_marks_the_count() {
+fn on_an_old_kernel_the_poll_finds_new_threads_and_marks_the_count() {
     let host = Host::with_kernel(Arc::new(BeforeLinux513), None);
     let mut rig = Rig::new(&host, "page-faults:u", Scope::Process);
     let plan = rig.plan.clone();
-    let patrol = || std::thread::scope(|scope| drop(scope.spawn(|| plan.patrol())));
+    let poll = || std::thread::scope(|scope| drop(scope.spawn(|| plan.poll())));
     let measured = rig.measure(|_| {
         let new_thread = || {
-            patrol();
+            poll();
             touch(2_000);
         };
         std::thread::scope(|scope| scope.spawn(new_thread).join().unwrap());
-        patrol();
+        poll();
     });
     let counts = measured.counts;
     assert!(
-        host.rung.modes().is_err() || counts.get(0) >= Some(2_000) && counts.is_estimate(0),
+        host.access.modes().is_err() || counts.get(0) >= Some(2_000) && counts.is_estimate(0),
         "{counts:?}"
     );
 }
@@ -164,8 +164,7 @@ fn on_an_old_kernel_the_patrol_finds_new_threads_and_marks_the_count() {
 fn one_warning_names_what_is_left_out_and_the_rest_counts() {
     let host = Host::with_kernel(Arc::new(Restricted { allows_user_mode: false }), None);
     let mut rig = Rig::new(&host, "cycles,page-fautls,instructions,faults", Scope::Thread);
-    let status = rig.plan.status();
-    let warning = status.warning.unwrap();
+    let (status, warning) = (rig.plan.status(), rig.plan.warning().unwrap());
     assert!(
         warning.starts_with("not counted: cycles, instructions (perf is denied; grant CAP_PERFMON"),
         "{warning}"

@@ -14,7 +14,7 @@ funcmon_shims:
     .balign {stride}
 .endr
 
-// The frame: x29 and x30, ten registers, the entry point, `watched`, and q0 to q7.
+// The frame: x29 and x30, ten registers, the entry point, `wants_after`, and q0 to q7.
 // x16 is kept because the stub for lazy binding takes the slot's address in it.
 .Lfuncmon_call:
     stp x29, x30, [sp, #-240]!

@@ -1,4 +1,4 @@
-//! What a redirected slot points at: code that tells a watcher, calls the real function, and tells it again.
+//! What a redirected slot points at: code that runs a callback, the real function, and a second callback.
 //!
 //! That code is assembly, so that it passes arguments and results on whatever their types, and so that no
 //! Rust frame is on the stack during the call: `pthread_exit`, a cancellation or an exception unwinds through.
@@ -14,7 +14,7 @@ pub const CAPACITY: usize = 2048;
 /// Each shim's entry point takes this many bytes.
 const STRIDE: usize = 16;
 
-pub struct Watcher {
+pub struct Callbacks {
     /// Is given the call's first two arguments, and says whether it wants `after`.
     pub before: fn(usize, usize) -> bool,
     pub after: fn(),
@@ -22,7 +22,7 @@ pub struct Watcher {
 
 struct Shim {
     target: usize,
-    watcher: &'static Watcher,
+    callbacks: &'static Callbacks,
     /// The slot that the loader will overwrite, if `target` is a stub that asks it to bind the function.
     unbound_slot: Option<usize>,
 }
@@ -56,26 +56,27 @@ pub fn is_shim(address: usize) -> bool {
 }
 
 /// The address of a shim that calls `target`, unless none is left. It takes no lock.
-pub fn to(target: usize, watcher: &'static Watcher, unbound_slot: Option<&AtomicUsize>) -> Option<usize> {
+pub fn to(target: usize, callbacks: &'static Callbacks, unbound_slot: Option<&AtomicUsize>) -> Option<usize> {
     let unbound_slot = unbound_slot.map(|slot| slot.as_ptr() as usize);
     let fits = |shim: &Shim| {
-        shim.target == target && ptr::eq(shim.watcher, watcher) && shim.unbound_slot == unbound_slot
+        shim.target == target && ptr::eq(shim.callbacks, callbacks) && shim.unbound_slot == unbound_slot
     };
     let existing = SHIMS.iter().take(USED.load(Relaxed)).position(|shim| shim.get().is_some_and(fits));
     let index = existing.or_else(|| {
         let index = USED.fetch_add(1, Relaxed);
-        SHIMS.get(index)?.set(Shim { target, watcher, unbound_slot }).ok().map(|()| index)
+        SHIMS.get(index)?.set(Shim { target, callbacks, unbound_slot }).ok().map(|()| index)
     })?;
     Some(first_entry() + index * STRIDE)
 }
 
 /// Redirects a writable slot that the loader has just bound, and says whether it now holds a shim.
-pub fn rebind(slot: &AtomicUsize, watcher: &'static Watcher) -> bool {
-    let _ = slot.fetch_update(
-        Release,
-        Relaxed,
-        |bound| if is_shim(bound) { None } else { to(bound, watcher, None) },
-    );
+pub fn rebind(slot: &AtomicUsize, callbacks: &'static Callbacks) -> bool {
+    let _ =
+        slot.fetch_update(
+            Release,
+            Relaxed,
+            |bound| if is_shim(bound) { None } else { to(bound, callbacks, None) },
+        );
     is_shim(slot.load(Relaxed))
 }
 
@@ -88,33 +89,33 @@ fn shim_at(entry: usize) -> &'static Shim {
 #[repr(C)]
 struct Call {
     target: usize,
-    watched: usize,
+    wants_after: usize,
 }
 
 extern "C" fn before(first: usize, second: usize, entry: usize) -> Call {
     let shim = shim_at(entry);
-    let watched = unnoticed(|| (shim.watcher.before)(first, second));
-    Call { target: shim.target, watched: watched.into() }
+    let wants_after = transparently(|| (shim.callbacks.before)(first, second));
+    Call { target: shim.target, wants_after: wants_after.into() }
 }
 
-extern "C" fn after(entry: usize, watched: usize) {
+extern "C" fn after(entry: usize, wants_after: usize) {
     let shim = shim_at(entry);
-    unnoticed(|| {
-        if watched != 0 {
-            (shim.watcher.after)();
+    transparently(|| {
+        if wants_after != 0 {
+            (shim.callbacks.after)();
         }
         // Only the loader knows which definition this object is to get, so the first call went to it, and it
         // has put its answer in the shim's place.
         if let Some(slot) = shim.unbound_slot {
             // SAFETY: the slot's object is loaded, since this call came from it, and the slot is writable,
             // since the loader binds it lazily.
-            rebind(unsafe { AtomicUsize::from_ptr(slot as *mut usize) }, shim.watcher);
+            rebind(unsafe { AtomicUsize::from_ptr(slot as *mut usize) }, shim.callbacks);
         }
     });
 }
 
 /// Keeps `errno` as it was, and any panic in.
-fn unnoticed<T: Default>(work: impl FnOnce() -> T + std::panic::UnwindSafe) -> T {
+fn transparently<T: Default>(work: impl FnOnce() -> T + std::panic::UnwindSafe) -> T {
     // SAFETY: the C library gives each thread an `errno` that lives as long as the thread does.
     unsafe {
         let errno = *libc::__errno_location();

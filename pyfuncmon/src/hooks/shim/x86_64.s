@@ -14,7 +14,7 @@ funcmon_shims:
     .balign {stride}
 .endr
 
-// The frame: two arguments on the stack, eight registers, the entry point, `watched`, and xmm0 to xmm7.
+// The frame: two arguments on the stack, eight registers, the entry point, `wants_after`, and xmm0 to xmm7.
 // r11 is kept because some linkers' stubs for lazy binding take the slot's number in it.
 .Lfuncmon_call:
     push rbp

@@ -11,7 +11,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
-type Object = *mut PyObject;
+type RawObject = *mut PyObject;
 
 struct SleepForEver;
 
@@ -36,8 +36,8 @@ pub fn call<'py>(
     callable: &Bound<'py, PyAny>,
     arguments: &Bound<'py, PyTuple>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    type Plain = unsafe extern "C" fn(Object, Object) -> Object;
-    type Unwinding = unsafe extern "C-unwind" fn(Object, Object) -> Object;
+    type Plain = unsafe extern "C" fn(RawObject, RawObject) -> RawObject;
+    type Unwinding = unsafe extern "C-unwind" fn(RawObject, RawObject) -> RawObject;
     // SAFETY: the two ABIs differ only in allowing an unwind. The GIL is held, both objects are alive, and
     // the result is null or a new reference.
     unsafe {
@@ -63,8 +63,8 @@ pub fn items<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
 /// The GIL is held.
 #[inline]
 pub unsafe fn release(object: Py<PyAny>) {
-    type Plain = unsafe extern "C" fn(Object);
-    type Unwinding = unsafe extern "C-unwind" fn(Object);
+    type Plain = unsafe extern "C" fn(RawObject);
+    type Unwinding = unsafe extern "C-unwind" fn(RawObject);
     // SAFETY: the two ABIs differ only in allowing an unwind, and the reference is given up once.
     unsafe {
         let function = transmute::<Plain, Unwinding>(black_box(ffi::Py_DecRef));
@@ -75,12 +75,12 @@ pub unsafe fn release(object: Py<PyAny>) {
 /// # Safety
 /// `function` borrows `object`, needs no more than the GIL, and gives null or a new reference.
 unsafe fn apply<'py>(
-    function: unsafe extern "C" fn(Object) -> Object,
+    function: unsafe extern "C" fn(RawObject) -> RawObject,
     object: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: the two ABIs differ only in allowing an unwind, and the caller vouches for the rest.
     unsafe {
-        let function: unsafe extern "C-unwind" fn(Object) -> Object = transmute(black_box(function));
+        let function: unsafe extern "C-unwind" fn(RawObject) -> RawObject = transmute(black_box(function));
         Bound::from_owned_ptr_or_err(object.py(), guarding_exit(|| function(object.as_ptr())))
     }
 }

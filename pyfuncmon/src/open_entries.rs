@@ -3,19 +3,19 @@
 
 use std::cell::RefCell;
 
-use monitor_core::recorder::Ticket;
+use monitor_core::recorder::RegionHandle;
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 
-pub struct Opening {
+pub struct OpenEntry {
     /// `None` if monitoring was off.
-    pub ticket: Option<Ticket>,
+    pub handle: Option<RegionHandle>,
     thread: libc::pthread_t,
-    /// The generator or coroutine that entered. Finding it is dear, so the first opening does without.
+    /// The generator or coroutine that entered. Finding it is slow, so the first entry does without.
     task: Option<usize>,
 }
 
-impl Opening {
+impl OpenEntry {
     pub fn is_on_this_thread(&self) -> bool {
         self.thread == this_thread()
     }
@@ -30,29 +30,29 @@ pub enum Block {
 }
 
 #[derive(Default)]
-pub struct Openings {
-    first: RefCell<Option<Opening>>,
-    later: RefCell<Vec<Opening>>,
+pub struct OpenEntries {
+    first: RefCell<Option<OpenEntry>>,
+    later: RefCell<Vec<OpenEntry>>,
 }
 
 // SAFETY: the cells are reached only through methods that take the GIL's token, no Python code runs while one
 // is borrowed, and the module refuses to be built for an interpreter without a GIL.
-unsafe impl Sync for Openings {}
+unsafe impl Sync for OpenEntries {}
 
-impl Openings {
+impl OpenEntries {
     #[inline(always)]
-    pub fn add(&self, py: Python<'_>, block: Block, ticket: Option<Ticket>) {
+    pub fn add(&self, py: Python<'_>, block: Block, handle: Option<RegionHandle>) {
         let thread = this_thread();
         if self.first.borrow().is_none() && self.later.borrow().is_empty() {
-            self.first.replace(Some(Opening { ticket, thread, task: None }));
+            self.first.replace(Some(OpenEntry { handle, thread, task: None }));
         } else {
             let task = task_of(py, block);
-            self.later.borrow_mut().push(Opening { ticket, thread, task });
+            self.later.borrow_mut().push(OpenEntry { handle, thread, task });
         }
     }
 
     #[inline(always)]
-    pub fn take(&self, py: Python<'_>, block: Block) -> Option<Opening> {
+    pub fn take(&self, py: Python<'_>, block: Block) -> Option<OpenEntry> {
         if self.later.borrow().is_empty() {
             self.first.take()
         } else {
@@ -60,11 +60,12 @@ impl Openings {
         }
     }
 
-    fn take_among_several(&self, task: Option<usize>) -> Option<Opening> {
+    fn take_among_several(&self, task: Option<usize>) -> Option<OpenEntry> {
         let mut later = self.later.borrow_mut();
-        let first_is_here = self.first.borrow().as_ref().is_some_and(Opening::is_on_this_thread);
-        let own = later.iter().rposition(|opening| opening.is_on_this_thread() && opening.task == task);
-        let on_this_thread = || later.iter().rposition(Opening::is_on_this_thread).filter(|_| !first_is_here);
+        let first_is_here = self.first.borrow().as_ref().is_some_and(OpenEntry::is_on_this_thread);
+        let own = later.iter().rposition(|entry| entry.is_on_this_thread() && entry.task == task);
+        let on_this_thread =
+            || later.iter().rposition(OpenEntry::is_on_this_thread).filter(|_| !first_is_here);
         match own.or_else(on_this_thread) {
             Some(index) => Some(later.remove(index)),
             None => self.first.take().or_else(|| later.pop()),

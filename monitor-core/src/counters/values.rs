@@ -8,7 +8,7 @@ const HYBRID_SLACK_NS: i64 = 5_000;
 const LARGEST_SCALE: u128 = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample {
+pub struct CounterValue {
     pub value: u64,
     /// How long the event has gone without a counter.
     pub missed_ns: i64,
@@ -18,14 +18,14 @@ pub struct Sample {
 
 /// By the event's position in the plan. Each mask has a bit for each event.
 #[derive(Clone, Debug, Default)]
-pub struct Samples {
-    values: [Sample; MAX_EVENTS],
+pub struct CounterValues {
+    values: [CounterValue; MAX_EVENTS],
     read: u16,
     failed: u16,
     hybrid: u16,
 }
 
-impl Samples {
+impl CounterValues {
     #[inline]
     pub fn clear(&mut self) {
         (self.read, self.failed, self.hybrid) = (0, 0, 0);
@@ -33,7 +33,7 @@ impl Samples {
 
     /// Adds one thread's sample, or its sample on the first type of core.
     #[inline]
-    pub fn add(&mut self, event: usize, sample: Sample) {
+    pub fn add(&mut self, event: usize, sample: CounterValue) {
         let sum = &mut self.values[event];
         if self.read & 1 << event == 0 {
             *sum = sample;
@@ -46,8 +46,8 @@ impl Samples {
     }
 
     /// Adds the sample on a further type of core. It ran while the first type's event could not.
-    pub fn add_core_type(&mut self, event: usize, sample: Sample) {
-        self.add(event, Sample { missed_ns: -(sample.running_ns.unwrap_or(0) as i64), ..sample });
+    pub fn add_core_type(&mut self, event: usize, sample: CounterValue) {
+        self.add(event, CounterValue { missed_ns: -(sample.running_ns.unwrap_or(0) as i64), ..sample });
         self.hybrid |= 1 << event;
     }
 
@@ -104,8 +104,8 @@ fn events(mut mask: u16) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
 
-    fn between(start: Sample, end: Sample, on_core_ns: u64) -> Counts {
-        let [mut first, mut last] = [Samples::default(), Samples::default()];
+    fn between(start: CounterValue, end: CounterValue, on_core_ns: u64) -> Counts {
+        let [mut first, mut last] = [CounterValues::default(), CounterValues::default()];
         first.add(3, start);
         last.add(3, end);
         let mut counts = Counts::default();
@@ -115,12 +115,13 @@ mod tests {
 
     #[test]
     fn a_read_from_user_space_is_scaled_by_the_threads_own_time() {
-        let start = Sample { value: 50, missed_ns: 7, running_ns: None };
-        let counts = between(start, Sample { value: 150, missed_ns: 757, running_ns: Some(9_999) }, 1_000);
+        let start = CounterValue { value: 50, missed_ns: 7, running_ns: None };
+        let counts =
+            between(start, CounterValue { value: 150, missed_ns: 757, running_ns: Some(9_999) }, 1_000);
         assert_eq!((counts.get(3), counts.is_estimate(3)), (Some(400), true));
-        let counts = between(start, Sample { value: 150, ..start }, 1_000);
+        let counts = between(start, CounterValue { value: 150, ..start }, 1_000);
         assert_eq!((counts.get(3), counts.is_estimate(3)), (Some(100), false));
-        assert_eq!(between(start, Sample { missed_ns: 900, ..start }, 1_000).get(3), None);
-        assert_eq!(between(start, Sample { value: 60, missed_ns: 997, ..start }, 1_000).get(3), None);
+        assert_eq!(between(start, CounterValue { missed_ns: 900, ..start }, 1_000).get(3), None);
+        assert_eq!(between(start, CounterValue { value: 60, missed_ns: 997, ..start }, 1_000).get(3), None);
     }
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use log_format::Measurement;
 use log_format::record::Extras;
-use log_format::{Part, Parts};
+use log_format::{Measurement, Part, Parts};
 
 use super::calls::{Entry, Token, enter_with, leave};
-use super::ended::{Ended, Measured};
+use super::finished::{FinishedCall, Measured};
 use super::open_table::OpenTable;
 use super::site::Site;
 use super::state;
-use super::thread::with_thread;
+use super::thread::{Slot, ThreadState, with_thread};
 use crate::settings::Threshold;
 
 /// An open region that may end on any thread. Dropping it forgets the region.
-pub struct Ticket {
+pub struct RegionHandle {
     /// `None` once the region has ended.
     table: Option<Arc<OpenTable>>,
     token: Token,
@@ -28,23 +27,19 @@ pub struct Ticket {
 /// Enters a region that may end on another thread. A `suspendable` one is timed but not measured, since
 /// what its thread does meanwhile is not its own doing.
 #[inline]
-pub fn enter_anywhere(site: &Site, suspendable: bool) -> Entry<Ticket> {
-    enter_with(|thread| {
-        let table = Some(Arc::clone(&thread.table));
-        let token = if suspendable { thread.begin_suspendable(site) } else { thread.begin(site) };
-        let slot = &thread.slots[token as usize];
-        Ticket {
-            table,
-            token,
-            start_ns: slot.start_ns,
-            step: slot.step,
-            threshold: thread.threshold,
-            suspendable,
-        }
-    })
+pub fn enter_anywhere(site: &Site, suspendable: bool) -> Entry<RegionHandle> {
+    enter_with(|thread| RegionHandle::begin(thread, site, suspendable))
 }
 
-impl Ticket {
+impl RegionHandle {
+    #[inline(always)]
+    pub(super) fn begin(thread: &mut ThreadState, site: &Site, suspendable: bool) -> Self {
+        let table = Some(Arc::clone(&thread.table));
+        let token = if suspendable { thread.begin_suspendable(site) } else { thread.begin(site) };
+        let Slot { start_ns, step, .. } = thread.slots[token as usize];
+        Self { table, token, start_ns, step, threshold: thread.threshold, suspendable }
+    }
+
     #[inline]
     pub fn token(&self) -> Token {
         self.token
@@ -81,27 +76,27 @@ impl Ticket {
         let Some(table) = self.table.take().filter(|table| !table.is_inherited()) else { return };
         let here = with_thread(|thread| Arc::ptr_eq(&table, &thread.table).then(|| thread.end(self.token)));
         let end_ns = here.unwrap_or_else(|| {
-            give_back(&table, self.token, site.device_wait);
+            end_remotely(&table, self.token, site.device_wait);
             crate::clock::raw_ns()
         });
-        let ended = Ended::count(site, self.threshold, self.start_ns, end_ns, self.step, false);
+        let ended = FinishedCall::count(site, self.threshold, self.start_ns, end_ns, self.step, false);
         if ended.is_wanted() {
             ended.finish_apart(site, &table, measure(ended.duration_ns), describe);
         }
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RegionHandle {
     #[inline]
     fn drop(&mut self) {
         if let Some(table) = self.table.take().filter(|table| !table.is_inherited()) {
-            give_back(&table, self.token, !self.suspendable);
+            end_remotely(&table, self.token, !self.suspendable);
         }
     }
 }
 
-fn give_back(table: &OpenTable, token: Token, urgently: bool) {
-    table.give_back(token);
+fn end_remotely(table: &OpenTable, token: Token, urgently: bool) {
+    table.end_remotely(token);
     if urgently {
         // Its thread counts as waiting for the device until it takes the slot back.
         state::lock().publish();

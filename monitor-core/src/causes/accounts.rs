@@ -1,10 +1,10 @@
-//! One thread's running totals, in which each moment of its life is booked to one part.
+//! One thread's running totals, in which each moment of its life is charged to one part.
 //!
-//! What a call did is the difference between the ledger at its end and at its start.
+//! What a call did is the difference between the accounts at its end and at its start.
 
 use log_format::{Evidence, Part, Parts};
 
-use super::scheduler::Stretch;
+use super::scheduler::SchedInterval;
 use super::shared_waits::GENERATIONS;
 use crate::counters::software::SoftwareCounts;
 use crate::sys::usage::Usage;
@@ -36,9 +36,9 @@ impl Activity {
     }
 }
 
-/// What else went on during a stretch. Each time is an upper bound of its part.
+/// What else went on during an interval. Each time is an upper bound of its part.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Circumstances {
+pub struct PartLimits {
     pub throttled_ns: u64,
     /// Another thread was collecting.
     pub collection_ns: u64,
@@ -50,8 +50,8 @@ pub struct Circumstances {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ledger {
-    /// Everything before this moment is booked.
+pub struct TimeAccounts {
+    /// Everything before this moment is charged.
     pub at_ns: u64,
     pub activity: Activity,
     pub usage: Usage,
@@ -61,7 +61,7 @@ pub struct Ledger {
     off_ns: u64,
     switches: u64,
     migrations: u32,
-    /// Stretches in which some migrations may have gone unseen.
+    /// Intervals in which some migrations may have gone unseen.
     migration_gaps: u32,
     /// The collections that this thread ran or waited for, by generation.
     collections: [u32; GENERATIONS],
@@ -69,37 +69,38 @@ pub struct Ledger {
     collecting_tid: u32,
 }
 
-impl Ledger {
-    /// Books a stretch, in the order of precedence of the parts.
-    pub fn book(&mut self, stretch: &Stretch, around: &Circumstances) {
-        let parts = &mut self.parts;
-        let mut take = |from: &mut u64, part: Part, at_most: u64| {
-            let taken = at_most.min(*from);
-            *from -= taken;
-            parts[part] += taken;
-        };
-        let Stretch { mut waiting_ns, mut asleep_ns, .. } = *stretch;
-        let mut running_ns = stretch.length_ns - waiting_ns - asleep_ns;
-        take(&mut waiting_ns, Part::Throttled, around.throttled_ns);
-        take(&mut waiting_ns, Part::Preempted, u64::MAX);
-        if self.activity.waiting_for_gil {
-            take(&mut asleep_ns, Part::Gc, around.collection_ns);
+impl TimeAccounts {
+    /// Charges an interval, in the order of precedence of the parts.
+    pub fn charge(&mut self, interval: &SchedInterval, limits: &PartLimits) {
+        const ALL: u64 = u64::MAX;
+        let SchedInterval { length_ns, waiting_ns, asleep_ns, .. } = *interval;
+        let mut left_ns = [waiting_ns, asleep_ns, length_ns - waiting_ns - asleep_ns];
+        let (active, waits_for_gil) = (self.activity.part(), self.activity.waiting_for_gil);
+        for part in Part::BY_PRECEDENCE {
+            // The most that the part takes of the time without a core, asleep, and running.
+            let most_ns = match part {
+                _ if active == Some(part) => [0, ALL, ALL],
+                Part::Throttled => [limits.throttled_ns, 0, 0],
+                Part::Preempted => [ALL, 0, 0],
+                Part::Gc if waits_for_gil => [0, limits.collection_ns, 0],
+                Part::Device if !waits_for_gil => [0, limits.autograd_wait_ns, limits.spun_ns],
+                Part::Io => [0, limits.storage_wait_ns, 0],
+                Part::Blocked => [0, ALL, 0],
+                Part::Cpu => [0, 0, ALL],
+                // Page faults are estimated for a whole call, out of `cpu`.
+                Part::Gc | Part::Device | Part::Gil | Part::PageFaults => continue,
+            };
+            for (left_ns, most_ns) in left_ns.iter_mut().zip(most_ns) {
+                self.parts[part] += most_ns.min(*left_ns);
+                *left_ns = left_ns.saturating_sub(most_ns);
+            }
         }
-        if let Some(part) = self.activity.part() {
-            take(&mut asleep_ns, part, u64::MAX);
-            take(&mut running_ns, part, u64::MAX);
-        }
-        take(&mut running_ns, Part::Device, around.spun_ns);
-        take(&mut running_ns, Part::Cpu, u64::MAX);
-        take(&mut asleep_ns, Part::Device, around.autograd_wait_ns);
-        take(&mut asleep_ns, Part::Io, around.storage_wait_ns);
-        take(&mut asleep_ns, Part::Blocked, u64::MAX);
 
-        self.at_ns += stretch.length_ns;
-        self.off_ns += stretch.waiting_ns + stretch.asleep_ns;
-        self.switches += stretch.switches;
-        self.migrations = self.migrations.wrapping_add(stretch.migrations.unwrap_or(0));
-        self.migration_gaps = self.migration_gaps.wrapping_add(stretch.migrations.is_none().into());
+        self.at_ns += interval.length_ns;
+        self.off_ns += interval.waiting_ns + interval.asleep_ns;
+        self.switches += interval.switches;
+        self.migrations = self.migrations.wrapping_add(interval.migrations.unwrap_or(0));
+        self.migration_gaps = self.migration_gaps.wrapping_add(interval.migrations.is_none().into());
     }
 
     /// Notes a collection on this thread, or one on the thread `elsewhere` that this thread waited for.
@@ -123,21 +124,20 @@ impl Ledger {
         }
     }
 
-    /// The parts of the time from `start_ns` to `end_ns`. The thread ran on from each ledger to its moment.
+    /// The parts of the time from `start_ns` to `end_ns`. The thread ran on after each was last charged.
     pub fn parts_since(&self, start: &Self, start_ns: u64, end_ns: u64) -> Parts {
-        let total_at = |ledger: &Self, part: Part, at_ns: u64| {
-            let is_running = part == ledger.activity.running_part();
-            ledger.parts[part] + if is_running { at_ns.saturating_sub(ledger.at_ns) } else { 0 }
+        let total_at = |accounts: &Self, part: Part, at_ns: u64| {
+            let is_running = part == accounts.activity.running_part();
+            accounts.parts[part] + if is_running { at_ns.saturating_sub(accounts.at_ns) } else { 0 }
         };
         let mut parts = Parts::default();
         let mut left_ns = end_ns.saturating_sub(start_ns);
-        use Part::*;
-        for part in [Throttled, Preempted, Gc, Device, Gil, Io, Blocked] {
+        for part in Part::BY_PRECEDENCE {
             parts[part] =
                 total_at(self, part, end_ns).saturating_sub(total_at(start, part, start_ns)).min(left_ns);
             left_ns -= parts[part];
         }
-        parts[Cpu] = left_ns;
+        parts[Part::Cpu] += left_ns;
         parts
     }
 
@@ -166,7 +166,7 @@ mod tests {
     use super::*;
     use Part::*;
 
-    const AROUND: Circumstances = Circumstances {
+    const LIMITS: PartLimits = PartLimits {
         throttled_ns: 4,
         collection_ns: 20,
         autograd_wait_ns: 7,
@@ -182,10 +182,13 @@ mod tests {
         }
     }
 
-    fn booked(activity: Activity) -> Vec<(Part, u64)> {
-        let start = Ledger { activity, ..Ledger::default() };
+    fn charged(activity: Activity) -> Vec<(Part, u64)> {
+        let start = TimeAccounts { activity, ..TimeAccounts::default() };
         let mut end = start;
-        end.book(&Stretch { length_ns: 100, waiting_ns: 10, asleep_ns: 60, ..Stretch::default() }, &AROUND);
+        end.charge(
+            &SchedInterval { length_ns: 100, waiting_ns: 10, asleep_ns: 60, ..SchedInterval::default() },
+            &LIMITS,
+        );
         let parts = end.parts_since(&start, 0, 100);
         assert_eq!((parts[Throttled], parts[Preempted]), (4, 6));
         parts.iter().filter(|(part, ns)| *ns > 0 && !matches!(part, Throttled | Preempted)).collect()
@@ -193,18 +196,18 @@ mod tests {
 
     #[test]
     fn parts_take_their_time_in_order_of_precedence() {
-        assert_eq!(booked(activity(0b000)), [(Cpu, 25), (Io, 11), (Device, 12), (Blocked, 42)]);
-        assert_eq!(booked(activity(0b001)), [(Gc, 20), (Gil, 70)]);
-        assert_eq!(booked(activity(0b010)), [(Device, 90)]);
-        assert_eq!(booked(activity(0b011)), [(Gc, 20), (Device, 70)]);
-        assert_eq!(booked(activity(0b111)), [(Gc, 90)]);
+        assert_eq!(charged(activity(0b000)), [(Cpu, 25), (Io, 11), (Device, 12), (Blocked, 42)]);
+        assert_eq!(charged(activity(0b001)), [(Gc, 20), (Gil, 70)]);
+        assert_eq!(charged(activity(0b010)), [(Device, 90)]);
+        assert_eq!(charged(activity(0b011)), [(Gc, 20), (Device, 70)]);
+        assert_eq!(charged(activity(0b111)), [(Gc, 90)]);
     }
 
     #[test]
     fn a_call_inside_a_device_wait_has_only_its_own_share_of_it() {
-        let start = Ledger { activity: activity(0b010), ..Ledger::default() };
+        let start = TimeAccounts { activity: activity(0b010), ..TimeAccounts::default() };
         let mut end = start;
-        end.book(&Stretch { length_ns: 70, ..Stretch::default() }, &Circumstances::default());
+        end.charge(&SchedInterval { length_ns: 70, ..SchedInterval::default() }, &PartLimits::default());
         end.activity = Activity::default();
         let parts = end.parts_since(&start, 40, 100);
         assert_eq!((parts[Device], parts[Cpu]), (30, 30));
@@ -214,18 +217,18 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(4), ..Default::default() })]
         #[test]
         fn parts_add_up_exactly(
-            stretches in prop::collection::vec((0..50u64, 0..50u64, 0..50u64, 0..8u8), 0..8),
+            intervals in prop::collection::vec((0..50u64, 0..50u64, 0..50u64, 0..8u8), 0..8),
             start_ns in 0..100u64,
             duration_ns in 0..1000u64,
         ) {
-            let mut ledger = Ledger::default();
-            for (running_ns, waiting_ns, asleep_ns, bits) in stretches {
-                ledger.activity = activity(bits);
+            let mut accounts = TimeAccounts::default();
+            for (running_ns, waiting_ns, asleep_ns, bits) in intervals {
+                accounts.activity = activity(bits);
                 let length_ns = running_ns + waiting_ns + asleep_ns;
-                ledger.book(&Stretch { length_ns, waiting_ns, asleep_ns, ..Stretch::default() }, &AROUND);
+                accounts.charge(&SchedInterval { length_ns, waiting_ns, asleep_ns, ..SchedInterval::default() }, &LIMITS);
             }
-            prop_assert_eq!(ledger.parts.total(), ledger.at_ns);
-            let parts = ledger.parts_since(&Ledger::default(), start_ns, start_ns + duration_ns);
+            prop_assert_eq!(accounts.parts.total(), accounts.at_ns);
+            let parts = accounts.parts_since(&TimeAccounts::default(), start_ns, start_ns + duration_ns);
             prop_assert_eq!(parts.total(), duration_ns);
         }
     }

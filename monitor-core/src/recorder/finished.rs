@@ -10,23 +10,23 @@ use super::site::Site;
 use super::state;
 use super::thread::with_thread;
 use crate::settings::Threshold;
-use crate::totals::Turn;
+use crate::totals::Sampling;
 use crate::writer::Call;
 
 /// A measurement, and the events that its counts stand for.
 pub(super) type Measured = (Measurement, &'static [String]);
 
-pub(super) struct Ended {
+pub(super) struct FinishedCall {
     start_ns: u64,
     pub duration_ns: u64,
     step: i64,
-    turn: Turn,
+    sampling: Sampling,
     recorded: bool,
     /// The gate has changed since the thread was set up.
     stale: bool,
 }
 
-impl Ended {
+impl FinishedCall {
     #[inline(always)]
     pub fn count(site: &Site, usual: Threshold, start_ns: u64, end_ns: u64, step: i64, stale: bool) -> Self {
         let duration_ns = end_ns.saturating_sub(start_ns);
@@ -34,13 +34,13 @@ impl Ended {
             Threshold::Nanoseconds(ns) => ns,
             Threshold::Auto => site.function.auto_threshold_ns(),
         };
-        let turn = site.function.add(duration_ns);
-        Self { start_ns, duration_ns, step, turn, recorded: duration_ns >= threshold_ns, stale }
+        let sampling = site.function.add(duration_ns);
+        Self { start_ns, duration_ns, step, sampling, recorded: duration_ns >= threshold_ns, stale }
     }
 
     #[inline(always)]
     pub fn is_wanted(&self) -> bool {
-        self.recorded || self.turn == Turn::Sampled
+        self.recorded || self.sampling == Sampling::Sampled
     }
 
     #[inline(always)]
@@ -56,7 +56,7 @@ impl Ended {
         with_thread(|thread| {
             let call = call.insert(self.is_wanted().then(|| self.call(site, &thread.table))?);
             call.measurement = thread.measure(token, self.start_ns + self.duration_ns)?;
-            call.events = thread.instruments.events;
+            call.events = thread.active_plan.events;
             Some(())
         });
         if self.stale {
@@ -75,10 +75,8 @@ impl Ended {
         describe: impl FnOnce(&mut Extras, u64),
     ) {
         let (measurement, events) = measured.unwrap_or_default();
-        submit(
-            &mut Some(Call { measurement, events, asynchronous: true, ..self.call(site, origin) }),
-            describe,
-        );
+        let call = Call { measurement, events, asynchronous: true, ..self.call(site, origin) };
+        submit(&mut Some(call), describe);
     }
 
     #[inline(always)]
@@ -93,9 +91,9 @@ impl Ended {
             duration_ns: self.duration_ns,
             step: self.step,
             recorded: self.recorded,
-            sampled: self.turn == Turn::Sampled,
+            sampled: self.sampling == Sampling::Sampled,
             automatic: site.threshold == Some(Threshold::Auto),
-            first: self.turn == Turn::First,
+            first: self.sampling == Sampling::First,
             asynchronous: false,
             events: &[],
             measurement: Measurement::default(),

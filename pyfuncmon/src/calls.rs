@@ -1,0 +1,88 @@
+//! What Python adds to a call: the set-up before its entry, and its tags, error and detail at its end.
+
+use log_format::record::{Extras, key};
+use monitor_core::recorder::{self, Entry, Site, Token, guarded};
+use pyo3::prelude::*;
+
+use crate::extras::{add_pairs, string_of, text};
+use crate::{detail, hooks, host};
+
+/// Enters a region, after any set-up that is due. Gives `None` while off.
+#[inline(always)]
+pub fn enter<T>(
+    py: Python<'_>,
+    site: &Site,
+    mut attempt: impl FnMut(&Site) -> Entry<T>,
+) -> PyResult<Option<T>> {
+    detail::before_entry(py, site)?;
+    match guarded(|| attempt(site)) {
+        Some(Entry::Open(token)) => Ok(Some(token)),
+        Some(Entry::Unprepared) => prepare_and_enter(py, site, &mut attempt),
+        Some(Entry::Off) | None => Ok(None),
+    }
+}
+
+#[cold]
+fn prepare_and_enter<T>(
+    py: Python<'_>,
+    site: &Site,
+    attempt: &mut dyn FnMut(&Site) -> Entry<T>,
+) -> PyResult<Option<T>> {
+    // Another thread may change the settings between the two steps.
+    for _ in 0..4 {
+        if host::is_being_asked() || !prepare(py)? {
+            break;
+        }
+        detail::before_entry(py, site)?;
+        if let Some(Entry::Open(token)) = guarded(|| attempt(site)) {
+            return Ok(Some(token));
+        }
+    }
+    Ok(None)
+}
+
+fn prepare(py: Python<'_>) -> PyResult<bool> {
+    prepare_process(py)?;
+    let name = match recorder::thread_has_name() {
+        true => None,
+        false => host::ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,
+    };
+    Ok(guarded(|| recorder::prepare_thread(&name.as_ref().map(text).unwrap_or_default())).unwrap_or(false))
+}
+
+pub fn prepare_process(py: Python<'_>) -> PyResult<()> {
+    host::identify_process(py)?;
+    if recorder::is_enabled() {
+        let settings = recorder::settings();
+        detail::apply(settings.detail);
+        guarded(|| hooks::install(py, settings.causes));
+    }
+    Ok(())
+}
+
+/// What is known of a call when it ends.
+#[derive(Clone, Copy, Default)]
+pub struct CallEnd<'a, 'py> {
+    pub tags: Option<&'a Bound<'py, PyAny>>,
+    pub error: Option<&'a Bound<'py, PyAny>>,
+}
+
+impl<'py> CallEnd<'_, 'py> {
+    /// Fills a recorded call's extras. An error is one that a signal's handler raised meanwhile.
+    #[inline]
+    pub fn describe(
+        self,
+        py: Python<'py>,
+        site: &Site,
+        token: Token,
+        extras: &mut Extras,
+        end_ns: u64,
+    ) -> PyResult<()> {
+        if let Some(name) = self.error.and_then(|error| error.get_type().name().ok()) {
+            extras.add_error(&text(&name));
+        }
+        self.tags.map_or(Ok(()), |tags| add_pairs(extras, key::TAG, tags))?;
+        host::look_for_rank_now_and_then(py, end_ns)?;
+        detail::describe(py, site, token, extras)
+    }
+}
