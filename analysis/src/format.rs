@@ -104,10 +104,7 @@ pub fn quoted(name: &str) -> String {
 
 /// `word`, ready to be pasted into a shell.
 pub fn shell_word(word: &str) -> String {
-    match word.chars().all(|c| c.is_alphanumeric() || "/._-+=,:@%".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
+    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]

@@ -3,23 +3,24 @@
 use std::io::{self, Write};
 
 use analysis::format::{counted, escape_control};
-use host::doctor::{Examination, Finding, Verdict};
+use anstyle::{AnsiColor, Style};
+use host::doctor::{Diagnosis, Finding, Verdict};
+
+use crate::report::text::paint;
 
 /// Evidence is wrapped to this many characters. A remedy never is: it is there to be copied.
 const EVIDENCE_WIDTH: usize = 84;
 const INDENT: usize = 26;
 
-pub fn write(out: &mut impl Write, examination: &Examination, colour: bool) -> io::Result<()> {
-    let sections = [
-        ("What funcmon can measure", &examination.measuring),
-        ("What can cause jitter", &examination.jitter),
-    ];
+pub fn write(out: &mut impl Write, diagnosis: &Diagnosis, colour: bool) -> io::Result<()> {
+    let sections =
+        [("What funcmon can measure", &diagnosis.measuring), ("What can cause jitter", &diagnosis.jitter)];
     for (title, findings) in sections {
         writeln!(out, "{title}")?;
         findings.iter().try_for_each(|finding| write_finding(out, finding, colour))?;
         writeln!(out)?;
     }
-    match examination.jitter.iter().filter(|finding| finding.verdict == Verdict::Warning).count() {
+    match diagnosis.jitter.iter().filter(|finding| finding.verdict == Verdict::Warning).count() {
         0 => writeln!(out, "No source of jitter was found."),
         count => {
             writeln!(out, "Found {} of jitter. Nothing was changed.", counted(count as u64, "likely source"))
@@ -29,13 +30,13 @@ pub fn write(out: &mut impl Write, examination: &Examination, colour: bool) -> i
 
 fn write_finding(out: &mut impl Write, finding: &Finding, colour: bool) -> io::Result<()> {
     let (style, verdict) = match finding.verdict {
-        Verdict::Ok => ("\x1b[32m", "ok"),
-        Verdict::Warning => ("\x1b[1;33m", "warning"),
-        Verdict::Unknown => ("\x1b[2m", "unknown"),
+        Verdict::Ok => (AnsiColor::Green.on_default(), "ok"),
+        Verdict::Warning => (AnsiColor::Yellow.on_default().bold(), "warning"),
+        Verdict::Unknown => (Style::new().dimmed(), "unknown"),
     };
-    let (style, reset) = if colour { (style, "\x1b[0m") } else { ("", "") };
+    let verdict = paint(&format!("{verdict:7}"), style, colour);
     let evidence = wrapped(&finding.evidence, EVIDENCE_WIDTH, INDENT);
-    writeln!(out, "  {style}{verdict:7}{reset} {:15} {evidence}", finding.check)?;
+    writeln!(out, "  {verdict} {:15} {evidence}", finding.check)?;
 
     let remedy =
         finding.remedy.iter().enumerate().map(|(index, line)| (if index == 0 { "fix:" } else { "" }, line));

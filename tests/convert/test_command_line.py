@@ -167,7 +167,7 @@ def test_a_terminal_gets_a_progress_bar_and_colour_unless_refused(job, no_color)
     assert start(job, "convert", variables=variables, stdout=theirs, stderr=theirs).wait() == 0
     shown = close_terminal(ours, theirs)
     assert b"converting" in shown and b"warning" in shown
-    assert (b"\x1b[1;33m" in shown) == (no_color is None)
+    assert (b"\x1b[33m" in shown) == (no_color is None)
 
 
 def test_inside_python_a_command_returns_its_status_and_leaves_the_handlers(job):

@@ -1,9 +1,12 @@
 """Logs as people pass them on, files that are no logs, limits, runs and rotated parts."""
 
 import gzip
+import lzma
 import os
 import re
+import shutil
 import sqlite3
+import subprocess
 import tarfile
 import zipfile
 
@@ -32,7 +35,7 @@ FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "title": lambda text: b"Run 12, node 3\n\n" + between_records(text, b"\n \n") + b"\n\n",
     "launcher": lambda text: each_line(text, lambda _, line: b"[default0]:[rank0]: " + line),
     "coloured": lambda text: each_line(text, lambda _, line: b"\x1b[36m(w pid=7)\x1b[0m " + line),
@@ -115,6 +118,22 @@ def test_gzip_that_is_cut_short_gives_what_it_has(job):
     assert 900 < len(calls(events)) < 1100 and "cut short" in warnings
 
 
+@pytest.mark.skipif(not shutil.which("zstd"), reason="needs zstd")
+def test_zstd_is_read_like_gzip(job):
+    def zstd(data):
+        return subprocess.run(["zstd"], input=data, capture_output=True, check=True).stdout
+
+    text = "".join(training_records(5000)).encode()
+    (job.folder / "a.log.1.zst").write_bytes(zstd(text[:777]) + zstd(text[777:]))
+    events, warnings = convert(job, write_log(job.folder / "a.log", record("last", 10**6 * MS, MS)))
+    assert (len(calls(events)), warnings) == (5001, "")
+    (job.folder / "cut.zst").write_bytes(zstd(text)[:-100])
+    events, warnings = convert(job, "cut.zst")
+    assert 2500 < len(calls(events)) < 5000 and "cut short" in warnings
+    (job.folder / "bomb.zst").write_bytes(zstd(text) + zstd(b"\0" * (16 << 20)) * 1000)
+    assert "400 times" in capped(job, "-d 300000 -t 60", "bomb.zst", status=1).stderr
+
+
 def test_a_file_that_is_no_log_is_named_for_what_it_is(job):
     log = write_log(job.folder / "a.log", CLEAN["funcmon"])
     job.funcmon("convert", log, "-o", "ours.json")
@@ -128,6 +147,8 @@ def test_a_file_that_is_no_log_is_named_for_what_it_is(job):
     database.execute("create table TASK (id)")
     database.close()
     (job.folder / "noise").write_bytes(bytes(range(256)) * 99)
+    (job.folder / "wide").write_bytes(CLEAN["funcmon"].encode("utf-16-le"))
+    (job.folder / "a.xz").write_bytes(lzma.compress(log.read_bytes()))
     job.write("# tracer: nop\n", "ftrace.txt")
     job.write("loss 0.3\n", "notes.txt")
     job.write("[" * 100_000, "deep.json")
@@ -139,6 +160,8 @@ def test_a_file_that_is_no_log_is_named_for_what_it_is(job):
         "z": "zip archive; unpack it",
         "profile.db": "profile's database",
         "ftrace.txt": "ftrace",
+        "wide": "UTF-16 with no byte order mark",
+        "a.xz": "unpack it first",
         "noise": "binary data",
         "notes.txt": "text with no record",
         "deep.json": "is no log",

@@ -65,16 +65,19 @@ def test_a_spin_in_each_waiting_call_is_device_and_host_work_is_not(job, run, bi
 
 @pytest.mark.parametrize("binding", ["lazy", "at-load"])
 def test_only_the_drivers_yields_are_device(job, run, binding):
-    run(f"""
+    output = run(f"""
         libraries = {{"driver": load("{binding}/libcuda.so.1"), "spinlock": load("libspinlock.so")}}
         for name, library in libraries.items():
+            start = time.monotonic() - time.thread_time()
             with funcmon.region(name):
                 library.launch_into_full_queue(100)
+            print(time.monotonic() - time.thread_time() - start)
         assert "no library imports the waiting calls" in funcmon.status()["causes"]["device"]
     """)
     (driver,), (spinlock,) = job.records("driver"), job.records("spinlock")
     assert "device" not in spinlock.parts_ms
-    if driver.parts_ms.get("preempted", 0) > 10:
+    driver_off_core_s, _ = map(float, output.split())
+    if driver_off_core_s > 0.01:
         pytest.skip("the yields gave the core to other processes")
     assert share(driver, "device") > 0.9
 

@@ -39,22 +39,24 @@ def test_auto_records_few_calls_but_the_totals_and_the_stall_are_whole(job, repo
 
 def test_following_the_advice_on_collections_removes_the_stall(job, report):
     source = """
-        import gc, funcmon
+        import gc, time, funcmon
 
         heap = [[number] for number in range(1_500_000)]
         ADVICE
         kept = []
+        wall, cpu = time.monotonic(), time.thread_time()
         for step in range(60):
             with funcmon.region("forward", threshold_ms=0):
                 kept.append([[] for _ in range(100)])
                 if step % 15 == 7:
                     gc.collect()
             funcmon.step()
+        print((time.thread_time() - cpu) / (time.monotonic() - wall))
         """
-    job.run(source.replace("ADVICE", ""))
-    before = report()
-    if before.function("forward")["parts_ms"]["gc"] < before.function("forward")["total_ms"] / 4:
+    share_of_a_core = float(job.run(source.replace("ADVICE", "")).stdout)
+    if share_of_a_core < 0.3:
         pytest.skip("the machine is so busy that the collections mostly wait for a core")
+    before = report()
     (advice,) = (advice["text"] for advice in before["advice"] if advice["cause"] == "gc")
 
     job.run(source.replace("ADVICE", advice.rpartition(": ")[2]))

@@ -24,7 +24,7 @@ pub enum Form {
 
 pub fn form(path: &Path) -> Option<Form> {
     let name = name_of(path);
-    let (stem, ending) = name.strip_suffix(".gz").unwrap_or(name).rsplit_once('.')?;
+    let (stem, ending) = crate::read::find::uncompressed_name(name).rsplit_once('.')?;
     let numbered = |start| {
         stem.strip_prefix(start)
             .is_some_and(|rest| rest.bytes().all(|byte| byte == b'_' || byte.is_ascii_digit()))

@@ -137,13 +137,13 @@ fn recognise(path: &Path, expected: bool) -> io::Result<Result<Format, &'static 
     // Damage shows again when the whole file is read.
     let _ = source.reader.take(GLANCE_BYTES).read_to_end(&mut head);
     let text = String::from_utf8_lossy(&head);
-    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let text = text.trim_start();
     let is_json = text.starts_with('{')
         || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
     let has_events = ["\"traceEvents\"", "\"ph\"", "\"schemaVersion\""].iter().any(|key| text.contains(key));
     Ok(match binary_kind(&head) {
         _ if head.starts_with(b"SQLite format 3") && source.verbatim => Ok(Format::Database),
-        _ if head.starts_with(b"SQLite format 3") => Err("a database in gzip; unpack it first"),
+        _ if head.starts_with(b"SQLite format 3") => Err("a compressed database; unpack it first"),
         _ if head.starts_with(b"\x17\x08Dtracing") => {
             Err("trace-cmd's binary file; give the text of `trace-cmd report`")
         }

@@ -9,6 +9,8 @@ use anyhow::{Result, anyhow, bail};
 
 use super::problems::{Problem, Problems};
 
+const COMPRESSED_ENDINGS: [&str; 2] = [".gz", ".zst"];
+
 pub struct Found {
     pub path: PathBuf,
     /// The position of the folder in which it lay among the paths given; `None` if it was named itself.
@@ -85,15 +87,19 @@ pub fn has_a_logs_name(path: &Path) -> bool {
     name.starts_with("function_monitor_") && has_a_logs_ending(path)
 }
 
-/// `.log`, with or without a part's number and `.gz`.
+/// `.log`, with or without a part's number and a compressor's ending.
 pub fn has_a_logs_ending(path: &Path) -> bool {
     split_part_number(path).0.ends_with(".log")
 }
 
-/// A file's name without `.gz` and a part's number, and that number or 0.
+pub fn uncompressed_name(name: &str) -> &str {
+    COMPRESSED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
+}
+
+/// A file's name without a compressor's ending and a part's number, and that number or 0.
 pub fn split_part_number(path: &Path) -> (String, u32) {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let name = uncompressed_name(&name);
     let numbered = name.rsplit_once('.').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)));
     numbered.unwrap_or_else(|| (name.into(), 0))
 }
@@ -102,8 +108,8 @@ pub fn split_part_number(path: &Path) -> (String, u32) {
 pub fn rotated_parts(path: &Path) -> Vec<PathBuf> {
     let name = split_part_number(path).0;
     let part = |number: u32| {
-        ["", ".gz"]
-            .into_iter()
+        std::iter::once("")
+            .chain(COMPRESSED_ENDINGS)
             .map(|end| path.with_file_name(format!("{name}.{number}{end}")))
             .find(|part| part.is_file())
     };

@@ -8,7 +8,7 @@ mod assemble;
 mod chunk;
 mod clock;
 mod filter;
-mod find;
+pub(crate) mod find;
 mod follow;
 mod log;
 mod metas;

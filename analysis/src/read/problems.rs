@@ -18,7 +18,7 @@ pub enum Problem {
     Empty,
     Copy,
     Unreadable,
-    CutGzip,
+    CutCompressed,
     Changed,
 }
 
@@ -109,8 +109,8 @@ impl Problem {
             Self::Empty => format!("no call was recorded in {}", some("empty log")),
             Self::Copy => format!("skipped {} of a log that is read already", some("duplicate")),
             Self::Unreadable => format!("skipped {} that could not be read as logs", some("path")),
-            Self::CutGzip => {
-                format!("read {} only up to where it is cut short or damaged", some("gzip file"))
+            Self::CutCompressed => {
+                format!("read {} only up to where it is cut short or damaged", some("compressed file"))
             }
             Self::Changed => {
                 format!("skipped {} of a log that was deleted or rewritten meanwhile", some("piece"))

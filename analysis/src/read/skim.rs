@@ -127,7 +127,7 @@ impl Skimmer<'_> {
                 if !self.found_a_log() && !has_log_lines(buffer) {
                     return Err(error);
                 }
-                self.section.problems.add(Problem::CutGzip, &self.origin.path, 0, "");
+                self.section.problems.add(Problem::CutCompressed, &self.origin.path, 0, "");
                 Ok(false)
             }
             result => Ok(result? == bytes),
@@ -173,7 +173,7 @@ impl Skimmer<'_> {
     fn add_chunk(&mut self, bytes: &[u8], is_last: bool) -> io::Result<()> {
         let offset = self.offset;
         self.offset += bytes.len() as u64;
-        if bytes.iter().all(|byte| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf".contains(byte)) {
+        if bytes.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0) {
             return Ok(());
         }
         self.blank = false;

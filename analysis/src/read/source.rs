@@ -1,11 +1,14 @@
 //! A file as a stream of UTF-8, whatever its compression and encoding, and what it is if it is no log.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::rc::Rc;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::GzDecoder;
 
-/// Gzip that grows by more than this, past its first [`FREE_EXPANSION_BYTES`], is refused. Logs grow 5 to 30 times.
+/// A file that grows by more than this, past its first [`FREE_EXPANSION_BYTES`], is refused. Logs grow 5 to 30 times.
 const MAX_EXPANSION: u64 = 400;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// Enough to see a tar file's mark.
@@ -20,54 +23,43 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(file: File) -> io::Result<Self> {
-        let mut source = Self::peek(Box::new(file), true)?;
-        if source.head.starts_with(b"\x1f\x8b") {
-            source = Self::peek(Box::new(Gzip::new(source.reader)), false)?;
-        }
-        let unit: fn([u8; 2]) -> u16 = match source.head[..] {
-            [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, 1..=127, 0, ..] => u16::from_le_bytes,
-            [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, 0, 1..=127, ..] => u16::from_be_bytes,
-            _ => return Ok(source),
-        };
-        Self::peek(
-            Box::new(Utf16 { inner: source.reader, unit, held: Vec::new(), ready: Cursor::default() }),
-            false,
-        )
-    }
-
-    fn peek(mut reader: Box<dyn Read>, verbatim: bool) -> io::Result<Self> {
-        let mut head = Vec::with_capacity(HEAD_BYTES as usize);
-        match reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
-            // Damaged gzip fails again when the rest is read.
-            Err(error) if verbatim || head.is_empty() => Err(error),
-            _ => Ok(Self { reader: Box::new(Cursor::new(head.clone()).chain(reader)), verbatim, head }),
-        }
+    pub fn new(mut file: File) -> io::Result<Self> {
+        let (own_head, reader) = peek(file.try_clone()?)?;
+        let reader = Decompressor::around(reader, &own_head)?;
+        // Stray bytes in UTF-8 are replaced later, chunk by chunk.
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
+        let (head, reader) = peek(text)?;
+        let verbatim = head == own_head;
+        // Only a file itself reads into a buffer without clearing that first.
+        let reader = if verbatim && file.rewind().is_ok() { Box::new(file) } else { reader };
+        Ok(Self { reader, verbatim, head })
     }
 }
 
-/// Whether an error means that gzip is cut short or damaged, so that what came before it is still good.
+/// The first bytes, and the whole stream.
+fn peek(mut reader: impl Read + 'static) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+    match reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
+        // Damage shows again when the rest is read.
+        Err(error) if !is_damage(&error) || head.is_empty() => Err(error),
+        _ => Ok((head.clone(), Box::new(Cursor::new(head).chain(reader)))),
+    }
+}
+
+/// Whether an error means that compressed data is cut short or damaged, so that what came before it is still good.
 pub fn is_damage(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::UnexpectedEof
 }
 
 /// What a file is that cannot be a log, by its first bytes, and what to do with it.
 pub fn binary_kind(head: &[u8]) -> Option<&'static str> {
-    Some(match head {
-        [b'P', b'K', 3, 4, ..] => "a zip archive; unpack it and give the folder",
-        _ if head.get(257..262) == Some(b"ustar") => "a tar archive; unpack it and give the folder",
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => "an xz archive; unpack it first (only gzip is read as it is)",
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "a zstd archive; unpack it first (only gzip is read as it is)",
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
-            "a bzip2 archive; unpack it first (only gzip is read as it is)"
-        }
-        [b'7', b'z', 0xbc, 0xaf, ..] | [b'R', b'a', b'r', b'!', ..] => {
-            "an archive; unpack it and give the folder"
-        }
-        _ if head.starts_with(b"SQLite format 3") => {
-            "a profile's database; give it with --with, beside the logs"
-        }
-        [b'P', b'A', b'R', b'1', ..] => {
+    Some(match infer::get(head).map_or("", |kind| kind.extension()) {
+        "zip" => "a zip archive; unpack it and give the folder",
+        "tar" => "a tar archive; unpack it and give the folder",
+        "7z" | "rar" => "an archive; unpack it and give the folder",
+        "xz" | "bz2" | "lz4" => "compressed with neither gzip nor zstd; unpack it first",
+        "sqlite" => "a profile's database; give it with --with, beside the logs",
+        _ if head.starts_with(b"PAR1") => {
             "a Parquet file; query it with DuckDB, or give the logs that it came from"
         }
         _ => return None,
@@ -95,6 +87,8 @@ pub fn trace_kind(head: &[u8]) -> Option<&'static str> {
 pub fn other_kind(head: &[u8]) -> &'static str {
     if is_json(&String::from_utf8_lossy(head)) {
         "JSON; give the function_monitor_*.log files, and a trace or profile with --with"
+    } else if matches!(head, [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..]) {
+        "UTF-16 with no byte order mark; convert it to UTF-8, as with `iconv -f UTF-16LE` or `-f UTF-16BE`"
     } else if head.iter().any(|byte| (..b'\x07').contains(byte)) {
         "binary data; give the function_monitor_*.log files or their folder"
     } else {
@@ -103,36 +97,62 @@ pub fn other_kind(head: &[u8]) -> &'static str {
 }
 
 fn is_json(text: &str) -> bool {
-    text.trim_start_matches(['\u{feff}', '[', ' ', '\t', '\r', '\n']).starts_with('{')
+    text.trim_start_matches(['[', ' ', '\t', '\r', '\n']).starts_with('{')
 }
 
-struct Counted {
-    inner: Box<dyn Read>,
-    bytes: u64,
-}
+struct Counted(Box<dyn Read>, Rc<Cell<u64>>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|length| self.bytes += *length as u64)
+        self.0.read(buffer).inspect(|length| self.1.update(|bytes| bytes + *length as u64))
     }
 }
 
-/// Any number of members, with or without the NULs that pad a block.
-struct Gzip {
-    /// `None` after the last member.
-    member: Option<GzDecoder<BufReader<Counted>>>,
-    bytes: u64,
-    failure: Option<String>,
+/// Keeps a decoder within the limit on expansion, and tells damage from a failing disk.
+struct Decompressor {
+    decoder: Box<dyn Read>,
+    bytes_in: Rc<Cell<u64>>,
+    bytes_out: u64,
+    damage: Option<String>,
 }
 
-impl Gzip {
-    fn new(inner: Box<dyn Read>) -> Self {
-        let input = BufReader::with_capacity(32 << 10, Counted { inner, bytes: 0 });
-        Self { member: Some(GzDecoder::new(input)), bytes: 0, failure: None }
+impl Decompressor {
+    fn around(reader: Box<dyn Read>, head: &[u8]) -> io::Result<Box<dyn Read>> {
+        let bytes_in = Rc::default();
+        let input = |reader| BufReader::with_capacity(32 << 10, Counted(reader, Rc::clone(&bytes_in)));
+        let decoder: Box<dyn Read> = match infer::get(head).map(|kind| kind.extension()) {
+            Some("gz") => Box::new(GzipMembers(Some(GzDecoder::new(input(reader))))),
+            Some("zst") => Box::new(zstd::Decoder::with_buffer(input(reader))?),
+            _ => return Ok(reader),
+        };
+        Ok(Box::new(Self { decoder, bytes_in, bytes_out: 0, damage: None }))
     }
+}
 
-    fn inflate(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.member {
+impl Read for Decompressor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.bytes_out > FREE_EXPANSION_BYTES + MAX_EXPANSION * self.bytes_in.get() {
+            return Err(io::Error::other(format!(
+                "it expands more than {MAX_EXPANSION} times, which is the limit; if it is a log, unpack it first"
+            )));
+        }
+        if self.damage.is_none() {
+            match self.decoder.read(buffer) {
+                Err(error) if error.raw_os_error().is_none() => self.damage = Some(error.to_string()),
+                result => return result.inspect(|length| self.bytes_out += *length as u64),
+            }
+        }
+        let why = self.damage.as_deref().unwrap_or_default();
+        Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("it is cut short or damaged: {why}")))
+    }
+}
+
+/// Unlike flate2's `MultiGzDecoder`, it accepts the NULs that pad a block. `None` after the last member.
+struct GzipMembers(Option<GzDecoder<BufReader<Counted>>>);
+
+impl Read for GzipMembers {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
             let length = member.read(buffer)?;
             if length > 0 || buffer.is_empty() {
                 return Ok(length);
@@ -142,58 +162,8 @@ impl Gzip {
                 input.consume(1);
             }
             let has_more = !input.buffer().is_empty();
-            self.member =
-                self.member.take().filter(|_| has_more).map(|done| GzDecoder::new(done.into_inner()));
+            self.0 = self.0.take().filter(|_| has_more).map(|done| GzDecoder::new(done.into_inner()));
         }
         Ok(0)
-    }
-}
-
-impl Read for Gzip {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = |member: &GzDecoder<BufReader<Counted>>| {
-            FREE_EXPANSION_BYTES + MAX_EXPANSION * member.get_ref().get_ref().bytes
-        };
-        if self.member.as_ref().is_some_and(|member| self.bytes > most(member)) {
-            return Err(io::Error::other(format!(
-                "it expands more than {MAX_EXPANSION} times, which is the limit; if it is a log, unpack it first"
-            )));
-        }
-        if self.failure.is_none() {
-            match self.inflate(buffer) {
-                Err(error) if error.raw_os_error().is_none() => self.failure = Some(error.to_string()),
-                result => return result.inspect(|length| self.bytes += *length as u64),
-            }
-        }
-        let why = self.failure.as_deref().unwrap_or_default();
-        Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("its gzip is cut short or damaged: {why}")))
-    }
-}
-
-struct Utf16 {
-    inner: Box<dyn Read>,
-    unit: fn([u8; 2]) -> u16,
-    /// Bytes that are not yet a whole character.
-    held: Vec<u8>,
-    ready: Cursor<Vec<u8>>,
-}
-
-impl Read for Utf16 {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut block = [0; 16 << 10];
-        loop {
-            let length = self.ready.read(buffer)?;
-            if length > 0 || buffer.is_empty() {
-                return Ok(length);
-            }
-            match self.inner.read(&mut block)? {
-                0 => return Ok(0),
-                length => self.held.extend_from_slice(&block[..length]),
-            }
-            let mut units: Vec<u16> = self.held.as_chunks().0.iter().copied().map(self.unit).collect();
-            units.pop_if(|unit| (0xd800..0xdc00).contains(unit));
-            self.held.drain(..units.len() * 2);
-            self.ready = Cursor::new(String::from_utf16_lossy(&units).into_bytes());
-        }
     }
 }

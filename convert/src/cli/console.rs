@@ -3,9 +3,10 @@
 use std::io::{IsTerminal, Write};
 
 use analysis::format::escape_control;
+use anstyle::AnsiColor;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::report::text::Style;
+use crate::report::text::{Style, paint};
 
 /// Longer lines are hard to read, however wide the terminal.
 const WIDEST_TEXT: u16 = 110;
@@ -30,15 +31,15 @@ pub fn style(stream: &impl IsTerminal) -> Style {
 
 /// Each of these prints one line, whatever the text holds.
 pub fn note(text: &str) {
-    say("", "", text);
+    say(anstyle::Style::new(), "", text);
 }
 
 pub fn warn(text: &str) {
-    say("\x1b[1;33m", "warning: ", text);
+    say(AnsiColor::Yellow.on_default().bold(), "warning: ", text);
 }
 
 pub fn fail(text: &str) {
-    say("\x1b[1;31m", "error: ", text);
+    say(AnsiColor::Red.on_default().bold(), "error: ", text);
 }
 
 /// The same on standard output.
@@ -46,12 +47,11 @@ pub fn result(text: &str) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{}", escape_control(text))
 }
 
-fn say(colour: &str, label: &str, text: &str) {
+fn say(style: anstyle::Style, label: &str, text: &str) {
     let mut stream = std::io::stderr();
-    let (colour, reset) =
-        if wants_colour(&stream) && !colour.is_empty() { (colour, "\x1b[0m") } else { ("", "") };
+    let label = paint(label, style, wants_colour(&stream));
     // There is nowhere left to say that this failed.
-    let _ = stream.write_all(format!("funcmon: {colour}{label}{reset}{}\n", escape_control(text)).as_bytes());
+    let _ = stream.write_all(format!("funcmon: {label}{}\n", escape_control(text)).as_bytes());
 }
 
 /// A bar over `bytes`, which shows only on a terminal and goes when it is dropped.

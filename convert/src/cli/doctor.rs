@@ -18,13 +18,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> super::Outcome {
-    let examination = host::doctor::examine();
+    let diagnosis = host::doctor::diagnose();
     let mut out = std::io::stdout().lock();
     if arguments.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&examination)?)?;
+        writeln!(out, "{}", serde_json::to_string_pretty(&diagnosis)?)?;
     } else {
         let colour = console::wants_colour(&out);
-        doctor::write(&mut out, &examination, colour)?;
+        doctor::write(&mut out, &diagnosis, colour)?;
     }
     Ok(super::SUCCESS)
 }

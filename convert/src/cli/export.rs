@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail, ensure};
 use log_format::meta::OTHER_NAMES;
 
 use super::inputs::{LogArguments, OffsetArgument};
-use super::interrupt::Deferred;
+use super::signals::Deferred;
 use super::{Outcome, SUCCESS, UsageError, console, output};
 use crate::export::{self, WriteError};
 

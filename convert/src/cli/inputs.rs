@@ -12,7 +12,7 @@ use super::console;
 
 #[derive(Args)]
 pub struct LogArguments {
-    /// Logs (plain or gzip) and folders, searched in depth [default: the log folder]
+    /// Logs (plain, gzip or zstd) and folders, searched in depth [default: the log folder]
     #[arg(value_name = "LOGS", value_hint = ValueHint::AnyPath)]
     logs: Vec<PathBuf>,
     #[command(flatten)]

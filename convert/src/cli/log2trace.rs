@@ -33,8 +33,8 @@ pub fn run(arguments: Arguments) -> Outcome {
 
 fn default_output(input: &Path) -> PathBuf {
     let input = std::path::absolute(input).unwrap_or_else(|_| input.into());
-    let is_gzip = input.extension().is_some_and(|ending| ending == "gz");
-    let unpacked = if is_gzip { input.with_extension("") } else { input };
+    let is_compressed = input.extension().is_some_and(|ending| ending == "gz" || ending == "zst");
+    let unpacked = if is_compressed { input.with_extension("") } else { input };
     let mut name = unpacked.file_stem().unwrap_or_default().to_owned();
     name.push("_trace.json");
     name.into()

@@ -12,7 +12,6 @@ mod events;
 mod export;
 mod inputs;
 mod insight;
-mod interrupt;
 mod log2trace;
 mod output;
 mod profiles;

@@ -9,7 +9,7 @@ use analysis::format::shell_word;
 use analysis::profiles::Profiles;
 use analysis::read::{Filter, Logs, RunChoice};
 use clap::ValueHint;
-use host::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
+use host::launch::{self, Bootstrap, FtraceRecorder, FunctionPattern, RunLogs};
 use monitor_core::settings::Settings;
 
 use super::{Outcome, console};
@@ -28,7 +28,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
     /// Monitor the functions that match, with *, ? and [...] in either half; may be repeated
     #[arg(short = 'f', long = "function", value_name = "MODULE:NAME")]
-    functions: Vec<Pattern>,
+    functions: Vec<FunctionPattern>,
     /// Record PyTorch's phases, modules, collectives and checkpoints [default without -f]
     #[arg(long)]
     torch: bool,
@@ -49,11 +49,12 @@ pub fn run(arguments: Arguments) -> Outcome {
     let torch = arguments.torch || arguments.functions.is_empty();
     let bootstrap = Bootstrap::prepare(arguments.functions, torch, &mut command)?;
 
-    let ftrace = (arguments.ftrace && Ftrace::is_ours_to_record()).then(|| start_ftrace(&logs)).flatten();
+    let ftrace =
+        (arguments.ftrace && FtraceRecorder::is_first_local_task()).then(|| start_ftrace(&logs)).flatten();
 
-    let status = launch::run_to_end(command);
+    let status = launch::spawn_and_wait(command);
 
-    let (recording, early_end) = ftrace.map(Ftrace::finish).unzip();
+    let (recording, early_end) = ftrace.map(FtraceRecorder::finish).unzip();
     let status = status.inspect_err(|_| recording.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
     early_end.flatten().inspect(|warning| console::warn(warning));
     let findings = bootstrap.finish();
@@ -63,11 +64,11 @@ pub fn run(arguments: Arguments) -> Outcome {
         sum_up(&logs, recording)
             .unwrap_or_else(|error| console::warn(&format!("there is no summary: {error:#}")));
     }
-    Ok(launch::end_like(status))
+    Ok(launch::propagate_exit(status))
 }
 
-fn start_ftrace(logs: &RunLogs) -> Option<Ftrace> {
-    let started = Ftrace::start(&logs.folder, Settings::from_environment().0.max_log_bytes);
+fn start_ftrace(logs: &RunLogs) -> Option<FtraceRecorder> {
+    let started = FtraceRecorder::start(&logs.folder, Settings::from_environment().0.max_log_bytes);
     started.inspect_err(|error| console::warn(&format!("the job runs without ftrace: {error:#}"))).ok()
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use super::inputs::LogArguments;
-use super::interrupt::Deferred;
+use super::signals::Deferred;
 use super::{Outcome, SUCCESS, console};
 use crate::report::text::{self, Style};
 use crate::top;

@@ -17,7 +17,7 @@ pub struct Style {
 
 impl Style {
     fn bold(self, text: &str) -> String {
-        if self.colour { format!("\x1b[1m{text}\x1b[0m") } else { text.into() }
+        paint(text, anstyle::Style::new().bold(), self.colour)
     }
 
     /// `lead` starts the first line, and the others are indented as far.
@@ -28,6 +28,10 @@ impl Style {
         let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
         textwrap::fill(&escape_control(text), options.initial_indent(lead).subsequent_indent(&indent))
     }
+}
+
+pub fn paint(text: &str, style: anstyle::Style, colour: bool) -> String {
+    if colour { format!("{style}{text}{style:#}") } else { text.into() }
 }
 
 pub fn write_opening(document: &Document, style: Style, out: &mut impl Write) -> io::Result<()> {

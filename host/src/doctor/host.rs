@@ -1,10 +1,11 @@
 //! The files and variables that the checks read.
+//! procfs would not do: it lacks interrupts, swap areas, the cores' numbers in `stat`, and spaces in mount points.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use super::cores::Cores;
+use super::cpu_list::CpuList;
 
 pub struct Host {
     /// Where `proc` and `sys` are.
@@ -13,7 +14,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn this_one() -> Self {
+    pub fn local() -> Self {
         let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -39,12 +40,12 @@ impl Host {
     }
 
     /// The cores on which a job that is started from here may run.
-    pub fn allowed_cores(&self) -> Cores {
+    pub fn allowed_cores(&self) -> CpuList {
         let allowed =
-            self.field("proc/self/status", "Cpus_allowed_list:").and_then(|list| Cores::parse(&list));
+            self.field("proc/self/status", "Cpus_allowed_list:").and_then(|list| CpuList::parse(&list));
         // The mask may name cores that could be plugged in.
-        match (allowed, self.read("sys/devices/system/cpu/online").and_then(|list| Cores::parse(&list))) {
-            (Some(allowed), Some(online)) => allowed.among(&online),
+        match (allowed, self.read("sys/devices/system/cpu/online").and_then(|list| CpuList::parse(&list))) {
+            (Some(allowed), Some(online)) => allowed.intersection(&online),
             (allowed, online) => allowed.or(online).unwrap_or_default(),
         }
     }
@@ -58,7 +59,7 @@ impl Host {
 #[cfg(test)]
 impl Host {
     /// A host with cores 0 to 7 and these files. A name without a slash is a variable.
-    pub fn with(files: &[(&str, &str)]) -> (Self, tempfile::TempDir) {
+    pub fn fixture(files: &[(&str, &str)]) -> (Self, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let mut host = Self { root: folder.path().into(), variables: BTreeMap::new() };
         for (name, text) in [("sys/devices/system/cpu/online", "0-7")].iter().chain(files) {

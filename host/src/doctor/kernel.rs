@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use analysis::format::counted;
 use monitor_core::sys::time::CPU_CLOCK_SOURCE;
 
-use super::cores::Cores;
+use super::cpu_list::CpuList;
 use super::finding::Finding;
 use super::host::Host;
 
 pub fn governor(host: &Host) -> Finding {
     const CHECK: &str = "governor";
-    let mut governors: BTreeMap<String, Cores> = BTreeMap::new();
+    let mut governors: BTreeMap<String, CpuList> = BTreeMap::new();
     for core in host.allowed_cores().iter() {
         if let Some(name) = host.read(&format!("sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor")) {
             governors.entry(name).or_default().0.insert(core);
@@ -113,7 +113,7 @@ mod tests {
     use super::*;
 
     fn check(check: fn(&Host) -> Finding, files: &[(&str, &str)]) -> Finding {
-        let (host, _folder) = Host::with(files);
+        let (host, _folder) = Host::fixture(files);
         check(&host)
     }
 

@@ -70,7 +70,7 @@ mod tests {
         std::fs::write(top.join("file"), "").unwrap();
         let home = format!("{}/my\\040home", top.display());
         let mounts = format!("a / ext4 rw\nb {home} autofs rw\nc:/d {home} nfs4 rw\ne {home}/local xfs rw");
-        let (host, _folder) = Host::with(&[("proc/self/mounts", &mounts)]);
+        let (host, _folder) = Host::fixture(&[("proc/self/mounts", &mounts)]);
 
         let at = |path| check(&host, &top.join(path));
         assert!(

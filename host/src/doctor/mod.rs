@@ -1,7 +1,7 @@
 //! What this host can measure, and what on it will cause jitter. Nothing here changes the host.
 
-mod activity;
-mod cores;
+mod cpu_list;
+mod cpu_stats;
 mod finding;
 mod host;
 mod kernel;
@@ -16,25 +16,25 @@ use std::time::{Duration, Instant};
 use monitor_core::settings::Settings;
 use serde::Serialize;
 
-use activity::Activity;
+use cpu_stats::CpuStats;
 pub use finding::{Finding, Verdict};
 use host::Host;
 
 /// For how long interrupts and steal time are watched.
-const WATCH: Duration = Duration::from_millis(500);
+const SAMPLING_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Serialize)]
-pub struct Examination {
+pub struct Diagnosis {
     pub measuring: Vec<Finding>,
     pub jitter: Vec<Finding>,
 }
 
-pub fn examine() -> Examination {
-    let host = Host::this_one();
+pub fn diagnose() -> Diagnosis {
+    let host = Host::local();
     // Before any trial, whose own work would show in both.
-    let (start, before) = (Instant::now(), Activity::read(&host));
-    std::thread::sleep(WATCH);
-    let (seconds, after) = (start.elapsed().as_secs_f64(), Activity::read(&host));
+    let (start, before) = (Instant::now(), CpuStats::read(&host));
+    std::thread::sleep(SAMPLING_TIME);
+    let (seconds, after) = (start.elapsed().as_secs_f64(), CpuStats::read(&host));
 
     let survey = monitor_core::meter::survey();
     let settings = Settings::from_environment().0;
@@ -42,13 +42,13 @@ pub fn examine() -> Examination {
         quota::check(&host, &survey.quota),
         placement::check(&host),
         placement::balancing(&host),
-        activity::interrupts(&before, &after, seconds),
-        activity::steal(&before, &after),
+        cpu_stats::interrupts(&before, &after, seconds),
+        cpu_stats::steal(&before, &after),
         kernel::governor(&host),
         kernel::huge_pages(&host),
         kernel::swap(&host),
         kernel::clock_source(&host),
         log_folder::check(&host, settings.log_dir()),
     ];
-    Examination { measuring: sources::check(&survey), jitter }
+    Diagnosis { measuring: sources::check(&survey), jitter }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use analysis::format::counted;
 
-use super::cores::Cores;
+use super::cpu_list::CpuList;
 use super::finding::Finding;
 use super::host::Host;
 
@@ -24,8 +24,11 @@ struct Accelerator {
 pub fn check(host: &Host) -> Finding {
     let allowed = host.allowed_cores();
     let nodes = nodes(host);
-    let used: Cores =
-        nodes.iter().filter(|(_, cores)| cores.among(&allowed).count() > 0).map(|(node, _)| *node).collect();
+    let used: CpuList = nodes
+        .iter()
+        .filter(|(_, cores)| cores.intersection(&allowed).count() > 0)
+        .map(|(node, _)| *node)
+        .collect();
     let accelerators = accelerators(host);
     let found = match accelerators.len() {
         0 => "no accelerator".to_owned(),
@@ -44,9 +47,9 @@ pub fn check(host: &Host) -> Finding {
             }
         }
     }
-    let wanted: Cores = near.keys().copied().collect();
-    let memory = host.field("proc/self/status", "Mems_allowed_list:").and_then(|list| Cores::parse(&list));
-    let far_memory = memory.filter(|memory| memory.among(&used).count() == 0);
+    let wanted: CpuList = near.keys().copied().collect();
+    let memory = host.field("proc/self/status", "Mems_allowed_list:").and_then(|list| CpuList::parse(&list));
+    let far_memory = memory.filter(|memory| memory.intersection(&used).count() == 0);
     let binds_itself = accelerators.iter().any(|accelerator| accelerator.is_ascend)
         && host.variables.get("CPU_AFFINITY_CONF").is_some_and(|mode| !["", "0"].contains(&mode.as_str()));
 
@@ -57,7 +60,7 @@ pub fn check(host: &Host) -> Finding {
     let harm = match far_memory {
         Some(memory) => format!("memory is confined to {}", named_nodes(&memory)),
         None if binds_itself => return Finding::ok(CHECK, evidence + "; torch_npu binds each rank"),
-        None if near.is_empty() || (used.count() == 1 && used.among(&wanted) == used) => {
+        None if near.is_empty() || (used.count() == 1 && used.intersection(&wanted) == used) => {
             return Finding::ok(CHECK, evidence);
         }
         None => "a rank may run far from its device".into(),
@@ -71,16 +74,17 @@ pub fn check(host: &Host) -> Finding {
 fn bindings(
     evidence: String,
     near: &BTreeMap<usize, Vec<&str>>,
-    nodes: &BTreeMap<usize, Cores>,
-    allowed: &Cores,
+    nodes: &BTreeMap<usize, CpuList>,
+    allowed: &CpuList,
     accelerators: &[Accelerator],
 ) -> Finding {
     let mut finding = Finding::warning(CHECK, evidence, "# start each rank on its device's node:");
     let mut docker = Vec::new();
     for (node, addresses) in near {
         // Where none of the node's cores is allowed, the binding that is in force has to go.
-        let cores =
-            Some(nodes[node].among(allowed)).filter(|cores| cores.count() > 0).unwrap_or(nodes[node].clone());
+        let cores = Some(nodes[node].intersection(allowed))
+            .filter(|cores| cores.count() > 0)
+            .unwrap_or(nodes[node].clone());
         let devices =
             if addresses.is_empty() { String::new() } else { format!("  # {}", addresses.join(" ")) };
         finding =
@@ -108,14 +112,14 @@ pub fn balancing(host: &Host) -> Finding {
     .host_wide()
 }
 
-fn named_nodes(nodes: &Cores) -> String {
+fn named_nodes(nodes: &CpuList) -> String {
     format!("node{} {nodes}", if nodes.count() == 1 { "" } else { "s" })
 }
 
 /// The nodes that have cores.
-fn nodes(host: &Host) -> BTreeMap<usize, Cores> {
+fn nodes(host: &Host) -> BTreeMap<usize, CpuList> {
     let with_cores = |name: String| {
-        let cores = Cores::parse(&host.read(&format!("sys/devices/system/node/{name}/cpulist"))?)?;
+        let cores = CpuList::parse(&host.read(&format!("sys/devices/system/node/{name}/cpulist"))?)?;
         Some((name.strip_prefix("node")?.parse().ok()?, cores))
     };
     host.list("sys/devices/system/node").into_iter().filter_map(with_cores).collect()
@@ -164,7 +168,7 @@ mod tests {
             files.extend(names.into_iter().zip(*values));
         }
         let files = files.iter().map(|(name, text)| (name.as_str(), *text)).chain(others.iter().copied());
-        let (host, _folder) = Host::with(&files.collect::<Vec<_>>());
+        let (host, _folder) = Host::fixture(&files.collect::<Vec<_>>());
         check(&host)
     }
 

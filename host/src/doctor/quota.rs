@@ -3,7 +3,7 @@
 use analysis::format::counted;
 use monitor_core::causes::Quota;
 
-use super::cores::Cores;
+use super::cpu_list::CpuList;
 use super::finding::Finding;
 use super::host::Host;
 
@@ -50,7 +50,7 @@ pub fn check(host: &Host, quota: &Result<Option<Quota>, String>) -> Finding {
     }
     // As many cores as the quota is worth cannot use it up.
     let whole = (size as usize).max(1);
-    let bound: Cores = cores.iter().take(whole).collect();
+    let bound: CpuList = cores.iter().take(whole).collect();
     let (file, unlimited) =
         if quota.cgroup_version == 1 { ("cpu.cfs_quota_us", "-1") } else { ("cpu.max", "max") };
     let lift = format!("echo {unlimited} | sudo tee {}", quota.folder.join(file).display());
@@ -84,7 +84,7 @@ mod tests {
     use super::*;
 
     fn under(quota_us: Option<u64>, files: &[(&str, &str)]) -> Finding {
-        let (host, _folder) = Host::with(files);
+        let (host, _folder) = Host::fixture(files);
         let folder = host.root.join("pod");
         check(
             &host,

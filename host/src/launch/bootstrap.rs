@@ -10,21 +10,21 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use super::Pattern;
+use super::FunctionPattern;
 
 pub struct Bootstrap {
     folder: TempDir,
-    patterns: Vec<Pattern>,
+    patterns: Vec<FunctionPattern>,
 }
 
-pub struct Findings {
+pub struct BootstrapOutcome {
     /// Whether funcmon started in any process.
     pub monitored: bool,
     pub warnings: Vec<String>,
 }
 
 impl Bootstrap {
-    pub fn prepare(patterns: Vec<Pattern>, torch: bool, command: &mut Command) -> Result<Self> {
+    pub fn prepare(patterns: Vec<FunctionPattern>, torch: bool, command: &mut Command) -> Result<Self> {
         let folder = write_folder(&patterns, torch).with_context(|| {
             format!("cannot write in {}; set TMPDIR to another folder", std::env::temp_dir().display())
         })?;
@@ -41,35 +41,35 @@ impl Bootstrap {
     }
 
     /// Removes the folder.
-    pub fn finish(self) -> Findings {
+    pub fn finish(self) -> BootstrapOutcome {
         let entries = fs::read_dir(self.folder.path()).into_iter().flatten().flatten();
-        let marks: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-        let monitored = marks.iter().any(|mark| mark == "started");
+        let markers: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let monitored = markers.iter().any(|marker| marker == "started");
         let mut warnings = Vec::new();
         if monitored {
             let unmatched =
-                (0..).zip(&self.patterns).filter(|(line, _)| !marks.contains(&format!("matched-{line}")));
-            warnings.extend(unmatched.map(|(_, Pattern(text))| {
+                (0..).zip(&self.patterns).filter(|(line, _)| !markers.contains(&format!("matched-{line}")));
+            warnings.extend(unmatched.map(|(_, FunctionPattern(text))| {
                 format!(
                     "-f {text} matched nothing; MODULE is a module that the job imports, or __main__, and NAME is \
                      a function, or Class.method, at its top level"
                 )
             }));
-        } else if !marks.iter().any(|mark| mark.starts_with("failed-")) {
+        } else if !markers.iter().any(|marker| marker.starts_with("failed-")) {
             warnings.push(
                 "nothing was monitored: the command started no Python on this machine, or one that was kept from \
                  PYTHONPATH by -E, -I, -S or a script that replaces it"
                     .into(),
             );
         }
-        Findings { monitored, warnings }
+        BootstrapOutcome { monitored, warnings }
     }
 }
 
-fn write_folder(patterns: &[Pattern], torch: bool) -> std::io::Result<TempDir> {
+fn write_folder(patterns: &[FunctionPattern], torch: bool) -> std::io::Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("funcmon-run-").tempdir()?;
     fs::write(folder.path().join("sitecustomize.py"), include_str!("sitecustomize.py"))?;
-    let lines: String = patterns.iter().flat_map(|Pattern(text)| [text, "\n"]).collect();
+    let lines: String = patterns.iter().flat_map(|FunctionPattern(text)| [text, "\n"]).collect();
     fs::write(folder.path().join("patterns"), lines)?;
     if torch {
         fs::write(folder.path().join("torch"), "")?;

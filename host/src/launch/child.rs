@@ -1,4 +1,5 @@
 //! Runs the job so that streams, signals and the exit status are what they would be without the launcher.
+//! It waits for blocked signals: handlers, as signal-hook sets them, would change what the job inherits.
 
 use std::io::ErrorKind;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -15,9 +16,9 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, kill, raise, signal};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 /// What people and schedulers send to a job. A terminal's stop and continue reach the whole group anyway.
-const PASSED_ON: [Signal; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGABRT];
+const FORWARDED: [Signal; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGABRT];
 /// A scheduler signals the processes of a job one after the other.
-const TIME_TO_REACH_ALL: Duration = Duration::from_millis(50);
+const GROUP_SIGNAL_DELAY: Duration = Duration::from_millis(50);
 /// The launcher's runtime changes these before any command runs: Rust ignores the first, and Python both.
 const SET_AT_START: [Signal; 2] = [SIGPIPE, SIGXFSZ];
 
@@ -34,37 +35,37 @@ pub extern "C" fn note_ignored_signals() {
     IGNORED_AT_START.get_or_init(|| SET_AT_START.into_iter().filter(is_ignored).collect());
 }
 
-pub fn run_to_end(mut command: Command) -> Result<ExitStatus> {
-    let awaited: SigSet = PASSED_ON.into_iter().chain([SIGCHLD]).collect();
-    let usual_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+pub fn spawn_and_wait(mut command: Command) -> Result<ExitStatus> {
+    let awaited: SigSet = FORWARDED.into_iter().chain([SIGCHLD]).collect();
+    let old_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // Where it is ignored, children leave no status.
-    let usual_on_child = set_action(SIGCHLD, SigHandler::SigDfl);
+    let old_sigchld = set_action(SIGCHLD, SigHandler::SigDfl);
     let ignored = IGNORED_AT_START.get().copied().unwrap_or_else(SigSet::empty);
     let as_without_launcher = move || {
-        set_action(SIGCHLD, usual_on_child);
+        set_action(SIGCHLD, old_sigchld);
         for of in SET_AT_START {
             set_action(of, if ignored.contains(of) { SigHandler::SigIgn } else { SigHandler::SigDfl });
         }
         // The one signal that cannot be passed on.
         set_pdeathsig(SIGKILL)?;
-        Ok(usual_mask.thread_set_mask()?)
+        Ok(old_mask.thread_set_mask()?)
     };
     // SAFETY: between fork and exec, the closure only makes system calls.
     unsafe { command.pre_exec(as_without_launcher) };
     let status = start(&mut command).and_then(|child| wait(child, &awaited));
     // A closed standard error must not change the exit status.
     set_action(SIGPIPE, SigHandler::SigIgn);
-    for pending in PASSED_ON {
+    for pending in FORWARDED {
         // Ignoring a signal discards it, if it came as the job ended.
         let before = set_action(pending, SigHandler::SigIgn);
         set_action(pending, before);
     }
-    usual_mask.thread_set_mask()?;
+    old_mask.thread_set_mask()?;
     status
 }
 
 /// Gives the job's exit code, or ends this process by the signal that ended the job.
-pub fn end_like(status: ExitStatus) -> u8 {
+pub fn propagate_exit(status: ExitStatus) -> u8 {
     let Some(number) = status.signal() else { return status.code().unwrap_or(1) as u8 };
     if let Ok(ending) = Signal::try_from(number) {
         // The launcher's core dump would replace the job's.
@@ -96,7 +97,7 @@ fn start(command: &mut Command) -> Result<Child> {
 
 fn wait(mut child: Child, awaited: &SigSet) -> Result<ExitStatus> {
     let pid = Pid::from_raw(child.id().cast_signed());
-    let mut witness = Witness::start();
+    let mut probe = GroupSignalProbe::start();
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
@@ -105,10 +106,10 @@ fn wait(mut child: Child, awaited: &SigSet) -> Result<ExitStatus> {
         if received == SIGCHLD {
             continue;
         }
-        std::thread::sleep(TIME_TO_REACH_ALL);
-        let went_to_group = witness.has_received(received);
+        std::thread::sleep(GROUP_SIGNAL_DELAY);
+        let went_to_group = probe.has_received(received);
         if went_to_group {
-            witness = Witness::start();
+            probe = GroupSignalProbe::start();
         }
         if !went_to_group || getpgid(Some(pid)) != Ok(getpgrp()) {
             // The child has not been reaped, so the pid is still its own.
@@ -119,13 +120,13 @@ fn wait(mut child: Child, awaited: &SigSet) -> Result<ExitStatus> {
 
 /// An idle process in the launcher's group, with the signals blocked. One that is pending there went to the
 /// whole group, as Ctrl-C does. The job has it already, and a second one would cut its clean-up short.
-struct Witness(Option<Child>);
+struct GroupSignalProbe(Option<Child>);
 
-impl Witness {
+impl GroupSignalProbe {
     fn start() -> Self {
         let mut command = Command::new("cat");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let blocked: SigSet = PASSED_ON.into_iter().collect();
+        let blocked: SigSet = FORWARDED.into_iter().collect();
         // SAFETY: between fork and exec, the closure only makes a system call.
         unsafe { command.pre_exec(move || Ok(blocked.thread_block()?)) };
         Self(command.spawn().ok())
@@ -141,7 +142,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for GroupSignalProbe {
     fn drop(&mut self) {
         if let Some(child) = &mut self.0 {
             let _ = child.kill().and_then(|()| child.wait());

@@ -26,24 +26,24 @@ const OTHER_EVENTS: [&str; 6] = [
 /// A launcher for which one of these is not 0 is not the first of its host.
 const LOCAL_TASK_NUMBERS: [&str; 3] = ["SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"];
 /// A core's buffer of 1.4 MB holds about 25,000 events.
-const PAUSE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Ftrace {
+pub struct FtraceRecorder {
     path: PathBuf,
     stop: Sender<()>,
     copier: JoinHandle<Result<()>>,
 }
 
-impl Ftrace {
+impl FtraceRecorder {
     /// One recording has all of a host's cores, so of several launchers there only the first makes one.
-    pub fn is_ours_to_record() -> bool {
+    pub fn is_first_local_task() -> bool {
         LOCAL_TASK_NUMBERS.into_iter().find_map(std::env::var_os).is_none_or(|number| number == "0")
     }
 
-    /// Records to a new file in `folder`, until that has `most_bytes`. The error says what is needed.
-    pub fn start(folder: &Path, most_bytes: u64) -> Result<Self> {
+    /// Records to a new file in `folder`, until that has `max_bytes`. The error says what is needed.
+    pub fn start(folder: &Path, max_bytes: u64) -> Result<Self> {
         let stamp = format!("{}_{}", std::process::id(), chrono::Utc::now().timestamp_millis());
-        let instance = Instance::make(&stamp)?;
+        let instance = TraceInstance::make(&stamp)?;
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().replace('/', "_");
         let path = folder.join(format!("ftrace_{host}_{stamp}.txt"));
         let file = fs::create_dir_all(folder)
@@ -51,11 +51,11 @@ impl Ftrace {
             .with_context(|| format!("cannot write {}", path.display()))?;
         let (stop, stopped) = channel();
         // The launcher waits for the job's signals on its main thread, and no other may take them.
-        let usual_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let old_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let copier = std::thread::Builder::new()
             .name("funcmon-ftrace".into())
-            .spawn(move || instance.copy(file, most_bytes, &stopped));
-        usual_mask.thread_set_mask()?;
+            .spawn(move || instance.copy(file, max_bytes, &stopped));
+        old_mask.thread_set_mask()?;
         Ok(Self { path, stop, copier: copier? })
     }
 
@@ -68,16 +68,16 @@ impl Ftrace {
 }
 
 /// The fields are dropped in this order: the kernel removes no instance whose files are open.
-struct Instance {
+struct TraceInstance {
     pipe: File,
     /// When this is closed, even by SIGKILL, the kernel stops the instance and frees its buffers.
-    _lifeline: File,
-    folder: Folder,
+    _free_buffer: File,
+    folder: InstanceDir,
 }
 
-struct Folder(PathBuf);
+struct InstanceDir(PathBuf);
 
-impl Instance {
+impl TraceInstance {
     fn make(stamp: &str) -> Result<Self> {
         let remedy = "it needs root, and in a container also --privileged and --pid=host";
         let mounted = |instances: &PathBuf| {
@@ -87,19 +87,19 @@ impl Instance {
         let instances = instances.with_context(|| {
             format!("tracefs is not mounted; run `mount -t tracefs nodev {}`; {remedy}", MOUNTS[0])
         })?;
-        remove_leftovers(&instances);
+        remove_stale_instances(&instances);
         let path = instances.join(format!("{PREFIX}{stamp}"));
         fs::create_dir(&path).map_err(|error| {
             anyhow!("cannot make an instance in {} ({error}); {remedy}", instances.display())
         })?;
-        Self::set_up(Folder(path)).map_err(|error| anyhow!("{error:#}; {remedy}"))
+        Self::set_up(InstanceDir(path)).map_err(|error| anyhow!("{error:#}; {remedy}"))
     }
 
-    fn set_up(folder: Folder) -> Result<Self> {
-        let lifeline = OpenOptions::new().write(true).open(folder.0.join("free_buffer"))?;
+    fn set_up(folder: InstanceDir) -> Result<Self> {
+        let free_buffer = OpenOptions::new().write(true).open(folder.0.join("free_buffer"))?;
         let pipe =
             OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(folder.0.join("trace_pipe"))?;
-        let instance = Self { pipe, _lifeline: lifeline, folder };
+        let instance = Self { pipe, _free_buffer: free_buffer, folder };
         // An instance starts with the options of the system's own buffer, and these would change the text.
         for option in ["latency-format", "raw", "hex", "bin", "fields", "stacktrace", "userstacktrace"] {
             let _ = instance.set(&format!("options/{option}"), "0");
@@ -129,7 +129,7 @@ impl Instance {
             .with_context(|| format!("cannot set {file} to {value}"))
     }
 
-    fn copy(self, file: File, most_bytes: u64, stopped: &Receiver<()>) -> Result<()> {
+    fn copy(self, file: File, max_bytes: u64, stopped: &Receiver<()>) -> Result<()> {
         let mut out = BufWriter::with_capacity(256 << 10, file);
         writeln!(out, "# tracer: nop\n# trace_clock: mono_raw")?;
         let (mut block, mut written, mut ending) = ([0; 16 << 10], 0, false);
@@ -140,7 +140,7 @@ impl Instance {
                 result => result?,
             };
             written += length as u64;
-            if written > most_bytes {
+            if written > max_bytes {
                 out.flush()?;
                 bail!("it reached the size of FUNCMON_MAX_LOG_MB");
             }
@@ -151,7 +151,7 @@ impl Instance {
                     return Ok(());
                 }
             }
-            let pause = if length == 0 { PAUSE } else { Duration::ZERO };
+            let pause = if length == 0 { POLL_INTERVAL } else { Duration::ZERO };
             if !ending && stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 self.set("tracing_on", "0")?;
                 ending = true;
@@ -160,14 +160,14 @@ impl Instance {
     }
 }
 
-impl Drop for Folder {
+impl Drop for InstanceDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.0);
     }
 }
 
 /// A launcher that was killed leaves its instance, stopped. The kernel refuses to remove one that is in use.
-fn remove_leftovers(instances: &Path) {
+fn remove_stale_instances(instances: &Path) {
     for entry in fs::read_dir(instances).into_iter().flatten().flatten() {
         let stamp = entry
             .file_name()

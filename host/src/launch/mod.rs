@@ -9,7 +9,7 @@ mod logs;
 mod pattern;
 
 pub use bootstrap::Bootstrap;
-pub use child::{end_like, note_ignored_signals, run_to_end};
-pub use ftrace::Ftrace;
+pub use child::{note_ignored_signals, propagate_exit, spawn_and_wait};
+pub use ftrace::FtraceRecorder;
 pub use logs::RunLogs;
-pub use pattern::Pattern;
+pub use pattern::FunctionPattern;

@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pattern(pub String);
+pub struct FunctionPattern(pub String);
 
-impl FromStr for Pattern {
+impl FromStr for FunctionPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -42,7 +42,7 @@ mod tests {
     #[test]
     fn globs_methods_and_scripts_are_patterns() {
         for text in ["__main__:f", "a.b:C.d", "*:*", "my-script:step_[0-9]?", "模块:函数"] {
-            assert_eq!(text.parse(), Ok(Pattern(text.into())));
+            assert_eq!(text.parse(), Ok(FunctionPattern(text.into())));
         }
     }
 
@@ -58,7 +58,7 @@ mod tests {
             ("a:[b", "brackets"),
         ];
         for (text, fault) in faults {
-            assert!(text.parse::<Pattern>().unwrap_err().contains(fault), "{text}");
+            assert!(text.parse::<FunctionPattern>().unwrap_err().contains(fault), "{text}");
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn read(
     visit: impl FnMut(&Event<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut reader = Reader { window, envelope, visit };
-    let whole = match reader.next_byte(b"\xef\xbb\xbf")? {
+    let whole = match reader.next_byte(b"")? {
         Some(b'[') => reader.events()?,
         _ => reader.object()?,
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cores::Cores;
+use super::cpu_list::CpuList;
 use super::finding::Finding;
 use super::host::Host;
 
@@ -12,29 +12,29 @@ const HARMFUL_STEAL: f64 = 0.02;
 /// A short watch has few ticks, and chance moves its share more.
 const HARMFUL_BRIEF_STEAL: f64 = 0.1;
 /// Fewer ticks than this give no fair share.
-const FEWEST_TICKS: u64 = 100;
+const MIN_TICKS: u64 = 100;
 
 /// The kernel's counts since boot, for the job's cores.
-pub struct Activity {
+pub struct CpuStats {
     /// By core and interrupt number.
     interrupts: BTreeMap<(usize, u32), u64>,
     devices: BTreeMap<u32, String>,
-    ticks: Ticks,
+    ticks: CpuTicks,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Ticks {
+struct CpuTicks {
     /// Those in which a core had work, the stolen ones included.
-    wanted: u64,
-    stolen: u64,
+    busy: u64,
+    steal: u64,
 }
 
-impl Activity {
+impl CpuStats {
     pub fn read(host: &Host) -> Self {
         let cores = host.allowed_cores();
-        let mut activity =
-            Self { interrupts: BTreeMap::new(), devices: BTreeMap::new(), ticks: Ticks::default() };
-        activity.read_interrupts(&host.read("proc/interrupts").unwrap_or_default(), &cores);
+        let mut stats =
+            Self { interrupts: BTreeMap::new(), devices: BTreeMap::new(), ticks: CpuTicks::default() };
+        stats.read_interrupts(&host.read("proc/interrupts").unwrap_or_default(), &cores);
         for line in host.read("proc/stat").unwrap_or_default().lines() {
             let mut words = line.split_whitespace();
             if words
@@ -44,15 +44,15 @@ impl Activity {
                 && let [user, nice, system, _idle, _iowait, irq, softirq, steal, ..] =
                     words.map_while(|word| word.parse().ok()).collect::<Vec<u64>>()[..]
             {
-                activity.ticks.wanted += user + nice + system + irq + softirq + steal;
-                activity.ticks.stolen += steal;
+                stats.ticks.busy += user + nice + system + irq + softirq + steal;
+                stats.ticks.steal += steal;
             }
         }
-        activity
+        stats
     }
 
     /// Only devices' interrupts have numbers, and only those can be moved.
-    fn read_interrupts(&mut self, table: &str, cores: &Cores) {
+    fn read_interrupts(&mut self, table: &str, cores: &CpuList) {
         let mut lines = table.lines().map(|line| line.split_whitespace());
         let columns: Vec<usize> =
             lines.next().into_iter().flatten().filter_map(|name| core_number(name, "CPU")).collect();
@@ -77,7 +77,7 @@ fn core_number(word: &str, prefix: &str) -> Option<usize> {
     word.strip_prefix(prefix)?.parse().ok()
 }
 
-pub fn interrupts(before: &Activity, after: &Activity, seconds: f64) -> Finding {
+pub fn interrupts(before: &CpuStats, after: &CpuStats, seconds: f64) -> Finding {
     const CHECK: &str = "interrupts";
     let mut rates: BTreeMap<usize, Vec<(u32, f64)>> = BTreeMap::new();
     for (key @ (core, number), count) in &after.interrupts {
@@ -94,7 +94,7 @@ pub fn interrupts(before: &Activity, after: &Activity, seconds: f64) -> Finding 
         return Finding::ok(CHECK, format!("{rate} a second from devices, on the busiest core"));
     };
     let evidence = format!("{rate} a second on core {core}, led by {} (IRQ {number})", after.devices[number]);
-    let quiet: Cores = rates.keys().copied().filter(|core| total(core) < BUSY_INTERRUPT_RATE).collect();
+    let quiet: CpuList = rates.keys().copied().filter(|core| total(core) < BUSY_INTERRUPT_RATE).collect();
     if quiet.count() == 0 {
         let remedy =
             format!("echo CORE | sudo tee /proc/irq/{number}/smp_affinity_list  # a core outside the job");
@@ -107,13 +107,13 @@ pub fn interrupts(before: &Activity, after: &Activity, seconds: f64) -> Finding 
 }
 
 /// An idle core has nothing stolen, so a quiet moment proves nothing: the share since boot stands in.
-pub fn steal(before: &Activity, after: &Activity) -> Finding {
+pub fn steal(before: &CpuStats, after: &CpuStats) -> Finding {
     const CHECK: &str = "steal";
-    let share = |from: Ticks, to: Ticks| {
-        let wanted = to.wanted.saturating_sub(from.wanted);
-        (wanted >= FEWEST_TICKS).then(|| to.stolen.saturating_sub(from.stolen) as f64 / wanted as f64)
+    let share = |from: CpuTicks, to: CpuTicks| {
+        let busy = to.busy.saturating_sub(from.busy);
+        (busy >= MIN_TICKS).then(|| to.steal.saturating_sub(from.steal) as f64 / busy as f64)
     };
-    let Some(since_boot) = share(Ticks::default(), after.ticks) else {
+    let Some(since_boot) = share(CpuTicks::default(), after.ticks) else {
         return Finding::unknown(CHECK, "/proc/stat has no times for the job's cores");
     };
     let (share, when) = match share(before.ticks, after.ticks) {
@@ -132,7 +132,7 @@ mod tests {
     use super::super::finding::Verdict;
     use super::*;
 
-    fn activity(allowed: &str, network: u64, stolen: u64) -> Activity {
+    fn stats(allowed: &str, network: u64, stolen: u64) -> CpuStats {
         let table = format!(
             "      CPU0 CPU2 CPU3\n 11: {network} {network} {network} GICv3 27 Level arch_timer\n\
              45: 7 {network} 0 PCI-MSI 524288-edge mlx5_comp0\nLOC: {network} 0 0 Local timer\nERR: 0"
@@ -140,14 +140,17 @@ mod tests {
         let stat =
             format!("cpu 1 1 1 1 1 1 1 999\ncpu0 900 0 0 5000 0 0 0 0\ncpu2 900 0 0 5000 0 0 0 {stolen} 0 0");
         let status = format!("Cpus_allowed_list:\t{allowed}");
-        let (host, _folder) =
-            Host::with(&[("proc/interrupts", &table), ("proc/stat", &stat), ("proc/self/status", &status)]);
-        Activity::read(&host)
+        let (host, _folder) = Host::fixture(&[
+            ("proc/interrupts", &table),
+            ("proc/stat", &stat),
+            ("proc/self/status", &status),
+        ]);
+        CpuStats::read(&host)
     }
 
     #[test]
     fn a_busy_interrupt_is_named_and_its_core_avoided() {
-        let on = |allowed| interrupts(&activity(allowed, 100, 0), &activity(allowed, 10_100, 0), 0.5);
+        let on = |allowed| interrupts(&stats(allowed, 100, 0), &stats(allowed, 10_100, 0), 0.5);
         assert_eq!(on("0-3").evidence, "20,000 a second on core 2, led by mlx5_comp0 (IRQ 45)");
         assert_eq!(on("0-3").remedy, ["taskset -c 0,3 COMMAND"]);
         assert!(on("2").remedy[0].contains("/proc/irq/45/smp_affinity_list"));
@@ -156,7 +159,7 @@ mod tests {
 
     #[test]
     fn steal_is_a_share_of_the_busy_time_of_the_jobs_cores() {
-        let on = |allowed, later| steal(&activity(allowed, 0, 100), &activity(allowed, 0, later));
+        let on = |allowed, later| steal(&stats(allowed, 0, 100), &stats(allowed, 0, later));
         assert!(on("2", 100).evidence.ends_with("10.0% of the cores' busy time since boot"));
         assert!(on("2", 300).evidence.ends_with("100.0% of the cores' busy time just now"));
         assert_eq!((on("0", 300).verdict, on("7", 300).verdict), (Verdict::Ok, Verdict::Unknown));

@@ -6,15 +6,15 @@ use std::fmt;
 use log_format::ranges::Ranges;
 
 /// The most cores that Linux can be built for.
-const MOST_CORES: usize = 8192;
+const MAX_CPUS: usize = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Cores(pub BTreeSet<usize>);
+pub struct CpuList(pub BTreeSet<usize>);
 
-impl Cores {
+impl CpuList {
     pub fn parse(list: &str) -> Option<Self> {
         let ranges: Ranges = list.parse().ok()?;
-        Some((0..MOST_CORES).filter(|core| ranges.contains(*core as i64)).collect())
+        Some((0..MAX_CPUS).filter(|core| ranges.contains(*core as i64)).collect())
     }
 
     pub fn count(&self) -> usize {
@@ -25,18 +25,18 @@ impl Cores {
         self.0.iter().copied()
     }
 
-    pub fn among(&self, others: &Self) -> Self {
+    pub fn intersection(&self, others: &Self) -> Self {
         Self(&self.0 & &others.0)
     }
 }
 
-impl FromIterator<usize> for Cores {
+impl FromIterator<usize> for CpuList {
     fn from_iter<I: IntoIterator<Item = usize>>(cores: I) -> Self {
         Self(cores.into_iter().collect())
     }
 }
 
-impl fmt::Display for Cores {
+impl fmt::Display for CpuList {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cores: Vec<usize> = self.iter().collect();
         let runs = cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
