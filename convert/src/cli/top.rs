@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use super::inputs::LogArgs;
-use super::interrupt::Deferred;
+use super::signals::Deferred;
 use super::{Outcome, SUCCESS, console};
 use crate::document::text::{self, Style};
 use crate::top;
