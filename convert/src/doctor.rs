@@ -6,7 +6,7 @@ use analysis::format::{counted, escape_control};
 use anstyle::{AnsiColor, Style};
 use host::doctor::{Diagnosis, Finding, Verdict};
 
-use crate::report::text::paint;
+use crate::document::text::paint;
 
 /// Evidence is wrapped to this many characters. A remedy never is: it is there to be copied.
 const EVIDENCE_WIDTH: usize = 84;
