@@ -9,6 +9,7 @@ pub mod parse;
 mod parts;
 pub mod ranges;
 pub mod record;
+pub mod steps;
 
 pub use counts::{Counts, MAX_EVENTS};
 pub use parts::{Evidence, Part, Parts};

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::histogram::Histogram;
+use crate::steps::{Compilation, Exception, Interval, LoopState};
 
 pub const LEVEL: &str = "META";
 
@@ -32,9 +33,16 @@ pub enum Meta {
         regions: Vec<OpenRegion>,
     },
     Collection(Collection),
-    /// The process ended in good order.
+    /// These two stand among their thread's records, in the order of their ends.
+    Step(Interval),
+    Gap(Interval),
+    Loop(Box<LoopState>),
+    Compile(Compilation),
+    /// The process ended and wrote all that it had.
     End {
         at_ns: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exception: Option<Exception>,
     },
     #[serde(other)]
     Unknown,
@@ -185,6 +193,9 @@ mod tests {
     #[test]
     fn later_kinds_and_keys_are_ignored() {
         assert_eq!(Meta::parse(r#"{"kind":"later","x":1}"#).unwrap(), Meta::Unknown);
-        assert_eq!(Meta::parse(r#"{"kind":"end","at_ns":1,"x":1}"#).unwrap(), Meta::End { at_ns: 1 });
+        assert_eq!(
+            Meta::parse(r#"{"kind":"end","at_ns":1,"x":1}"#).unwrap(),
+            Meta::End { at_ns: 1, exception: None }
+        );
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Part {
     Cpu,
@@ -76,7 +78,8 @@ impl IndexMut<Part> for Parts {
 }
 
 /// What was seen during a call, beside its parts. A 0 means none, or not known, and is not logged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Evidence {
     /// The oldest generation that was collected.
     pub gc_generation: Option<u8>,
@@ -93,4 +96,24 @@ pub struct Evidence {
     pub quota_millicores: u32,
     /// The number of threads in a throttled call's process.
     pub threads: u32,
+}
+
+impl Evidence {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// In JSON: the parts that are not 0, by name.
+impl Serialize for Parts {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().filter(|(_, ns)| *ns > 0).map(|(part, ns)| (part.name(), ns)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Parts {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let by_name = std::collections::BTreeMap::<&str, u64>::deserialize(deserializer)?;
+        Ok(Self(Part::ALL.map(|part| by_name.get(part.name()).copied().unwrap_or(0))))
+    }
 }

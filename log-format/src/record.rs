@@ -32,6 +32,8 @@ pub mod key {
     pub const FIRST: &str = "first";
     /// 1 on a call that could be suspended while others ran on its thread. It need not nest with them.
     pub const ASYNC: &str = "async";
+    /// How many calls of the same function were open around it on its thread, if any.
+    pub const DEPTH: &str = "depth";
     /// Always there and always last, which shows that the line is whole.
     pub const STEP: &str = "step";
 }

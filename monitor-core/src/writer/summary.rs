@@ -132,7 +132,7 @@ impl Summary {
         }
         if due.end && !(self.ended && lines.is_empty()) {
             self.ended = true;
-            lines.push(Meta::End { at_ns: raw_ns() });
+            lines.push(Meta::End { at_ns: raw_ns(), exception: None });
         }
         self.now = Some(now);
         lines
