@@ -12,7 +12,7 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every test would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-arm64 test-valgrind test-install lint bench dist clean
+.PHONY: demo test test-slow test-arm64 test-valgrind test-install truth lint bench dist clean
 .NOTPARALLEL:
 
 demo: $(VENV)/funcmon.stamp $(VENV)/demo.stamp
@@ -40,6 +40,10 @@ test-valgrind:
 # The wheel, the source package, the git URL and `cargo install`, each outside the checkout.
 test-install: $(VENV)/funcmon.stamp
 	tests/tools/try-installs $(VENV)/wheel/*.whl
+
+# Real jobs with known faults, against the findings that they get. It takes six minutes, and needs a quiet machine.
+truth: $(VENV)/funcmon.stamp $(VENV)/truth.stamp
+	python tests/truth/run.py $(ARGS)
 
 lint: $(VENV)/lint.stamp
 	cargo fmt --all --check
