@@ -73,19 +73,19 @@ pub struct BaselineBuilder {
     logged_typical: Option<Box<Usage>>,
     first_ns: Option<u64>,
     records: u64,
-    /// The records whose hashed number has at least `thinning` leading zeros.
-    sample: Vec<(u32, Usage)>,
+    /// The records whose hashed number has at least `thinning` leading zeros, each with its size.
+    sample: Vec<(u32, u64, Usage)>,
     thinning: u32,
 }
 
 impl BaselineBuilder {
-    /// `usage` is asked for only when the record is sampled, which few are.
+    /// The size and the usage are asked for only when the record is sampled, which few are.
     pub fn add_record(
         &mut self,
         end_ns: u64,
         duration_ns: u64,
         warm_up: bool,
-        usage: impl FnOnce() -> Usage,
+        sampled: impl FnOnce() -> (u64, Usage),
     ) {
         if self.totals_at_ns.is_none_or(|at_ns| end_ns > at_ns) {
             self.all.add(duration_ns);
@@ -98,10 +98,11 @@ impl BaselineBuilder {
         // Hashed, so that the sample cannot fall in with a rhythm of the job.
         let rarity = self.records.wrapping_mul(0x9E37_79B9_7F4A_7C15).leading_zeros();
         if rarity >= self.thinning {
-            self.sample.push((rarity, usage()));
+            let (size, usage) = sampled();
+            self.sample.push((rarity, size, usage));
             if self.sample.len() > SAMPLE_SIZE {
                 self.thinning += 1;
-                self.sample.retain(|(rarity, _)| *rarity >= self.thinning);
+                self.sample.retain(|(rarity, ..)| *rarity >= self.thinning);
             }
         }
     }
@@ -130,6 +131,10 @@ impl BaselineBuilder {
         self.first_ns
     }
 
+    pub fn sample(&self) -> impl Iterator<Item = (u64, &Usage)> {
+        self.sample.iter().map(|(_, size, usage)| (*size, usage))
+    }
+
     pub fn all_calls(&self) -> &CallStats {
         &self.all
     }
@@ -143,7 +148,7 @@ impl BaselineBuilder {
         let logged = self.logged_typical.as_deref().copied().filter(ordinary);
         let typical = logged
             .filter(|usage| usage.parts.is_some())
-            .or_else(|| middle_mean(self.sample.iter().map(|(_, usage)| *usage).filter(ordinary).collect()))
+            .or_else(|| middle_mean(self.sample().map(|(_, usage)| *usage).filter(ordinary).collect()))
             .or(logged)
             .unwrap_or(Usage { duration_ns: median_ns, ..Usage::default() });
         Baseline { median_ns, slow_limit_ns, typical }
@@ -189,7 +194,7 @@ mod tests {
     use super::*;
 
     fn record(stats: &mut BaselineBuilder, end_ms: u64, usage: Usage) {
-        stats.add_record(end_ms * MS, usage.duration_ns, false, || usage);
+        stats.add_record(end_ms * MS, usage.duration_ns, false, || (0, usage));
     }
 
     #[test]

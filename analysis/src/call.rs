@@ -18,6 +18,21 @@ pub struct Call {
     /// By position in its process's `events`.
     pub counts: Counts,
     pub evidence: Evidence,
+    /// A position in its function's `classes`.
+    pub class: u8,
+    /// The amount of work, or 0 if it is not known.
+    pub size: u64,
+    /// The time inside it that is judged by itself, and that time's parts: inner phases, and `sync_ns`.
+    pub apart_ns: u64,
+    pub apart: Parts,
+    /// It has a class or a size, and so is part of the `apart_ns` of the call around it.
+    pub is_judged_apart: bool,
+    /// The end of a `backward`, in which it waited for the other ranks.
+    pub sync_ns: Option<u64>,
+    /// For a step, the time of the evaluation in it. For unmonitored time, the longest gap, which begins at `start_ns`.
+    pub piece_ns: u64,
+    /// Where its tags and details lie: a position in its process's `texts`, and the offset there plus one, or 0.
+    pub text: (u32, u32),
 }
 
 const HAS_STEP: u64 = 1;
@@ -25,17 +40,31 @@ const HAS_PARTS: u64 = 2;
 const HAS_EVIDENCE: u64 = 4;
 const WARM_UP: u64 = 8;
 const ASYNCHRONOUS: u64 = 16;
+const HAS_WORKLOAD: u64 = 32;
+const HAS_APART: u64 = 64;
+const IS_JUDGED_APART: u64 = 128;
 
 impl Call {
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
     }
 
+    /// Without the time that is judged apart.
+    pub fn own_ns(&self) -> u64 {
+        self.duration_ns.saturating_sub(self.apart_ns)
+    }
+
+    pub fn own_parts(&self) -> Option<Parts> {
+        self.parts.map(|parts| parts.minus(&self.apart))
+    }
+
     /// `events` is the number of events that its process has shown so far.
     pub(super) fn pack(&self, events: usize, out: &mut Vec<u8>) {
         let has_evidence = self.evidence != Evidence::default();
+        let has_workload = u64::from(self.class) | self.size | self.piece_ns | u64::from(self.text.1) != 0 || self.sync_ns.is_some();
+        let seen = |value: u64| (value > 0).then_some(value);
         let flags =
-            [self.step.is_some(), self.parts.is_some(), has_evidence, self.warm_up, self.asynchronous];
+            [self.step.is_some(), self.parts.is_some(), has_evidence, self.warm_up, self.asynchronous, has_workload, self.apart_ns > 0, self.is_judged_apart];
         put(out, mask(flags));
         for value in [self.function.into(), self.tid.into(), self.start_ns, self.duration_ns] {
             put(out, value);
@@ -47,10 +76,17 @@ impl Call {
             put_present(out, parts.0.iter().map(|ns| Some(*ns).filter(|ns| *ns > 0)));
         }
         put_present(out, (0..events).map(|event| self.counts.get(event)));
+        if has_workload {
+            let (class, text, offset) = (self.class.into(), self.text.0.into(), self.text.1.into());
+            put_present(out, [class, self.size, self.piece_ns, text, offset].map(seen).into_iter().chain([self.sync_ns]));
+        }
+        if self.apart_ns > 0 {
+            put(out, self.apart_ns);
+            put_present(out, self.apart.0.into_iter().map(seen));
+        }
         if has_evidence {
             let Evidence { gc_generation, gc_tid, core, migrations, major_faults, .. } = self.evidence;
             let Evidence { read_bytes, written_bytes, quota_millicores, threads, .. } = self.evidence;
-            let seen = |value: u64| (value > 0).then_some(value);
             let values = [
                 gc_generation.map(u64::from),
                 core.map(u64::from),
@@ -76,6 +112,7 @@ impl Call {
             duration_ns: take(packed),
             step: (flags & HAS_STEP != 0).then(|| take(packed) as i64),
             warm_up: flags & WARM_UP != 0,
+            is_judged_apart: flags & IS_JUDGED_APART != 0,
             asynchronous: flags & ASYNCHRONOUS != 0,
             ..Self::default()
         };
@@ -84,6 +121,20 @@ impl Call {
             take_present(packed, |part, ns| parts.0[part] = ns);
         }
         take_present(packed, |event, count| call.counts.set(event, count));
+        if flags & HAS_WORKLOAD != 0 {
+            take_present(packed, |position, value| match position {
+                0 => call.class = value as u8,
+                1 => call.size = value,
+                2 => call.piece_ns = value,
+                3 => call.text.0 = value as u32,
+                4 => call.text.1 = value as u32,
+                _ => call.sync_ns = Some(value),
+            });
+        }
+        if flags & HAS_APART != 0 {
+            call.apart_ns = take(packed);
+            take_present(packed, |part, ns| call.apart.0[part] = ns);
+        }
         if flags & HAS_EVIDENCE != 0 {
             let evidence = &mut call.evidence;
             take_present(packed, |position, value| match position {
@@ -180,6 +231,14 @@ mod tests {
                 quota_millicores: 8,
                 threads: 900,
             },
+            class: 3,
+            size: 4096,
+            apart_ns: 9,
+            apart: Parts([0, 9, 0, 0, 0, 0, 0, 0, 0]),
+            is_judged_apart: true,
+            sync_ns: Some(0),
+            piece_ns: 10,
+            text: (2, 77),
         };
         let calls = [full, Call::default(), full];
         let mut packed = Vec::new();

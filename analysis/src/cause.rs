@@ -1,7 +1,10 @@
 //! Why a call took longer than its function's typical call.
 
 use log_format::events::EventClass;
+use log_format::histogram::LEAST_EXCESS_NS;
 use log_format::{Part, PartKind, Parts};
+
+use super::call::Call;
 
 /// What a small page's fault costs, for calls that have counts but no parts.
 const FAULT_NS: f64 = 1_600.0;
@@ -11,6 +14,8 @@ pub enum Cause {
     Part(Part),
     /// `cpu`, where cache misses grew and instructions did not.
     Cache,
+    /// Time in `torch.compile`'s compiler, whatever its parts.
+    Compile,
     Unknown,
 }
 
@@ -19,6 +24,7 @@ impl Cause {
         match self {
             Self::Part(part) => part.name(),
             Self::Cache => "cache",
+            Self::Compile => "compile",
             Self::Unknown => "unknown",
         }
     }
@@ -33,10 +39,16 @@ impl Cause {
         matches!(self.kind(), Some(PartKind::Work | PartKind::Upkeep))
     }
 
+    /// Whether a larger input would look the same.
+    pub fn may_be_more_work(self) -> bool {
+        matches!(self, Self::Part(Part::Cpu | Part::PageFaults) | Self::Cache)
+    }
+
     pub fn kind(self) -> Option<PartKind> {
         match self {
             Self::Part(part) => Some(part.kind()),
             Self::Cache => Some(PartKind::Work),
+            Self::Compile => Some(PartKind::Upkeep),
             Self::Unknown => None,
         }
     }
@@ -78,6 +90,17 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Leaves out the time that is judged apart. The counts cover that time too, so they go.
+    pub fn without_apart(self, call: &Call) -> Self {
+        if call.apart_ns == 0 { self } else { Self { duration_ns: call.own_ns(), parts: call.own_parts(), ..Self::default() } }
+    }
+
+    pub fn scaled(&self, by: f64) -> Self {
+        let scale = |value: u64| (value as f64 * by) as u64;
+        let counts = EventCounts(self.counts.0.map(|count| count.map(scale)));
+        Self { duration_ns: scale(self.duration_ns), parts: self.parts.map(|parts| Parts(parts.0.map(scale))), counts }
+    }
+
     /// By how much each part exceeds the typical call's. Where that call was not split, any part may have
     /// filled it, so only what exceeds its whole duration counts.
     pub fn growth(&self, typical: &Self) -> Option<Parts> {
@@ -90,6 +113,7 @@ impl Usage {
         let unexplained_ns = self.in_no_part_ns().saturating_sub(typical.in_no_part_ns());
         let cause = match self.growth(typical) {
             Some(growth) => match Part::ALL.into_iter().rev().max_by_key(|part| growth[*part]) {
+                Some(Part::Preempted) if growth[Part::Preempted] > unexplained_ns => Cause::Part(why_preempted(&growth, typical)),
                 Some(part) if growth[part] > unexplained_ns => Cause::Part(part),
                 _ => Cause::Unknown,
             },
@@ -137,6 +161,14 @@ impl Usage {
     fn pair(&self, typical: &Self, class: EventClass) -> Option<(f64, f64)> {
         Some((self.counts.get(class)? as f64, typical.counts.get(class)? as f64))
     }
+}
+
+/// On a crowded host, any extra work also waits for a core. If there was much of it, that work is the cause.
+fn why_preempted(growth: &Parts, typical: &Usage) -> Part {
+    let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
+    let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 5).max(usual_ns(*part)).max(LEAST_EXCESS_NS);
+    let work = Part::ALL.into_iter().filter(|part| Cause::Part(*part).is_running()).filter(is_much);
+    work.max_by_key(|part| growth[*part]).unwrap_or(Part::Preempted)
 }
 
 /// Parts that come to more than their call, rounding aside, are damaged, and nothing shows which of them is.

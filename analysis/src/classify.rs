@@ -1,29 +1,42 @@
 //! Whether a call is slow, by how much, and why. Every output asks this.
 //!
-//! A stall belongs to the innermost slow call. The calls around it are slow only by what they lost beyond that.
+//! A call is held against its like: see [`crate::classes`]. A stall belongs to the innermost slow call that has a
+//! like. The calls around it are slow only by what they lost beyond that.
 
+use log_format::histogram::{LEAST_EXCESS_NS, slow_excess_ns};
+use log_format::steps::LEAST_GAP_NS;
 use log_format::{Part, Parts};
 
 use super::call::Call;
-use super::cause::Cause;
+use super::cause::{Cause, Usage};
+use super::classes::Expectation;
+use super::fetches::Fetches;
 use super::nesting::{Nesting, Summable};
-use super::run::{Process, ProcessId, Run};
+use super::phases::Phase;
+use super::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
 use super::stalls::Stall;
 use super::total;
 
-/// Takes one process's calls in the order of their ends.
+/// No more stalls than this are held back until the phase around them is known.
+const MOST_HELD: usize = 1024;
+
+/// Takes one process's calls and steps, as [`Run::for_each_call_and_step`] gives them.
 pub struct Classifier<'a> {
     run: &'a Run,
     id: ProcessId,
     process: &'a Process,
+    fetches: Fetches,
     nesting: Nesting<InnerCalls>,
+    /// Stalls of calls that have no classes of their own, such as a model's layers.
+    held: Vec<Stall>,
+    has_classes: bool,
 }
 
 /// What finished calls leave for the call around them.
 #[derive(Default)]
 struct InnerCalls {
-    /// The excess of the stalls among them, and its parts.
-    stalled: Option<Box<(u64, Parts)>>,
+    /// The stalls among them: first those in calls that are judged apart, then the others.
+    stalled: Option<Box<[Usage; 2]>>,
     /// The direct inner call that is longest without its stalls: that time, and its function in the process.
     longest: (u64, u32),
 }
@@ -31,76 +44,173 @@ struct InnerCalls {
 impl Summable for InnerCalls {
     fn add(&mut self, other: &Self) {
         self.longest = self.longest.max(other.longest);
-        other.stalled.iter().for_each(|stalled| self.add_stall(stalled.0, &stalled.1));
+        for (kind, stalls) in other.stalled.iter().flat_map(|stalled| stalled.iter().enumerate()) {
+            self.add_stall(kind, stalls.duration_ns, &stalls.parts.unwrap_or_default());
+        }
     }
 }
 
+const APART: usize = 0;
+const OTHER: usize = 1;
+
 impl InnerCalls {
-    fn add_stall(&mut self, excess_ns: u64, growth: &Parts) {
-        let stalled = self.stalled.get_or_insert_default();
-        stalled.0 = stalled.0.saturating_add(excess_ns);
-        stalled.1.add(growth);
+    fn add_stall(&mut self, kind: usize, excess_ns: u64, growth: &Parts) {
+        let stalls = &mut self.stalled.get_or_insert_default()[kind];
+        stalls.duration_ns = stalls.duration_ns.saturating_add(excess_ns);
+        stalls.parts.get_or_insert_default().add(growth);
     }
 
-    fn stalled_ns(&self) -> u64 {
-        self.stalled.as_ref().map_or(0, |stalled| stalled.0)
+    /// The stalls that lie in the time by which a call is judged.
+    fn within(&self, expected: &Expectation<'_>) -> &[Usage] {
+        self.stalled.as_ref().map_or(&[], |stalled| &stalled[if expected.by_class { OTHER } else { APART }..])
     }
 }
 
 impl<'a> Classifier<'a> {
-    pub fn new(run: &'a Run, id: ProcessId) -> Self {
-        Self { run, id, process: &run.processes[id], nesting: Nesting::default() }
+    pub fn new(run: &'a Run, id: ProcessId) -> anyhow::Result<Self> {
+        let process = &run.processes[id];
+        let monitored = process.functions.iter().filter(|function| run.is_monitored(function.id));
+        let has_classes = monitored.flat_map(|function| &function.classes).any(|class| class.baseline.is_some());
+        let fetches = Fetches::for_process(run, id)?;
+        Ok(Self { run, id, process, fetches, nesting: Nesting::default(), held: Vec::new(), has_classes })
     }
 
+    /// A stall may be given later than its call, at the latest by [`Self::finish`].
     #[inline]
-    pub fn classify(&mut self, call: &Call) -> Option<Stall> {
-        let baseline = &self.process.function(call).baseline;
-        let mut inner = self.nesting.take_inner(call).unwrap_or_default();
-        let rest_ns = call.duration_ns.saturating_sub(inner.stalled_ns());
-        // A little noise beside a large stall is no stall of its own.
-        let is_slow = !call.warm_up
-            && baseline.is_slow(rest_ns)
-            && rest_ns - baseline.median_ns > inner.stalled_ns() / 4;
-        let stall = is_slow.then(|| self.stall(call, &inner));
-        stall.iter().for_each(|stall| inner.add_stall(stall.excess_ns, &stall.growth));
-        inner.longest = (call.duration_ns.saturating_sub(inner.stalled_ns()), call.function);
+    pub fn classify(&mut self, call: &Call, give: &mut impl FnMut(Stall)) {
+        let function = self.process.function(call);
+        if function.id == self.run.step {
+            return;
+        }
+        let is_monitored = function.id != self.run.unmonitored;
+        let expected = function.expect(call);
+        // Unmonitored time has no calls inside, though it may reach over some.
+        let mut inner = is_monitored.then(|| self.nesting.take_inner(call)).flatten().unwrap_or_default();
+        let mut slow_inside = None;
+        if expected.by_class && is_monitored && !self.held.is_empty() {
+            slow_inside = self.drop_unlike_stalls(call, function, &expected, &mut inner);
+            self.finish(give);
+        }
+        let stalled_ns = total(inner.within(&expected).iter().map(|stalls| stalls.duration_ns));
+        let rest_ns = expected.judged_ns.saturating_sub(stalled_ns);
+        let may_be_slow = !call.warm_up && (rest_ns > expected.slow_limit_ns || expected.has_few_calls || call.sync_ns.is_some());
+        if let Some(mut stall) = may_be_slow.then(|| self.judge(call, &expected, &inner)).flatten() {
+            stall.inside = slow_inside.or(stall.inside);
+            inner.add_stall(OTHER, stall.excess_ns, &stall.growth);
+            if self.has_classes && !expected.by_class && self.held.len() < MOST_HELD { self.held.push(stall) } else { give(stall) }
+        }
+        if let Some(stalled) = inner.stalled.as_mut().filter(|_| call.is_judged_apart) {
+            let own = std::mem::take(&mut stalled[OTHER]);
+            inner.add_stall(APART, own.duration_ns, &own.parts.unwrap_or_default());
+        }
+        let all_stalled_ns = total(inner.stalled.iter().flat_map(|stalled| stalled.iter()).map(|stalls| stalls.duration_ns));
+        inner.longest = (if is_monitored { call.duration_ns.saturating_sub(all_stalled_ns) } else { 0 }, call.function);
         self.nesting.leave(call, inner);
-        stall
     }
 
-    fn stall(&self, call: &Call, inner: &InnerCalls) -> Stall {
-        let function = self.process.function(call);
-        let (baseline, mut usage) = (&function.baseline, self.run.usage(self.process, call));
-        if let Some(stalled) = &inner.stalled {
-            usage.duration_ns -= stalled.0;
-            usage.parts = usage.parts.map(|parts| parts.minus(&stalled.1));
-            // The counts hold the inner stalls' too.
-            usage.counts = Default::default();
+    pub fn finish(&mut self, give: &mut impl FnMut(Stall)) {
+        self.held.drain(..).for_each(give);
+    }
+
+    /// A layer's baseline is that of its usual work. In a pass that does other work, only the pass can be judged.
+    /// Gives the function that seemed to lose most.
+    fn drop_unlike_stalls(&mut self, call: &Call, function: &ProcessFunction, expected: &Expectation<'_>, inner: &mut InnerCalls) -> Option<FunctionId> {
+        let is_main_class = function.classes[usize::from(call.class)].calls * 4 >= function.records * 3;
+        if is_main_class && (0.8..1.25).contains(&expected.scale()) && !call.warm_up {
+            return None;
         }
-        let excess_ns = usage.duration_ns - baseline.median_ns;
+        let is_inside = |stall: &mut Stall| stall.tid == call.tid && stall.start_ns >= call.start_ns;
+        let worst = self.held.extract_if(.., is_inside).max_by_key(|stall| stall.excess_ns)?;
+        inner.stalled.iter_mut().for_each(|stalled| stalled[OTHER] = Usage::default());
+        (!worst.cause.may_be_more_work() || expected.scale() < 1.25).then_some(worst.function)
+    }
+
+    #[inline(never)]
+    fn judge(&self, call: &Call, expected: &Expectation<'_>, inner: &InnerCalls) -> Option<Stall> {
+        let function = self.process.function(call);
+        let mut usage = self.run.usage(self.process, call);
+        if expected.by_class {
+            usage = usage.without_apart(call);
+        }
+        let whole_ns = usage.duration_ns;
+        for stalls in inner.within(expected).iter().filter(|stalls| stalls.duration_ns > 0) {
+            let (duration_ns, less) = (usage.duration_ns.saturating_sub(stalls.duration_ns), stalls.parts.unwrap_or_default());
+            // The counts hold the inner stalls' too.
+            usage = Usage { duration_ns, parts: usage.parts.map(|parts| parts.minus(&less)), ..Usage::default() };
+        }
+        let own = self.own_excess(call, expected, &usage).filter(|(excess_ns, ..)| *excess_ns > (whole_ns - usage.duration_ns) / 4);
+        let (excess_ns, cause, growth) = [own, self.wait_for_ranks(call)].into_iter().flatten().max_by_key(|(ns, ..)| *ns)?;
+
         let longest = &self.process.functions[inner.longest.1 as usize];
-        let is_seldom = longest.calls() <= function.calls() / 2;
-        let Call { tid, step, start_ns, duration_ns, parts, evidence, asynchronous, .. } = *call;
-        Stall {
+        let is_in_seldom_call = longest.calls() <= function.calls() / 2 && inner.longest.0 > excess_ns / 2 && call.apart_ns == 0;
+        let Call { tid, step, start_ns, duration_ns, parts, evidence, asynchronous, text, .. } = *call;
+        let mut stall = Stall {
             process: self.id,
             function: function.id,
             tid,
             step,
             start_ns,
             duration_ns,
-            typical_ns: baseline.median_ns,
+            typical_ns: self.process.typical_ns(call).min(duration_ns.saturating_sub(excess_ns).max(expected.typical_ns)),
             excess_ns,
-            cause: match baseline.cause(&usage) {
-                Cause::Unknown if self.preempted_ns(call) > excess_ns / 2 => Cause::Part(Part::Preempted),
-                cause => cause,
-            },
+            cause,
             parts,
-            growth: usage.growth(&baseline.typical).unwrap_or_default(),
+            growth,
             evidence,
             asynchronous,
-            inside: (is_seldom && inner.longest.0 > excess_ns / 2).then_some(longest.id),
+            text,
+            inside: is_in_seldom_call.then_some(longest.id),
             waited_for: None,
+            fetch: None,
+        };
+        if function.phase == Some(Phase::Data) && cause.may_be_a_wait() {
+            self.fetches.explain(&mut stall).then_some(())?;
         }
+        Some(stall)
+    }
+
+    /// By how much the call's own time is slow, why, and which parts grew.
+    fn own_excess(&self, call: &Call, expected: &Expectation<'_>, usage: &Usage) -> Option<(u64, Cause, Parts)> {
+        let (typical, excess_ns) = (expected.typical(), usage.duration_ns.saturating_sub(expected.typical_ns));
+        let time = call.start_ns..call.end_ns();
+        let cause = match usage.cause(&typical) {
+            _ if self.process.compilation_during(time).is_some_and(|(_, ns)| ns > excess_ns / 2) => Cause::Compile,
+            Cause::Unknown if self.preempted_ns(call) > excess_ns / 2 => Cause::Part(Part::Preempted),
+            cause => cause,
+        };
+        let may_be_more_work = cause.may_be_more_work() || cause == Cause::Unknown && expected.by_size;
+        let is_slow = usage.duration_ns > expected.slow_limit_ns
+            && match () {
+                () if cause == Cause::Compile => call.start_ns >= self.process.timeline.busy.start,
+                // Many short gaps add up only because there were many calls.
+                () if self.process.function(call).id == self.run.unmonitored && call.piece_ns < LEAST_GAP_NS => false,
+                () if expected.has_few_calls => !may_be_more_work && excess_ns > 2 * expected.typical_ns,
+                // A fit is rough where sizes are rare.
+                () if may_be_more_work && expected.by_size => excess_ns > expected.typical_ns / 2,
+                // Its function's baseline knows nothing of how much work the phases inside it had.
+                () if may_be_more_work && !expected.by_class => call.apart_ns < call.duration_ns / 2,
+                () => true,
+            };
+        if is_slow {
+            return Some((excess_ns, cause, usage.growth(&typical).unwrap_or_default()));
+        }
+        // These two are never a call's own work, so they need no like.
+        let parts = usage.parts.filter(|_| expected.has_few_calls)?;
+        let part = [Part::Gc, Part::Gil].into_iter().max_by_key(|part| parts[*part])?;
+        let mut growth = Parts::default();
+        growth[part] = parts[part];
+        (growth[part] > slow_excess_ns(usage.duration_ns, 0)).then_some((growth[part], Cause::Part(part), growth))
+    }
+
+    /// By how much a backward pass waited longer than usual for the other ranks.
+    fn wait_for_ranks(&self, call: &Call) -> Option<(u64, Cause, Parts)> {
+        let class = &self.process.function(call).classes[usize::from(call.class)];
+        let (usual_ns, limit_ns) = class.baseline.as_ref()?.sync_ns?;
+        let excess_ns = call.sync_ns.filter(|ns| *ns > limit_ns.max(usual_ns + LEAST_EXCESS_NS))? - usual_ns;
+        let part = if call.apart[Part::Device] > excess_ns / 2 { Part::Device } else { Part::Blocked };
+        let mut growth = Parts::default();
+        growth[part] = excess_ns;
+        Some((excess_ns, Cause::Part(part), growth))
     }
 
     /// As far as ftrace saw it.

@@ -62,11 +62,12 @@ impl<T: Summable> Nesting<T> {
         Some(sum)
     }
 
-    /// Leaves a value for the call around `call`. It follows [`Self::take_inner`].
+    /// Leaves a value for the call around `call`.
     pub fn leave(&mut self, call: &Call, value: T) {
         if call.asynchronous {
             return;
         }
+        self.turn_to(call.tid);
         if self.pending.len() == MOST_PENDING {
             let mut position = 0;
             self.pending.dedup_by(|(_, later), (_, earlier)| {
@@ -81,6 +82,7 @@ impl<T: Summable> Nesting<T> {
         self.pending.push((call.start_ns, value));
     }
 
+    #[inline]
     fn turn_to(&mut self, tid: u32) {
         if tid != self.tid {
             let pending = self.other_threads.remove(&tid).unwrap_or_default();

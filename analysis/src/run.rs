@@ -5,13 +5,17 @@ use std::ops::{Range, RangeInclusive};
 use anyhow::Result;
 use foldhash::HashMap;
 use log_format::Evidence;
-use log_format::meta::{Header, OpenRegion, Status};
+use log_format::meta::{Collection, Header, OpenRegion, Status};
+use log_format::steps::{Compilation, Exception, LoopState};
+use log_format::Parts;
 
 use super::baseline::{Baseline, CallStats};
 use super::call::Call;
 use super::cause::{EventCounts, Usage};
 use super::nesting::inner_first;
-use super::store::{CallStore, Stored};
+use super::classes::{Class, Expectation};
+use super::phases::Phase;
+use super::store::{Block, BlockReader, CallStore, Stored};
 use super::total;
 use crate::read::{EpochClock, ProcessKey};
 
@@ -20,11 +24,18 @@ pub type FunctionId = usize;
 /// A position in [`Run::processes`].
 pub type ProcessId = usize;
 
+pub const ALL_STEPS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+/// The class of a step among the logged intervals. The others are gaps.
+pub(super) const STEP_LINE: u8 = 1;
+
 #[derive(Debug, Default)]
 pub struct Run {
     /// By rank, main processes before workers.
     pub processes: Vec<Process>,
     pub functions: Vec<Function>,
+    /// The two of them that are no calls of the program: whole steps, and their time outside all calls.
+    pub step: FunctionId,
+    pub unmonitored: FunctionId,
     pub events: Vec<String>,
     /// What was skipped while reading, and why.
     pub read_warnings: Vec<String>,
@@ -93,15 +104,73 @@ pub struct Process {
     pub last_seen_ns: u64,
     /// From ftrace, by thread and rising time: when other tasks or interrupts had its core.
     pub preemptions: HashMap<u32, Vec<Range<u64>>>,
+    /// When each thread's last record ended.
+    pub last_ends_ns: HashMap<u32, u64>,
+    /// The thread that takes the steps; without steps the main thread, or the busiest if that has no calls.
+    pub main_tid: u32,
+    pub loop_state: Option<Box<LoopState>>,
+    pub exception: Option<Box<Exception>>,
+    pub collections: Vec<Collection>,
+    pub compilations: Vec<Compilation>,
+    pub timeline: Timeline,
     pub(super) blocks: Vec<Block>,
+    /// Steps and gaps as the job logged them, and as calls of [`Run::step`] and [`Run::unmonitored`].
+    pub(super) interval_blocks: Vec<Block>,
+    pub(super) step_blocks: Vec<Block>,
+    pub(super) texts: Vec<Stored>,
     /// Someone sorted or rounded its records, so that they no longer come inner first and in order of their end.
     pub(super) out_of_order: bool,
 }
 
+/// Where the time of a process's main thread went.
+#[derive(Debug, Default)]
+pub struct Timeline {
+    /// The time between start-up and wind-down.
+    pub busy: Range<u64>,
+    pub steps: u64,
+    /// The job measured its steps, so their unmonitored time has parts.
+    pub is_measured: bool,
+    /// It adds up to the run.
+    pub breakdown: Vec<(Activity, u64)>,
+    /// The parts of all steps, without evaluation and other occasional work, if each step was measured.
+    pub step_parts: Option<Parts>,
+    /// By function: its time within evaluations.
+    pub in_evaluation: HashMap<FunctionId, u64>,
+    /// The unmonitored time just before and after saves, in which a trainer gathers its state and writes its files.
+    pub around_checkpoints_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Activity {
+    /// An outermost call, or [`Run::unmonitored`].
+    Function(FunctionId),
+    Evaluation,
+    StartUp,
+    WindDown,
+    /// Monitoring was off, or the lines are lost.
+    NotRecorded,
+}
+
+impl Activity {
+    pub fn is_busy(self) -> bool {
+        matches!(self, Self::Function(_) | Self::Evaluation)
+    }
+}
+
+impl Timeline {
+    pub fn busy_ns(&self) -> u64 {
+        total(self.breakdown.iter().filter(|(activity, _)| activity.is_busy()).map(|(_, ns)| *ns))
+    }
+}
+
 /// One name in one process.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ProcessFunction {
     pub id: FunctionId,
+    pub phase: Option<Phase>,
+    /// Each of its calls is in one.
+    pub classes: Vec<Class>,
+    /// Of all its calls, whatever their class.
     pub baseline: Baseline,
     /// The duration that a tenth of its calls do not exceed.
     pub quick_ns: u64,
@@ -121,15 +190,27 @@ pub struct Unrecorded {
     pub slow_excess_ns: u64,
 }
 
-/// Some thousands of consecutive calls of one process.
-#[derive(Debug)]
-pub(super) struct Block {
-    pub stored: Stored,
-    /// The least and the greatest step in it.
-    pub steps: Option<(i64, i64)>,
+fn is_near(block: &Block, steps: &RangeInclusive<i64>) -> bool {
+    block.steps.is_none_or(|(first, last)| first <= *steps.end() && last >= *steps.start())
+}
+
+impl Unrecorded {
+    pub fn total_ns(&self) -> u64 {
+        self.calls.saturating_mul(self.mean_ns)
+    }
 }
 
 impl ProcessFunction {
+    /// What the call's like take.
+    #[inline]
+    pub fn expect(&self, call: &Call) -> Expectation<'_> {
+        let class = &self.classes[usize::from(call.class)];
+        match &class.baseline {
+            Some(baseline) => Expectation::of_class(class, baseline, call),
+            None => Expectation::of_function(&self.baseline, self.calls(), self.quick_ns, call),
+        }
+    }
+
     /// In the stretch that the records cover.
     pub fn calls(&self) -> u64 {
         self.records.saturating_add(self.unrecorded.map_or(0, |unrecorded| unrecorded.calls))
@@ -166,11 +247,38 @@ impl Process {
 
     /// The first and the last step among its records.
     pub fn steps(&self) -> Option<(i64, i64)> {
-        self.blocks.iter().filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+        self.blocks.iter().chain(&self.interval_blocks).filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     pub fn takes_steps(&self) -> bool {
         self.steps().is_some_and(|(first, last)| first < last)
+    }
+
+    /// What the call's like take, with the time in it that is judged apart.
+    pub fn typical_ns(&self, call: &Call) -> u64 {
+        let expected = self.function(call).expect(call);
+        expected.typical_ns.saturating_add(call.duration_ns - expected.judged_ns)
+    }
+
+    /// The positions of the collections that overlap `time`.
+    pub fn collections_during(&self, time: Range<u64>) -> Range<usize> {
+        let ended = |it: &Collection| it.start_ns.saturating_add(it.duration_ns) <= time.start;
+        let first = self.collections.partition_point(ended);
+        first..self.collections.partition_point(|it| it.start_ns < time.end).max(first)
+    }
+
+    /// The compilation with the most time within `time`, and the time of all of them there.
+    pub fn compilation_during(&self, time: Range<u64>) -> Option<(&Compilation, u64)> {
+        let overlap_ns = |it: &Compilation| {
+            it.start_ns.saturating_add(it.duration_ns).min(time.end).saturating_sub(it.start_ns.max(time.start))
+        };
+        let begun = &self.compilations[..self.compilations.partition_point(|it| it.start_ns < time.end)];
+        let during = || begun.iter().rev().take_while(|it| overlap_ns(it) > 0);
+        Some((during().max_by_key(|it| (it.reason.is_some(), overlap_ns(it)))?, total(during().map(overlap_ns))))
+    }
+
+    pub fn find(&self, id: FunctionId) -> Option<&ProcessFunction> {
+        self.functions.iter().find(|function| function.id == id)
     }
 
     pub fn key(&self) -> ProcessKey {
@@ -185,6 +293,21 @@ impl Process {
 impl Run {
     pub fn name(&self, function: FunctionId) -> &str {
         &self.functions[function].name
+    }
+
+    pub fn activity_name(&self, activity: Activity) -> &str {
+        match activity {
+            Activity::Function(id) => self.name(id),
+            Activity::Evaluation => "(evaluation)",
+            Activity::StartUp => "(start-up)",
+            Activity::WindDown => "(wind-down)",
+            Activity::NotRecorded => "(not recorded)",
+        }
+    }
+
+    /// Whether the program monitors the function, as it does all but [`Self::step`] and [`Self::unmonitored`].
+    pub fn is_monitored(&self, function: FunctionId) -> bool {
+        function != self.step && function != self.unmonitored
     }
 
     /// `None` if a filter left the process out.
@@ -226,21 +349,61 @@ impl Run {
     }
 
     pub fn for_each_call_of_any_length(&self, process: &Process, each: impl FnMut(&Call)) -> Result<()> {
-        self.for_each_call_near(process, &(i64::MIN..=i64::MAX), each)
+        self.for_each_call_near(process, &ALL_STEPS, each)
     }
 
     /// A process's calls in the order of their records.
     pub fn calls_as_logged<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
-        process.blocks.iter().flat_map(|block| {
-            let (mut bytes, mut at) = (Some(self.store.get(&block.stored)), 0);
-            std::iter::from_fn(move || {
-                let Ok(whole) = bytes.as_ref()? else { return bytes.take()?.err().map(Err) };
-                let mut rest = Some(&whole[at..]).filter(|rest| !rest.is_empty())?;
-                let call = Call::unpack(&mut rest);
-                at = whole.len() - rest.len();
-                Some(Ok(call))
-            })
-        })
+        let mut reader = BlockReader::new(&self.store, process.blocks.iter());
+        std::iter::from_fn(move || reader.read().transpose())
+    }
+
+    /// The steps and their unmonitored time, as calls of [`Self::step`] and [`Self::unmonitored`].
+    pub fn steps<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
+        let mut reader = BlockReader::new(&self.store, process.step_blocks.iter());
+        std::iter::from_fn(move || reader.read().transpose())
+    }
+
+    /// Also gives the steps and their unmonitored time, each just before the first call that ends after it begins.
+    pub fn for_each_call_and_step(&self, process: &Process, steps: &RangeInclusive<i64>, mut each: impl FnMut(&Call)) -> Result<()> {
+        self.merged(process, &process.step_blocks, steps, |step| step.start_ns, |call, _| each(call))
+    }
+
+    /// Goes through the calls, and gives each of `others` before the first call that ends after its `time`.
+    /// `each` is also told whether it has one of those.
+    pub(super) fn merged(
+        &self,
+        process: &Process,
+        others: &[Block],
+        steps: &RangeInclusive<i64>,
+        time: impl Fn(&Call) -> u64,
+        mut each: impl FnMut(&Call, bool),
+    ) -> Result<()> {
+        let mut reader = BlockReader::new(&self.store, others.iter().filter(|block| is_near(block, steps)));
+        let mut next = reader.read();
+        let mut give_others = |until_ns: u64, each: &mut dyn FnMut(&Call, bool)| {
+            while let Ok(Some(other)) = &next
+                && time(other) < until_ns
+            {
+                each(other, true);
+                next = reader.read();
+            }
+        };
+        self.for_each_call_near(process, steps, |call| {
+            give_others(call.end_ns(), &mut each);
+            each(call, false);
+        })?;
+        give_others(u64::MAX, &mut each);
+        next.map(drop)
+    }
+
+    /// A call's tags and details, each with its prefix, as in its record.
+    pub fn pairs(&self, process: &Process, (text, offset): (u32, u32)) -> Result<Vec<(String, String)>> {
+        let Some(start) = offset.checked_sub(1) else { return Ok(Vec::new()) };
+        let bytes = self.store.get(&process.texts[text as usize])?;
+        let line = bytes[start as usize..].split(|byte| *byte == b'\n').next().unwrap_or_default();
+        let pair = |pair: &str| pair.split_once(':').map(|(key, value)| (key.into(), value.into()));
+        Ok(String::from_utf8_lossy(line).split(';').filter_map(pair).collect())
     }
 
     /// Calls of any length, but it may leave out those of other steps.
@@ -250,8 +413,7 @@ impl Run {
         steps: &RangeInclusive<i64>,
         mut each: impl FnMut(&Call),
     ) -> Result<()> {
-        let near = |(first, last): (i64, i64)| first <= *steps.end() && last >= *steps.start();
-        for block in process.blocks.iter().filter(|block| block.steps.is_none_or(near)) {
+        for block in process.blocks.iter().filter(|block| is_near(block, steps)) {
             let bytes = self.store.get(&block.stored)?;
             let mut packed = &bytes[..];
             let mut unsorted = Vec::new();

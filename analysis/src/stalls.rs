@@ -13,6 +13,7 @@ pub struct Stall {
     pub step: Option<i64>,
     pub start_ns: u64,
     pub duration_ns: u64,
+    /// What its like take.
     pub typical_ns: u64,
     /// The time over the typical call's, less the stalls of its inner calls.
     pub excess_ns: u64,
@@ -25,6 +26,18 @@ pub struct Stall {
     /// An inner function that is seldom called, and so is not slow by its own measure, but took the time.
     pub inside: Option<FunctionId>,
     pub waited_for: Option<Wait>,
+    /// Where its tags and details lie: see [`super::run::Run::pairs`].
+    pub text: (u32, u32),
+    /// For a late batch: the worker's call that made it. The stall has that one's cause.
+    pub fetch: Option<Fetch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fetch {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub duration_ns: u64,
+    pub text: (u32, u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

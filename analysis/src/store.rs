@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 
+use super::call::Call;
+
+const BLOCK_BYTES: usize = 256 << 10;
 /// What does not fit here goes to a temporary file that has no name.
 const MEMORY_BYTES: u64 = 72 << 20;
 
@@ -53,6 +56,76 @@ impl CallStore {
 
     fn file(&self) -> Result<&File> {
         self.file.get_or_init(tempfile::tempfile).as_ref().map_err(|error| anyhow::anyhow!("{error}"))
+    }
+}
+
+/// Some thousands of consecutive calls of one process.
+#[derive(Debug)]
+pub(super) struct Block {
+    pub stored: Stored,
+    /// The least and the greatest step in it.
+    pub steps: Option<(i64, i64)>,
+}
+
+#[derive(Default)]
+pub(super) struct BlockWriter {
+    blocks: Vec<Block>,
+    packed: Vec<u8>,
+    steps: Option<(i64, i64)>,
+}
+
+impl BlockWriter {
+    /// `events` is the number of events that the call's process has shown so far.
+    #[inline]
+    pub fn push(&mut self, call: &Call, events: usize, store: &CallStore) -> Result<()> {
+        if let Some(step) = call.step {
+            let (first, last) = self.steps.unwrap_or((step, step));
+            self.steps = Some((first.min(step), last.max(step)));
+        }
+        call.pack(events, &mut self.packed);
+        if self.packed.len() >= BLOCK_BYTES { self.end_block(store) } else { Ok(()) }
+    }
+
+    pub fn end_block_unless_small(&mut self, store: &CallStore) -> Result<()> {
+        if self.packed.len() > BLOCK_BYTES / 64 { self.end_block(store) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self, store: &CallStore) -> Result<Vec<Block>> {
+        self.end_block(store).map(|()| self.blocks)
+    }
+
+    fn end_block(&mut self, store: &CallStore) -> Result<()> {
+        if !self.packed.is_empty() {
+            self.blocks.push(Block { stored: store.put(&self.packed)?, steps: self.steps.take() });
+            self.packed.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Gives the calls of some blocks, one at a time.
+pub(super) struct BlockReader<'a, I> {
+    store: &'a CallStore,
+    blocks: I,
+    bytes: Cow<'a, [u8]>,
+    at: usize,
+}
+
+impl<'a, I: Iterator<Item = &'a Block>> BlockReader<'a, I> {
+    pub fn new(store: &'a CallStore, blocks: I) -> Self {
+        Self { store, blocks, bytes: Cow::Borrowed(&[]), at: 0 }
+    }
+
+    #[inline]
+    pub fn read(&mut self) -> Result<Option<Call>> {
+        if self.at == self.bytes.len() {
+            let Some(block) = self.blocks.next() else { return Ok(None) };
+            (self.bytes, self.at) = (self.store.get(&block.stored)?, 0);
+        }
+        let mut rest = &self.bytes[self.at..];
+        let call = Call::unpack(&mut rest);
+        self.at = self.bytes.len() - rest.len();
+        Ok(Some(call))
     }
 }
 

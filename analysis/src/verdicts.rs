@@ -9,7 +9,9 @@ use rayon::prelude::*;
 use super::cause::Cause;
 use super::classify::Classifier;
 use super::read::{ProcessKey, Record};
-use super::run::{ProcessId, Run};
+use super::run::{ALL_STEPS, ProcessId, Run};
+use super::call::Call;
+use super::stalls::Stall;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SlowCall {
@@ -31,20 +33,21 @@ impl Verdicts {
         let names: Vec<Arc<str>> =
             run.functions.iter().map(|function| function.name.as_str().into()).collect();
         let of_process = |id: ProcessId| {
-            let (process, mut classifier) = (&run.processes[id], Classifier::new(run, id));
+            let (process, mut classifier) = (&run.processes[id], Classifier::new(run, id)?);
             let mut slow = HashMap::default();
-            run.for_each_call(process, |call| {
-                if let Some(stall) = classifier.classify(call) {
-                    let (cause, typical_ns, excess_ns) = (stall.cause, stall.typical_ns, stall.excess_ns);
-                    slow.insert(
-                        (call.start_ns, call.duration_ns, call.tid),
-                        (names[stall.function].clone(), SlowCall { cause, typical_ns, excess_ns }),
-                    );
-                }
-            })?;
+            let mut add = |Stall { function, start_ns, duration_ns, tid, cause, typical_ns, excess_ns, .. }| {
+                slow.insert((start_ns, duration_ns, tid), (names[function].clone(), SlowCall { cause, typical_ns, excess_ns }));
+            };
+            run.for_each_call_and_step(process, &ALL_STEPS, |call| classifier.classify(call, &mut add))?;
+            classifier.finish(&mut add);
             Ok((process.key(), Self { process: id, worker: process.worker, slow }))
         };
         (0..run.processes.len()).into_par_iter().map(of_process).collect()
+    }
+
+    /// For unmonitored time, which has no record.
+    pub fn slow_gap(&self, call: &Call) -> Option<SlowCall> {
+        self.slow.get(&(call.start_ns, call.duration_ns, call.tid)).map(|(_, slow)| *slow)
     }
 
     #[inline]

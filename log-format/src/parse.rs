@@ -56,7 +56,7 @@ pub fn parse_lines(text: &str, mut visit: impl FnMut(usize, Line<'_>)) {
                 visit(at, Line::Record(&parser.record));
                 next
             }
-            None => parser.any_line(at, &mut visit),
+            None => parser.clean_meta(at, &mut visit).unwrap_or_else(|| parser.any_line(at, &mut visit)),
         };
     }
 }
@@ -97,6 +97,14 @@ impl<'a> Parser<'a> {
         (self.record.date, self.record.encoded, self.record.plain) = (&rest[1..=DATE_BYTES], encoded, plain);
         self.record.parse(body, &mut self.caller, Strictness::Clean).ok()?;
         Some(at + next)
+    }
+
+    /// The same for a whole `META` line. One that was cut short and runs into the next has a second `[`.
+    fn clean_meta(&self, at: usize, visit: &mut impl FnMut(usize, Line<'_>)) -> Option<usize> {
+        let json = self.text[at..].strip_prefix('[')?.get(DATE_BYTES..)?.strip_prefix("][META][funcmon] ")?;
+        let length = memchr::memchr3(b'\n', 0, b'[', json.as_bytes()).filter(|end| json.as_bytes()[*end] == b'\n')?;
+        visit(at, Line::Meta(trim_end(&json[..length])));
+        Some(self.text.len() - json.len() + length + 1)
     }
 
     /// Takes the line at `at` apart, up to its newline or NUL, and gives the offset that follows.

@@ -177,7 +177,24 @@ impl Serialize for Parts {
 
 impl<'de> Deserialize<'de> for Parts {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let by_name = std::collections::BTreeMap::<&str, u64>::deserialize(deserializer)?;
-        Ok(Self(Part::ALL.map(|part| by_name.get(part.name()).copied().unwrap_or(0))))
+        struct ByName;
+
+        impl<'de> serde::de::Visitor<'de> for ByName {
+            type Value = Parts;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.write_str("nanoseconds by part")
+            }
+
+            fn visit_map<M: serde::de::MapAccess<'de>>(self, mut map: M) -> Result<Parts, M::Error> {
+                let mut parts = Parts::default();
+                while let Some((name, ns)) = map.next_entry::<&str, u64>()? {
+                    Part::from_name(name).into_iter().for_each(|part| parts[part] = ns);
+                }
+                Ok(parts)
+            }
+        }
+
+        deserializer.deserialize_map(ByName)
     }
 }

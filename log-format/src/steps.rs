@@ -29,6 +29,15 @@ pub struct Interval {
     pub evidence: Evidence,
 }
 
+impl Interval {
+    /// Whether the JSON of a `META` line is a step's (true) or a gap's (false), in the writer's own form.
+    /// They are as many as records, so readers take them in their passes and not with the other lines.
+    pub fn is_step(json: &[u8]) -> Option<bool> {
+        let kind = json.strip_prefix(br#"{"kind":""#)?;
+        kind.starts_with(br#"step","#).then_some(true).or(kind.starts_with(br#"gap","#).then_some(false))
+    }
+}
+
 /// The state of the thread that takes the steps, and totals of all steps so far. The last line holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,10 +1,13 @@
 //! One batch of a log, parsed into calls whose names are numbered within the batch.
 
 use foldhash::HashMap;
-use log_format::MAX_EVENTS;
-use log_format::Parts;
+use log_format::histogram::LEAST_EXCESS_NS;
+use log_format::steps::Interval;
+use log_format::{MAX_EVENTS, Parts};
 
+use super::workload::Workload;
 use crate::call::Call;
+use crate::run::STEP_LINE;
 use crate::cause::believable;
 use crate::read::{Batch, Filter, Kind, ProcessKey, Record};
 
@@ -17,12 +20,18 @@ pub struct ParsedBatch {
     pieces: Vec<ProcessBatch>,
     positions: HashMap<ProcessKey, usize>,
     spare_calls: Vec<Call>,
+    /// The steps and gaps of the log's own process. A step has the class [`STEP_LINE`].
+    pub intervals: Vec<Call>,
 }
 
 /// One process's share of a batch.
 pub struct ProcessBatch {
     pub process: ProcessKey,
     pub calls: Vec<Call>,
+    /// One for each call.
+    pub workloads: Vec<Workload>,
+    /// The tags and details of the calls that are long enough to be slow: as in their records, a line for each call.
+    pub text: Vec<u8>,
     pub names: Vec<String>,
     pub events: Vec<String>,
     pub threads: HashMap<u32, String>,
@@ -50,7 +59,8 @@ impl ParsedBatch {
         self.spare_calls.clear();
         self.positions.clear();
         let (mut lookups, mut at) = (Vec::<Lookup>::new(), 0);
-        batch.for_each(filter, |record| {
+        self.intervals.clear();
+        let add_record = |record: &Record<'_>| {
             let process = batch.log.process_of(record);
             if self.pieces.get(at).is_none_or(|piece| piece.process != process) {
                 at = *self.positions.entry(process).or_insert(self.pieces.len());
@@ -64,8 +74,25 @@ impl ParsedBatch {
                 }
             }
             self.pieces[at].add(record, &mut lookups[at]);
-        });
+        };
+        batch.for_each_with_metas(filter, add_record, |json| self.intervals.extend(interval(json)));
     }
+}
+
+fn interval(json: &str) -> Option<Call> {
+    let is_step = Interval::is_step(json.as_bytes())?;
+    let Interval { tid, step, start_ns, duration_ns, unmonitored_ns, parts_ns, evidence } = serde_json::from_str(json).ok()?;
+    (start_ns.max(duration_ns) < 1 << 61).then(|| Call {
+        tid,
+        step: Some(step),
+        start_ns,
+        duration_ns,
+        parts: believable(parts_ns, duration_ns),
+        evidence,
+        class: if is_step { STEP_LINE } else { 0 },
+        piece_ns: unmonitored_ns.min(duration_ns),
+        ..Call::default()
+    })
 }
 
 impl ProcessBatch {
@@ -73,6 +100,8 @@ impl ProcessBatch {
         Self {
             process,
             calls,
+            workloads: Vec::new(),
+            text: Vec::new(),
             names: Vec::new(),
             events: Vec::new(),
             threads: HashMap::default(),
@@ -105,6 +134,7 @@ impl ProcessBatch {
         });
         let Some(call) = self.calls.last_mut() else { return };
         let (mut next_event, mut has_evidence) = (0, false);
+        let (mut workload, text_start) = (Workload::default(), self.text.len());
         for field in &record.fields {
             match field.kind {
                 Kind::Count => {
@@ -123,8 +153,22 @@ impl ProcessBatch {
                 }
                 Kind::Part(part) => call.parts.get_or_insert_with(Parts::default)[part] = field.integer,
                 Kind::Evidence => has_evidence = true,
+                Kind::Depth => workload.depth = field.integer as u32,
+                Kind::Tag | Kind::Detail => {
+                    if field.kind == Kind::Tag {
+                        workload.add_tag(field, call);
+                    }
+                    if duration_ns > LEAST_EXCESS_NS {
+                        [field.raw_key, ":", field.raw_value, ";"].iter().for_each(|text| self.text.extend_from_slice(text.as_bytes()));
+                    }
+                }
                 _ => {}
             }
+        }
+        self.workloads.push(workload);
+        if self.text.len() > text_start {
+            self.text.push(b'\n');
+            call.text.1 = text_start as u32 + 1;
         }
         if call.parts.is_some() && believable(call.parts, duration_ns).is_none() {
             call.parts = None;

@@ -1,8 +1,10 @@
 //! From logs to a [`Run`], in one pass: batches are parsed on all cores, and taken in one at a time.
 
 mod batch;
+mod function;
 mod process;
 mod unrecorded;
+mod workload;
 
 use std::cmp::Reverse;
 
@@ -52,6 +54,7 @@ fn load_into(run: Run, logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sy
     let mut run = loader.run;
     run.read_warnings = logs.warnings();
     find_workers(&mut run);
+    crate::timeline::add(&mut run, filter)?;
     Ok(run)
 }
 
@@ -71,6 +74,12 @@ impl RunLoader<'_> {
                 ProcessLoader::new(log, piece.process, self.filter, &mut self.names, &mut self.run)
             });
             loading.take(piece, log, self.filter, &mut self.names, &mut self.run)?;
+        }
+        let own = log.process();
+        if !parsed.intervals.is_empty() && self.filter.ranks.contains(own.rank) && self.filter.names.is_empty() {
+            (self.loading.entry(own))
+                .or_insert_with(|| ProcessLoader::new(log, own, self.filter, &mut self.names, &mut self.run))
+                .take_intervals(&parsed.intervals, self.filter, &self.run)?;
         }
         Ok(())
     }

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
-use log_format::meta::OTHER_NAMES;
 use log_format::{Counts, MAX_EVENTS};
 
 use super::Names;
 use super::batch::ProcessBatch;
 use super::unrecorded::Coverage;
-use crate::baseline::{BaselineBuilder, CallStats};
+use super::function::FunctionLoader;
+use super::workload::WorkloadTracker;
+use crate::store::BlockWriter;
 use crate::call::Call;
 use crate::read::{Filter, Log, ProcessKey};
-use crate::run::{Block, FunctionId, Process, ProcessFunction, Run};
+use crate::run::{FunctionId, Process, Run};
 use crate::total;
 
-const BLOCK_BYTES: usize = 256 << 10;
 /// Events past this many different names in a run are left out.
 const MOST_EVENTS: usize = 64;
 
@@ -22,8 +22,12 @@ pub struct ProcessLoader {
     process: Process,
     functions: Vec<FunctionLoader>,
     positions: HashMap<FunctionId, u32>,
-    packed: Vec<u8>,
-    packed_steps: Option<(i64, i64)>,
+    calls: BlockWriter,
+    intervals: BlockWriter,
+    workloads: WorkloadTracker,
+    /// The time of each thread's records, and of those since the thread last changed.
+    thread_ns: HashMap<u32, u128>,
+    last_thread_ns: u128,
     /// The thread, the start and the end of the last record.
     last: (u32, u64, u64),
     /// In the original's logs: the start of each thread's last record.
@@ -34,15 +38,6 @@ pub struct ProcessLoader {
     first_step: Option<i64>,
     last_step: Option<i64>,
     last_kept_step: Option<i64>,
-}
-
-#[derive(Default)]
-struct FunctionLoader {
-    id: FunctionId,
-    stats: BaselineBuilder,
-    recorded_ns: u64,
-    /// The records that a filter on steps or duration kept.
-    kept: CallStats,
 }
 
 impl ProcessLoader {
@@ -61,8 +56,11 @@ impl ProcessLoader {
             process,
             functions: Vec::new(),
             positions: HashMap::default(),
-            packed: Vec::new(),
-            packed_steps: None,
+            calls: BlockWriter::default(),
+            intervals: BlockWriter::default(),
+            workloads: WorkloadTracker::default(),
+            thread_ns: HashMap::default(),
+            last_thread_ns: 0,
             last: (0, 0, 0),
             last_starts: HashMap::default(),
             ends_ns: None,
@@ -82,22 +80,30 @@ impl ProcessLoader {
         (process.header, process.status) = (metadata.header.clone(), metadata.status.clone());
         (process.ended_in_order, process.dropped) = (metadata.ended, metadata.dropped);
         process.last_seen_ns = metadata.last_seen_ns;
+        process.collections = metadata.collections.clone();
+        process.compilations = metadata.compilations.clone();
+        process.collections.sort_by_key(|collection| collection.start_ns);
+        process.compilations.sort_by_key(|compilation| compilation.start_ns);
+        (process.loop_state, process.exception) = (metadata.loop_state.clone(), metadata.exception.clone().map(Box::new));
         process.open = metadata.open_regions.clone();
         process.open.retain(|open| filter.keeps_name(&open.function) && filter.keeps_step(Some(open.step)));
+        process.open.iter().for_each(|open| _ = names.id(&open.function, run));
         if filter.steps.is_all() && metadata.header.is_some() {
             process.start_ns = metadata.anchors.first().map_or(u64::MAX, |anchor| anchor.raw_ns);
             process.end_ns = metadata.last_seen_ns;
         }
         for totals in metadata.totals.values().filter(|totals| filter.keeps_name(&totals.function)) {
             let id = names.id(&totals.function, run);
-            let position = self.position(id);
-            self.functions[position as usize].stats.add_totals(totals);
+            let position = self.position(id, run);
+            let function = &mut self.functions[position as usize];
+            function.stats.add_totals(totals);
+            function.has_unrecorded = totals.recorded < totals.calls;
         }
     }
 
-    fn position(&mut self, id: FunctionId) -> u32 {
+    fn position(&mut self, id: FunctionId, run: &Run) -> u32 {
         *self.positions.entry(id).or_insert_with(|| {
-            self.functions.push(FunctionLoader { id, ..FunctionLoader::default() });
+            self.functions.push(FunctionLoader::new(id, run.name(id)));
             self.functions.len() as u32 - 1
         })
     }
@@ -110,7 +116,8 @@ impl ProcessLoader {
         names: &mut Names,
         run: &mut Run,
     ) -> Result<()> {
-        let positions: Vec<_> = piece.names.iter().map(|name| self.position(names.id(name, run))).collect();
+        let positions: Vec<_> = piece.names.iter().map(|name| self.position(names.id(name, run), run)).collect();
+        let phases: Vec<_> = positions.iter().map(|position| self.functions[*position as usize].phase).collect();
         let events: Vec<_> = piece.events.iter().map(|event| self.event_position(event, run)).collect();
         let events_agree = events.iter().enumerate().all(|(index, position)| *position == Some(index));
         for (tid, name) in &piece.threads {
@@ -130,9 +137,10 @@ impl ProcessLoader {
             self.note_reach(&call);
             let function = &mut self.functions[call.function as usize];
             call.warm_up |= !marks_warm_up && function.stats.records() == 0;
-            let usage = || run.usage(&self.process, &call);
-            function.stats.add_record(call.end_ns(), call.duration_ns, call.warm_up, usage);
-            function.recorded_ns = function.recorded_ns.saturating_add(call.duration_ns);
+            call.text.0 = if call.text.1 > 0 { self.process.texts.len() as u32 } else { 0 };
+            let (mut work, later) = (piece.workloads[index], &piece.calls[index + 1..]);
+            self.workloads.complete(function.phase, &mut call, &mut work, later.iter().map(|call| phases[call.function as usize]));
+            function.add(&mut call, &work, |call| run.usage(&self.process, call));
             if filter.keeps_step(call.step) {
                 if run.calls_filtered && call.duration_ns >= filter.min_ns {
                     function.kept.add(call.duration_ns);
@@ -140,9 +148,12 @@ impl ProcessLoader {
                 self.keep(&call, run)?;
             }
         }
+        if !piece.text.is_empty() {
+            self.process.texts.push(run.store.put(&piece.text)?);
+        }
         // A log of many processes must not hold a part-filled block for each.
-        if self.packed.len() > BLOCK_BYTES / 64 && piece.process != log.process() {
-            self.end_block(run)?;
+        if piece.process != log.process() {
+            self.calls.end_block_unless_small(&run.store)?;
         }
         Ok(())
     }
@@ -188,26 +199,31 @@ impl ProcessLoader {
             self.last_kept_step = call.step;
             process.kept_steps += 1;
         }
-        if let Some(step) = call.step {
-            let (first, last) = self.packed_steps.unwrap_or((step, step));
-            self.packed_steps = Some((first.min(step), last.max(step)));
+        if call.tid != tid {
+            *self.thread_ns.entry(tid).or_default() += std::mem::take(&mut self.last_thread_ns);
+            process.last_ends_ns.insert(tid, end_ns);
         }
-        call.pack(process.events.len(), &mut self.packed);
-        if self.packed.len() >= BLOCK_BYTES { self.end_block(run) } else { Ok(()) }
+        self.last_thread_ns += u128::from(call.duration_ns);
+        self.calls.push(call, process.events.len(), &run.store)
     }
 
-    fn end_block(&mut self, run: &Run) -> Result<()> {
-        if !self.packed.is_empty() {
-            let stored = run.store.put(&self.packed)?;
-            self.process.blocks.push(Block { stored, steps: self.packed_steps.take() });
-            self.packed.clear();
+    pub fn take_intervals(&mut self, intervals: &[Call], filter: &Filter, run: &Run) -> Result<()> {
+        for interval in intervals.iter().filter(|interval| filter.keeps_step(interval.step)) {
+            self.process.end_ns = self.process.end_ns.max(interval.end_ns());
+            self.process.start_ns = self.process.start_ns.min(interval.start_ns);
+            self.intervals.push(interval, 0, &run.store)?;
         }
         Ok(())
     }
 
     pub fn finish(mut self, log: &Log, run: &mut Run) -> Result<()> {
-        self.end_block(run)?;
         let process = &mut self.process;
+        process.blocks = std::mem::take(&mut self.calls).finish(&run.store)?;
+        process.interval_blocks = std::mem::take(&mut self.intervals).finish(&run.store)?;
+        process.last_ends_ns.insert(self.last.0, self.last.2);
+        *self.thread_ns.entry(self.last.0).or_default() += self.last_thread_ns;
+        let busiest = self.thread_ns.iter().filter(|(_, ns)| **ns > 0).max_by_key(|(tid, ns)| (**tid == process.pid, **ns, **tid));
+        process.main_tid = process.loop_state.as_ref().map(|state| state.tid).or(busiest.map(|(tid, _)| *tid)).unwrap_or(process.pid);
         process.first_call_ns = process.first_call_ns.min(process.end_ns);
         process.start_ns = process.start_ns.min(process.first_call_ns);
         process.records_from_ns = process.start_ns;
@@ -222,7 +238,7 @@ impl ProcessLoader {
 
         let coverage = self.coverage(log, run);
         self.process.functions =
-            self.functions.iter().map(|function| function.finish(log, &coverage, run)).collect();
+            self.functions.into_iter().map(|function| function.finish(log, &coverage, run)).collect();
         run.processes.push(self.process);
         Ok(())
     }
@@ -239,28 +255,6 @@ impl ProcessLoader {
         let kept = total(self.functions.iter().map(|function| function.stats.records()));
         let share = if made == 0 { 1.0 } else { kept as f64 / made as f64 };
         Coverage::Partial { share, from_ns: first_ns, last_record_ns }
-    }
-}
-
-impl FunctionLoader {
-    /// Also adds this process's calls to the run's.
-    fn finish(&self, log: &Log, coverage: &Coverage, run: &mut Run) -> ProcessFunction {
-        let (stats, function) = (&self.stats, &mut run.functions[self.id]);
-        let (all, records, mut baseline) = (stats.all_calls(), stats.records(), stats.baseline());
-        let mut quick_ns = all.quantile_ns(0.1);
-        if function.name == OTHER_NAMES {
-            (baseline.slow_limit_ns, quick_ns) = (u64::MAX, all.max_ns);
-        }
-        function.all.merge(if run.calls_filtered { &self.kept } else { all });
-        function.recorded += if run.calls_filtered { self.kept.calls } else { records };
-        if !run.calls_filtered {
-            function.first_ns = function.first_ns.max(stats.first_ns().unwrap_or(0));
-        }
-        let totals = log.metadata.totals.get(&function.name);
-        let unrecorded =
-            stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
-        let stats = run.keeps_process_stats.then(|| Box::new((all.clone(), stats.first_ns())));
-        ProcessFunction { id: self.id, baseline, quick_ns, records, unrecorded, stats }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use log_format::meta::{Anchor, Collection, Header, Meta, OpenRegion, Status, Totals};
+use log_format::steps::{Compilation, Exception, LoopState};
 
 use super::chunk::Chunk;
 use super::{EpochClock, Record};
@@ -72,6 +73,9 @@ pub struct LogMetadata {
     /// Begun and never ended. Each was still open at `last_seen_ns`.
     pub open_regions: Vec<OpenRegion>,
     pub collections: Vec<Collection>,
+    pub compilations: Vec<Compilation>,
+    pub loop_state: Option<Box<LoopState>>,
+    pub exception: Option<Exception>,
     pub dropped: u64,
     /// The process ended in good order.
     pub ended: bool,
@@ -102,9 +106,17 @@ impl LogMetadata {
                 self.seen_at(collection.start_ns.saturating_add(collection.duration_ns));
                 self.collections.push(collection);
             }
-            Meta::End { at_ns } => {
+            Meta::Step(interval) | Meta::Gap(interval) => {
+                self.seen_at(interval.start_ns.saturating_add(interval.duration_ns))
+            }
+            Meta::Loop(state) => {
+                self.seen_at(state.at_ns);
+                self.loop_state = Some(state);
+            }
+            Meta::Compile(compilation) => self.compilations.push(compilation),
+            Meta::End { at_ns, exception } => {
                 self.seen_at(at_ns);
-                self.ended = true;
+                (self.ended, self.exception) = (true, exception.or(self.exception.take()));
             }
             Meta::Unknown => {}
         }
@@ -123,6 +135,9 @@ impl LogMetadata {
         self.anchors.extend(later.anchors);
         self.totals.extend(later.totals);
         self.collections.extend(later.collections);
+        self.compilations.extend(later.compilations);
+        self.loop_state = later.loop_state.or(self.loop_state.take());
+        self.exception = later.exception.or(self.exception.take());
         if lists_open_regions {
             self.open_regions = later.open_regions;
         }

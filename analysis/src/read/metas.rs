@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use log_format::FORMAT_VERSION;
 use log_format::meta::Meta;
 use log_format::parse::{Line, parse_lines};
+use log_format::steps::Interval;
 use memchr::{memchr2, memmem, memrchr2};
 
 use super::chunk::text_of;
@@ -15,11 +16,15 @@ use super::chunk::text_of;
 )]
 pub struct NewerFormat(u32, String);
 
-/// The offset and the JSON of each, in order.
+/// The offset and the JSON of each, in order, but for steps and gaps.
 pub fn find(bytes: &[u8]) -> Vec<(usize, String)> {
     let (mut found, mut searched) = (Vec::new(), 0);
     for mark in memmem::find_iter(bytes, b"[META][") {
         let Some(before) = bytes.get(searched..mark) else { continue };
+        let json = bytes[mark..].strip_prefix(b"[META][funcmon] ");
+        if json.is_some_and(|json| Interval::is_step(json).is_some()) {
+            continue;
+        }
         let start = memrchr2(b'\n', 0, before).map_or(searched, |end| searched + end + 1);
         searched = memchr2(b'\n', 0, &bytes[mark..]).map_or(bytes.len(), |length| mark + length);
         let text = text_of(&bytes[start..searched]);

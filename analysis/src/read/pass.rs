@@ -41,7 +41,13 @@ impl Batch<'_> {
 
     /// Parses the batch, and visits its records in the order of their lines.
     #[inline]
-    pub fn for_each(&self, filter: &Filter, mut visit: impl FnMut(&Record<'_>)) {
+    pub fn for_each(&self, filter: &Filter, visit: impl FnMut(&Record<'_>)) {
+        self.for_each_with_metas(filter, visit, |_| {});
+    }
+
+    /// Also gives the JSON of each `META` line to `visit_meta`.
+    #[inline]
+    pub fn for_each_with_metas(&self, filter: &Filter, mut visit: impl FnMut(&Record<'_>), mut visit_meta: impl FnMut(&str)) {
         let mut problems = Problems::default();
         let mut lines = LineCounter::new(self.text.as_bytes(), self.chunk.first_line);
         let mut report = |problem, at, remark: &str| {
@@ -49,7 +55,8 @@ impl Batch<'_> {
         };
         parse_lines(self.text, |at, line| match line {
             Line::Record(record) if filter.keeps(self.log, record) => visit(record),
-            Line::Record(_) | Line::Meta(_) => {}
+            Line::Record(_) => {}
+            Line::Meta(json) => visit_meta(json),
             Line::Message(message) => report(Problem::Message, at, message),
             Line::Damaged(Damage::TornHead) => report(Problem::Line(Damage::Torn), at, ""),
             Line::Damaged(damage) => report(Problem::Line(damage), at, ""),

@@ -1,0 +1,112 @@
+//! One function of one process while its log is read.
+
+use log_format::meta::OTHER_NAMES;
+
+use super::unrecorded::Coverage;
+use super::workload::Workload;
+use crate::baseline::{BaselineBuilder, CallStats};
+use crate::call::Call;
+use crate::cause::Usage;
+use crate::classes::{Class, ClassBuilder};
+use crate::phases::Phase;
+use crate::read::Log;
+use crate::run::{FunctionId, ProcessFunction, Run};
+
+/// Further classes share the last one.
+const MOST_CLASSES: usize = 64;
+
+#[derive(Default)]
+pub struct FunctionLoader {
+    pub id: FunctionId,
+    pub phase: Option<Phase>,
+    pub stats: BaselineBuilder,
+    /// The totals show that some calls got no record.
+    pub has_unrecorded: bool,
+    recorded_ns: u64,
+    /// The records that a filter on steps or duration kept.
+    pub kept: CallStats,
+    keys: Vec<u64>,
+    classes: Vec<ClassBuilder>,
+    is_recursive: bool,
+    /// In a log that does not give the depth: for the last calls, the thread, the start and the levels of recursion inside.
+    heights: Vec<(u32, u64, u32)>,
+}
+
+impl FunctionLoader {
+    pub fn new(id: FunctionId, name: &str) -> Self {
+        Self { id, phase: Phase::of(name), ..Self::default() }
+    }
+
+    /// Gives the call its class.
+    #[inline]
+    pub fn add(&mut self, call: &mut Call, work: &Workload, usage: impl Fn(&Call) -> Usage) {
+        self.stats.add_record(call.end_ns(), call.duration_ns, call.warm_up, || (0, usage(call)));
+        self.recorded_ns = self.recorded_ns.saturating_add(call.duration_ns);
+        let height = self.height(call, work);
+        self.is_recursive |= work.depth > 0 || height > 0;
+        let key = work.key.wrapping_add(height.into());
+        let position = self.keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+            if self.keys.len() < MOST_CLASSES {
+                let class = Class { evaluates: work.evaluates, workers: work.workers, ..Class::default() };
+                self.keys.push(key);
+                self.classes.push(ClassBuilder::new(class));
+                // The first call of each kind of work is warm-up, if it is sure to be the first.
+                call.warm_up |= self.keys.len() > 1 && !self.has_unrecorded;
+            }
+            self.keys.len() - 1
+        });
+        call.class = position as u8;
+        self.classes[position].count(call);
+        self.classes[position].learn(call, || usage(call));
+    }
+
+    /// Only the outermost call has no depth in a log that gives it, and that one needs no height.
+    #[inline]
+    fn height(&mut self, call: &Call, work: &Workload) -> u32 {
+        const MOST_PENDING: usize = 1024;
+
+        if work.depth > 0 || call.asynchronous {
+            self.heights.clear();
+            return 0;
+        }
+        let mut height = 0;
+        while let Some((_, _, inner)) = self.heights.pop_if(|(tid, start_ns, _)| *tid == call.tid && *start_ns >= call.start_ns) {
+            height = height.max(inner + 1);
+        }
+        if self.heights.len() == MOST_PENDING {
+            self.heights.drain(..MOST_PENDING / 2);
+        }
+        self.heights.push((call.tid, call.start_ns, height));
+        height
+    }
+
+    /// Also adds this process's calls to the run's.
+    pub fn finish(self, log: &Log, coverage: &Coverage, run: &mut Run) -> ProcessFunction {
+        let (stats, function) = (&self.stats, &mut run.functions[self.id]);
+        let (all, records, mut baseline) = (stats.all_calls(), stats.records(), stats.baseline());
+        let mut quick_ns = all.quantile_ns(0.1);
+        let is_judged = function.name != OTHER_NAMES;
+        if !is_judged {
+            (baseline.slow_limit_ns, quick_ns) = (u64::MAX, all.max_ns);
+        }
+        function.all.merge(if run.calls_filtered { &self.kept } else { all });
+        function.recorded += if run.calls_filtered { self.kept.calls } else { records };
+        if !run.calls_filtered {
+            function.first_ns = function.first_ns.max(stats.first_ns().unwrap_or(0));
+        }
+        let totals = log.metadata.totals.get(&function.name);
+        let unrecorded = stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
+
+        // Totals know no classes, and records alone may be only the slow calls.
+        let records_serve = self.is_recursive || unrecorded.is_none_or(|unrecorded| unrecorded.calls <= records / 10);
+        let are_several = self.classes.len() > 1;
+        let class = |builder: ClassBuilder| {
+            let baseline = builder.baseline();
+            let helps = baseline.has_fit() || records_serve && (are_several || builder.has_apart);
+            Class { baseline: (helps && is_judged).then(|| baseline.into()), ..builder.class }
+        };
+        let stats = run.keeps_process_stats.then(|| Box::new((all.clone(), stats.first_ns())));
+        let classes = self.classes.into_iter().map(class).collect();
+        ProcessFunction { id: self.id, phase: self.phase, baseline, quick_ns, records, unrecorded, classes, stats }
+    }
+}
