@@ -47,7 +47,10 @@ def test_a_training_job_with_workers_becomes_one_trace(job):
     assert (stall["tag-text"], stall["tag-number"], stall["tag-ph"]) == ("4096", 4096, 'a"b')
     assert stall["gc_ms"] > 5 and stall["event-task-clock"] > 0
     # A busy machine may hold the thread up for longer than the collection takes.
-    assert stall["cause"] == "gc" or stall[f"{stall['cause']}_ms"] > stall["gc_ms"]
+    (inner,) = [
+        call["args"] for call in calls(events) if (call["name"], call["args"]["step"]) == ("forward", 7)
+    ]
+    assert inner["cause"] == "gc" or inner[f"{inner['cause']}_ms"] > inner["gc_ms"]
     assert any(event["args"]["generation"] == 2 for event in of_category(events, "gc"))
     depths = {(row["name"], row["depth"]) for row in check_perfetto(job.folder / "trace.json")}
     assert depths == {("load", 0), ("train", 0), ("forward", 1)}

@@ -37,11 +37,10 @@ fn load_into(run: Run, logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sy
     };
     loader.run.filtered = !filter.is_all();
     loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
-    let whole_functions =
-        Filter { ranks: filter.ranks.clone(), names: filter.names.clone(), ..Filter::default() };
+    let whole_ranks = Filter { ranks: filter.ranks.clone(), ..Filter::default() };
     logs.pass(
         Direction::Forward,
-        |parsed: &mut ParsedBatch, batch| parsed.fill(batch, &whole_functions),
+        |parsed: &mut ParsedBatch, batch| parsed.fill(batch, &whole_ranks),
         |parsed, batch| {
             loader.take(parsed, batch.log)?;
             progress(batch.bytes());

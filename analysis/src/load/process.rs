@@ -110,7 +110,11 @@ impl ProcessLoader {
         names: &mut Names,
         run: &mut Run,
     ) -> Result<()> {
-        let positions: Vec<_> = piece.names.iter().map(|name| self.position(names.id(name, run))).collect();
+        let positions: Vec<_> = piece
+            .names
+            .iter()
+            .map(|name| filter.keeps_name(name).then(|| self.position(names.id(name, run))))
+            .collect();
         let events: Vec<_> = piece.events.iter().map(|event| self.event_position(event, run)).collect();
         let events_agree = events.iter().enumerate().all(|(index, position)| *position == Some(index));
         for (tid, name) in &piece.threads {
@@ -120,8 +124,10 @@ impl ProcessLoader {
         let marks_warm_up = log.metadata.header.is_some();
 
         for (index, call) in piece.calls.iter().enumerate() {
-            let mut call = Call { function: positions[call.function as usize], ..*call };
-            if piece.original && self.has_inner_call(&call, piece.calls.get(index + 1)) {
+            let has_false_counts = piece.original && self.has_inner_call(call, piece.calls.get(index + 1));
+            let Some(function) = positions[call.function as usize] else { continue };
+            let mut call = Call { function, ..*call };
+            if has_false_counts {
                 // The original restarts its counters at each entry, so these cover only the call's end.
                 call.counts = Counts::default();
             } else if !events_agree {
