@@ -31,6 +31,8 @@ pub struct Call {
     pub sync_ns: Option<u64>,
     /// For a step, the time of the evaluation in it. For unmonitored time, the longest gap, which begins at `start_ns`.
     pub piece_ns: u64,
+    /// For unmonitored time: the functions before and after that gap, as positions in its process plus one, or 0.
+    pub between: [u32; 2],
     /// Where its tags and details lie: a position in its process's `texts`, and the offset there plus one, or 0.
     pub text: (u32, u32),
 }
@@ -61,7 +63,7 @@ impl Call {
     /// `events` is the number of events that its process has shown so far.
     pub(super) fn pack(&self, events: usize, out: &mut Vec<u8>) {
         let has_evidence = self.evidence != Evidence::default();
-        let has_workload = u64::from(self.class) | self.size | self.piece_ns | u64::from(self.text.1) != 0 || self.sync_ns.is_some();
+        let has_workload = u64::from(self.class) | self.size | self.piece_ns | u64::from(self.text.1 | self.between[0] | self.between[1]) != 0 || self.sync_ns.is_some();
         let seen = |value: u64| (value > 0).then_some(value);
         let flags =
             [self.step.is_some(), self.parts.is_some(), has_evidence, self.warm_up, self.asynchronous, has_workload, self.apart_ns > 0, self.is_judged_apart];
@@ -78,7 +80,7 @@ impl Call {
         put_present(out, (0..events).map(|event| self.counts.get(event)));
         if has_workload {
             let (class, text, offset) = (self.class.into(), self.text.0.into(), self.text.1.into());
-            put_present(out, [class, self.size, self.piece_ns, text, offset].map(seen).into_iter().chain([self.sync_ns]));
+            put_present(out, [class, self.size, self.piece_ns, text, offset, self.between[0].into(), self.between[1].into()].map(seen).into_iter().chain([self.sync_ns]));
         }
         if self.apart_ns > 0 {
             put(out, self.apart_ns);
@@ -128,6 +130,7 @@ impl Call {
                 2 => call.piece_ns = value,
                 3 => call.text.0 = value as u32,
                 4 => call.text.1 = value as u32,
+                5 | 6 => call.between[position - 5] = value as u32,
                 _ => call.sync_ns = Some(value),
             });
         }
@@ -238,6 +241,7 @@ mod tests {
             is_judged_apart: true,
             sync_ns: Some(0),
             piece_ns: 10,
+            between: [4, 1],
             text: (2, 77),
         };
         let calls = [full, Call::default(), full];

@@ -159,6 +159,7 @@ impl<'a> Classifier<'a> {
             evidence,
             asynchronous,
             text,
+            between: call.between.map(|position| Some(self.process.functions[position.checked_sub(1)? as usize].id)),
             inside: is_in_seldom_call.then_some(longest.id),
             waited_for: None,
             fetch: None,

@@ -3,6 +3,7 @@
 use log_format::Parts;
 
 use super::call::Call;
+use super::cause::Usage;
 use super::run::{FunctionId, Process, Run};
 
 /// Fewer calls than this show no relation between duration and a count.
@@ -21,6 +22,8 @@ pub struct FunctionSummary {
     pub parts: Parts,
     /// The same without what recorded inner calls had, so that it adds up over functions.
     pub own_parts: Parts,
+    /// The calls of the job's processes between start-up and wind-down.
+    pub busy: Usage,
     pub counts: Vec<CountSummary>,
 }
 
@@ -41,6 +44,7 @@ pub struct CountSummary {
 pub(super) struct FunctionSums {
     parts: Parts,
     own_parts: Parts,
+    busy: Usage,
     /// By position in [`Run::events`].
     counts: Vec<Moments>,
 }
@@ -49,6 +53,11 @@ impl FunctionSums {
     pub fn add_parts(&mut self, parts: &Parts, own_parts: &Parts) {
         self.parts.add(parts);
         self.own_parts.add(own_parts);
+    }
+
+    pub fn add_busy(&mut self, duration_ns: u64, parts: Option<Parts>) {
+        self.busy.duration_ns = self.busy.duration_ns.saturating_add(duration_ns);
+        parts.iter().for_each(|parts| self.busy.parts.get_or_insert_default().add(parts));
     }
 
     pub fn add_counts(&mut self, process: &Process, call: &Call) {
@@ -61,6 +70,7 @@ impl FunctionSums {
 
     pub fn merge(&mut self, other: &Self) {
         self.add_parts(&other.parts, &other.own_parts);
+        self.add_busy(other.busy.duration_ns, other.busy.parts);
         other.counts.iter().enumerate().for_each(|(event, moments)| self.moments(event).merge(moments));
     }
 
@@ -77,6 +87,7 @@ impl FunctionSums {
             max_ns: function.all.max_ns,
             parts: self.parts,
             own_parts: self.own_parts,
+            busy: self.busy,
             counts: counted.map(|(event, moments)| moments.summary(event)).collect(),
         }
     }

@@ -16,8 +16,8 @@ pub enum Phase {
 
 impl Phase {
     pub fn of(name: &str) -> Option<Self> {
-        const COLLECTIVES: [&str; 10] =
-            ["all_", "reduce_scatter", "broadcast", "barrier", "collective.", "gather", "scatter", "reduce", "send", "recv"];
+        const COLLECTIVES: [&str; 7] =
+            ["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "broadcast", "barrier", "collective.wait"];
 
         // A phase has this prefix where the program uses its plain name.
         Some(match name.strip_prefix("torch.").unwrap_or(name) {

@@ -10,8 +10,9 @@ use rayon::prelude::*;
 use super::Analysis;
 use super::call::Call;
 use super::cause::Cause;
-use super::run::{FunctionId, Process, ProcessId, Run};
+use super::run::{ALL_STEPS, FunctionId, Process, ProcessId, Run};
 use super::top_k::TopK;
+use super::verdicts::Verdicts;
 
 const MOST_FUNCTIONS: usize = 24;
 /// For each function: this many of its ordinary calls, by chance, and the longest of its slow ones.
@@ -29,7 +30,7 @@ pub struct PlotPoint {
     /// Since the run's first recorded call. Where clocks cannot be compared, since its process's.
     pub time_ns: u64,
     pub call: Call,
-    /// `None` unless it is slow. An outer call has the cause of the stall inside it.
+    /// `None` unless it is slow.
     pub cause: Option<Cause>,
 }
 
@@ -49,10 +50,10 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
     }
     let empty =
         || chosen.iter().map(|id| (*id, [TopK::new(ORDINARY_POINTS), TopK::new(SLOW_POINTS)])).collect();
-    let delays = start_delays(run);
+    let (delays, verdicts) = (start_delays(run), Verdicts::of_all(run)?);
     let mut samples: Samples = (0..run.processes.len())
         .into_par_iter()
-        .try_fold(empty, |mut samples, id| sample(run, id, delays[id], &mut samples).map(|()| samples))
+        .try_fold(empty, |mut samples, id| sample(run, id, delays[id], &verdicts[&run.processes[id].key()], &mut samples).map(|()| samples))
         .try_reduce(empty, |mut all: Samples, more| {
             for (function, samples) in more {
                 let pairs = all.get_mut(&function).into_iter().flatten().zip(samples);
@@ -69,19 +70,17 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
     Ok(chosen.iter().map(plot).collect())
 }
 
-fn sample(run: &Run, id: ProcessId, delay_ns: u64, samples: &mut Samples) -> Result<()> {
+fn sample(run: &Run, id: ProcessId, delay_ns: u64, verdicts: &Verdicts, samples: &mut Samples) -> Result<()> {
     let process = &run.processes[id];
-    run.for_each_call(process, |call| {
-        let function = process.function(call);
-        let Some([ordinary, slow]) = samples.get_mut(&function.id) else { return };
-        let is_slow = !call.warm_up && function.baseline.is_slow(call.duration_ns);
-        let (kept, key) = match is_slow {
-            true => (slow, call.duration_ns),
-            false => (ordinary, FixedState::default().hash_one((id, call.start_ns))),
+    run.for_each_call_and_step(process, &ALL_STEPS, |call| {
+        let Some([ordinary, slow]) = samples.get_mut(&process.function(call).id).filter(|_| call.duration_ns >= run.min_ns) else { return };
+        let cause = verdicts.slow_stored_call(run, call).map(|slow| slow.cause);
+        let (kept, key) = match cause {
+            Some(_) => (slow, call.duration_ns),
+            None => (ordinary, FixedState::default().hash_one((id, call.start_ns))),
         };
         if kept.wants(key) {
-            let cause = is_slow.then(|| function.baseline.cause(&run.usage(process, call)));
-            let time_ns = delay_ns.saturating_add(call.start_ns - process.first_call_ns);
+            let time_ns = delay_ns.saturating_add(call.start_ns.saturating_sub(process.first_call_ns));
             kept.push(key, PlotPoint { process: id, time_ns, call: *call, cause });
         }
     })

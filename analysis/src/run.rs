@@ -250,6 +250,11 @@ impl Process {
         self.blocks.iter().chain(&self.interval_blocks).filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
+    /// The first and the last step between start-up and wind-down.
+    pub fn busy_steps(&self) -> Option<(i64, i64)> {
+        self.step_blocks.iter().filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
     pub fn takes_steps(&self) -> bool {
         self.steps().is_some_and(|(first, last)| first < last)
     }
@@ -275,6 +280,10 @@ impl Process {
         let begun = &self.compilations[..self.compilations.partition_point(|it| it.start_ns < time.end)];
         let during = || begun.iter().rev().take_while(|it| overlap_ns(it) > 0);
         Some((during().max_by_key(|it| (it.reason.is_some(), overlap_ns(it)))?, total(during().map(overlap_ns))))
+    }
+
+    pub fn epoch_ns(&self, raw_ns: u64) -> Option<i64> {
+        Some(self.clock.as_ref()?.epoch_ns(raw_ns))
     }
 
     pub fn find(&self, id: FunctionId) -> Option<&ProcessFunction> {
@@ -327,6 +336,11 @@ impl Run {
             self.processes.iter().enumerate().filter(|(_, process)| !process.functions.is_empty());
         let only_workers = with_calls.clone().all(|(_, process)| process.worker);
         with_calls.filter(move |(_, process)| only_workers || !process.worker)
+    }
+
+    /// The mean over the job's processes, without start-up and wind-down.
+    pub fn busy_ns(&self) -> u64 {
+        total(self.job_processes().map(|(_, process)| process.timeline.busy_ns())) / self.job_processes().count().max(1) as u64
     }
 
     pub fn dropped(&self) -> u64 {

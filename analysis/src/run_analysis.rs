@@ -7,7 +7,8 @@ use log_format::meta::OpenRegion;
 use super::advice::{self, Advice};
 use super::cores::Cores;
 use super::device_idle::DeviceIdle;
-use super::losses::Losses;
+use super::findings::{self, Finding};
+use super::run_time::RunTime;
 use super::profiles::Profiles;
 use super::ranks::{self, Ranks};
 use super::run::{Process, Run};
@@ -16,7 +17,9 @@ use super::stall_analysis::{StallAnalysis, stall_analysis};
 pub struct Analysis<'a> {
     pub run: &'a Run,
     pub stall_analysis: StallAnalysis,
-    pub losses: Losses,
+    pub time: RunTime,
+    /// The most pressing first.
+    pub findings: Vec<Finding>,
     pub ranks: Ranks,
     /// The longest open first.
     pub open: Vec<OpenCall<'a>>,
@@ -39,18 +42,15 @@ pub struct OpenCall<'a> {
 impl<'a> Analysis<'a> {
     pub fn of(run: &'a Run, profiles: &Profiles) -> anyhow::Result<Self> {
         let ranks = ranks::compare(run)?;
-        let stall_analysis = stall_analysis(run, |stall| ranks.waited_for(run, stall))?;
-        let losses = Losses::of(run, &stall_analysis);
+        let stall_analysis = stall_analysis(run, &ranks)?;
+        let time = RunTime::of(run);
+        let findings = findings::find(run, &time, &ranks, &stall_analysis);
         let cores = Cores::of(run, &stall_analysis.stalls, &profiles.recordings)?;
         let device_idle = DeviceIdle::of(run, &stall_analysis.stalls, &profiles.profiles)?;
-        let advice = advice::advise(run, &losses, &ranks, &cores);
-        Ok(Self { run, stall_analysis, losses, ranks, open: open_calls(run), advice, device_idle, cores })
+        let advice = advice::advise(run, &findings, &ranks, &cores);
+        Ok(Self { run, stall_analysis, time, findings, ranks, open: open_calls(run), advice, device_idle, cores })
     }
 
-    /// Nothing hung, straggled or stalled enough to matter.
-    pub fn is_steady(&self) -> bool {
-        self.losses.slight && self.open.is_empty() && self.ranks.stragglers.is_empty()
-    }
 }
 
 fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {

@@ -8,14 +8,18 @@ use foldhash::HashMap;
 use log_format::Parts;
 use rayon::prelude::*;
 
+use super::call::Call;
 use super::cause::Cause;
 use super::classify::Classifier;
+use super::floor::{self, Delays};
 use super::functions::{FunctionSummary, FunctionSums};
 use super::nesting::Nesting;
-use super::patterns::{self, Pattern, SlowPeriodFinder};
-use super::run::{FunctionId, ProcessFunction, ProcessId, Run};
+use super::patterns::{self, Pattern};
+use super::ranks::Ranks;
+use super::run::{ALL_STEPS, FunctionId, Process, ProcessFunction, ProcessId, Run};
+use super::slow_periods::{self, SlowPeriod, SlowPeriodFinder};
 use super::stalls::{Stall, Wait};
-use super::thread_waits::{BlockingCall, link_threads};
+use super::thread_waits::{BlockingCall, link_threads, once_each};
 use super::top_k::TopK;
 use super::total;
 
@@ -29,12 +33,16 @@ const SELDOM: u64 = 8;
 pub struct StallAnalysis {
     /// By falling total time.
     pub functions: Vec<FunctionSummary>,
+    pub unmonitored: FunctionSummary,
+    /// The parts of the job's processes between start-up and wind-down.
+    pub busy_parts: Parts,
     /// The worst, worst first. Where there are too many, those that only waited for another are left out first.
     pub stalls: Vec<Stall>,
     /// All stalls, by falling cost.
     pub costs: Vec<Cost>,
     /// By falling cost.
     pub patterns: Vec<Pattern>,
+    pub slow_periods: Vec<SlowPeriod>,
     /// In processes that have all their records, so these stayed under their threshold.
     pub unrecorded_slow: Vec<UnrecordedSlow>,
     /// In processes that lack records, so these may have had one.
@@ -44,7 +52,7 @@ pub struct StallAnalysis {
 impl StallAnalysis {
     /// Without the ranks that waited for a straggler, which would fill any list.
     pub fn worst_calls(&self) -> impl Iterator<Item = &Stall> {
-        self.stalls.iter().filter(|stall| !matches!(stall.waited_for, Some(Wait::Rank(_))))
+        self.stalls.iter().filter(|stall| !stall.is_echo() || matches!(stall.waited_for, Some(Wait::Thread { .. })))
     }
 }
 
@@ -68,10 +76,26 @@ impl UnrecordedSlow {
 #[derive(Clone, Debug)]
 pub struct Cost {
     pub role: Role,
+    /// These three are sums over all processes.
     pub calls: u64,
     pub excess_ns: u64,
     pub growth: Parts,
+    /// Wall-clock time: that of the process which lost most, with each moment counted once.
+    pub delays: Delays,
     pub worst: Stall,
+}
+
+impl Cost {
+    /// `combine` adds the wall-clock times of one process, and takes the greater of two processes'.
+    fn merge(&mut self, other: Self, combine: fn(u64, u64) -> u64) {
+        self.calls += other.calls;
+        self.excess_ns = self.excess_ns.saturating_add(other.excess_ns);
+        self.growth.add(&other.growth);
+        self.delays.merge(&other.delays, combine);
+        if order(&other.worst) > order(&self.worst) {
+            self.worst = other.worst;
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,37 +103,42 @@ pub enum Role {
     Own,
     /// In a worker beside a main process, which they hold up only if it waits for them.
     Worker,
+    /// Their time is counted as that of a straggler, or of a slow period.
+    Straggler,
+    InSlowPeriod,
     /// They waited for a stall that is counted elsewhere.
     WaitedForThread,
     WaitedForRank,
 }
 
-/// `late_rank` says whether a stall waited for other ranks.
-pub fn stall_analysis(run: &Run, late_rank: impl Fn(&Stall) -> Option<Wait> + Sync) -> Result<StallAnalysis> {
+pub fn stall_analysis(run: &Run, ranks: &Ranks) -> Result<StallAnalysis> {
     let has_main = run.job_processes().any(|(_, process)| !process.worker);
     let sums = (0..run.processes.len())
         .into_par_iter()
         .try_fold(StallSums::new, |mut sums, id| {
             let own_role = if has_main && run.processes[id].worker { Role::Worker } else { Role::Own };
-            sums.add_process(run, id, own_role, &late_rank).map(|()| sums)
+            sums.add_process(run, ranks, id, own_role).map(|()| sums)
         })
         .try_reduce(StallSums::new, |a, b| Ok(a.merged(b)))?;
 
     let unrecorded = FunctionSums::default();
-    let mut functions: Vec<_> = (0..run.functions.len())
-        .filter(|id| run.functions[*id].all.calls > 0)
-        .map(|id| sums.functions.get(&id).unwrap_or(&unrecorded).summary(run, id))
-        .collect();
+    let summary = |id| sums.functions.get(&id).unwrap_or(&unrecorded).summary(run, id);
+    let with_calls = (0..run.functions.len()).filter(|id| run.functions[*id].all.calls > 0 && run.is_monitored(*id));
+    let mut functions: Vec<_> = with_calls.map(summary).collect();
     functions.sort_by_key(|function| (Reverse(function.total_ns), run.name(function.id)));
+    let unmonitored = summary(run.unmonitored);
     let mut stalls = sums.stalls.into_sorted();
     stalls.sort_by_key(|stall| Reverse(stall.excess_ns));
     let mut costs: Vec<_> = sums.costs.into_values().collect();
-    costs.sort_by_key(|cost| (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause));
+    costs.sort_by_key(|cost| (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause, cost.role as u8));
     Ok(StallAnalysis {
         functions,
+        unmonitored,
+        busy_parts: sums.busy_parts,
         stalls,
         costs,
         patterns: sums.patterns.into_sorted(),
+        slow_periods: sums.slow_periods.into_sorted(),
         unrecorded_slow: sums.unrecorded_slow,
         lost_slow: sums.lost_slow,
     })
@@ -119,14 +148,41 @@ pub fn stall_analysis(run: &Run, late_rank: impl Fn(&Stall) -> Option<Wait> + Sy
 #[derive(Clone, Default)]
 struct FunctionTally {
     sums: FunctionSums,
+    /// Of its class with the most calls.
+    main_class: u8,
     slow_period: SlowPeriodFinder,
     slow_records: u64,
     slow_excess_ns: u64,
 }
 
 impl FunctionTally {
-    fn unrecorded_slow(&self, function: &ProcessFunction) -> Option<UnrecordedSlow> {
-        let all = function.unrecorded.filter(|all| all.slow_calls > self.slow_records)?;
+    fn new(function: &ProcessFunction) -> Self {
+        let main_class = (0..function.classes.len()).max_by_key(|class| function.classes[*class].calls);
+        Self { main_class: main_class.unwrap_or(0) as u8, ..Self::default() }
+    }
+
+    #[inline]
+    fn add(&mut self, process: &Process, function: &ProcessFunction, call: &Call) {
+        let expected = function.expect(call);
+        if call.class == self.main_class || !expected.by_class {
+            self.slow_period.add(function, call, &expected);
+        }
+        if function.baseline.is_slow(call.duration_ns) {
+            self.slow_records += 1;
+            self.slow_excess_ns = self.slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
+        }
+        self.sums.add_counts(process, call);
+    }
+
+    fn slow_period(&self, process: ProcessId, function: &ProcessFunction) -> Option<SlowPeriod> {
+        let class = function.classes.get(usize::from(self.main_class))?;
+        self.slow_period.finish(process, function, if class.baseline.is_some() { class.calls } else { function.calls() })
+    }
+
+    fn unrecorded_slow(&self, function: &ProcessFunction, lacks_records: bool) -> Option<UnrecordedSlow> {
+        // Totals know no classes, so a call that they show to be slow may only be of another class.
+        let is_one_class = function.classes.iter().all(|class| class.baseline.is_none());
+        let all = function.unrecorded.filter(|all| all.slow_calls > self.slow_records && is_one_class && (lacks_records || all.calls > 0))?;
         Some(UnrecordedSlow {
             function: function.id,
             calls: all.slow_calls - self.slow_records,
@@ -138,11 +194,26 @@ impl FunctionTally {
 /// Whether a stall is its call's own, its excess, and its place, which breaks ties alike in every run.
 type StallOrder = (bool, u64, Reverse<(ProcessId, u64)>);
 
+fn order(stall: &Stall) -> StallOrder {
+    (!stall.is_echo(), stall.excess_ns, Reverse((stall.process, stall.start_ns)))
+}
+
+type Costs = HashMap<(FunctionId, Cause, Role), Cost>;
+
+fn add_cost(costs: &mut Costs, cost: Cost, combine: fn(u64, u64) -> u64) {
+    match costs.entry((cost.worst.function, cost.worst.cause, cost.role)) {
+        Entry::Vacant(place) => _ = place.insert(cost),
+        Entry::Occupied(place) => place.into_mut().merge(cost, combine),
+    }
+}
+
 struct StallSums {
     functions: HashMap<FunctionId, FunctionSums>,
+    busy_parts: Parts,
     stalls: TopK<StallOrder, Stall>,
-    costs: HashMap<(FunctionId, Cause, Role), Cost>,
+    costs: Costs,
     patterns: TopK<(u64, Reverse<ProcessId>), Pattern>,
+    slow_periods: TopK<(u64, Reverse<ProcessId>), SlowPeriod>,
     unrecorded_slow: Vec<UnrecordedSlow>,
     lost_slow: Vec<UnrecordedSlow>,
 }
@@ -151,109 +222,114 @@ impl StallSums {
     fn new() -> Self {
         Self {
             functions: HashMap::default(),
+            busy_parts: Parts::default(),
             stalls: TopK::new(MOST_LISTED),
             costs: HashMap::default(),
             patterns: TopK::new(MOST_LISTED),
+            slow_periods: TopK::new(MOST_LISTED),
             unrecorded_slow: Vec::new(),
             lost_slow: Vec::new(),
         }
     }
 
-    fn add_process(
-        &mut self,
-        run: &Run,
-        id: ProcessId,
-        own_role: Role,
-        late_rank: &impl Fn(&Stall) -> Option<Wait>,
-    ) -> Result<()> {
+    fn add_process(&mut self, run: &Run, ranks: &Ranks, id: ProcessId, own_role: Role) -> Result<()> {
         let process = &run.processes[id];
-        let mut functions = vec![FunctionTally::default(); process.functions.len()];
-        let (mut classifier, mut nesting) = (Classifier::new(run, id), Nesting::<Parts>::default());
+        let mut costs = Costs::default();
+        let mut count = |stall: Stall, counted_ns: u64, period: Option<&SlowPeriod>| {
+            let role = match stall.waited_for {
+                Some(Wait::Thread { .. }) if stall.is_echo() => Role::WaitedForThread,
+                _ if stall.is_echo() => Role::WaitedForRank,
+                _ if ranks.is_a_stragglers(&stall) => Role::Straggler,
+                _ if period.is_some_and(|period| period.includes(&stall)) => Role::InSlowPeriod,
+                _ => own_role,
+            };
+            if self.stalls.wants(order(&stall)) {
+                self.stalls.push(order(&stall), stall.clone());
+            }
+            let waits_for_workers = || process.find(stall.function).is_some_and(|it| it.classes.iter().any(|class| class.workers > 0));
+            let (mut delays, waits_for_others) = (Delays::default(), stall.waited_for.is_some() || waits_for_workers());
+            delays.add(stall.excess_ns, counted_ns, stall.typical_ns, stall.cause, waits_for_others);
+            let cost = Cost { role, calls: 1, excess_ns: stall.excess_ns, growth: stall.growth, delays, worst: stall };
+            add_cost(&mut costs, cost, u64::saturating_add);
+        };
+
+        let mut functions: Vec<_> = process.functions.iter().map(FunctionTally::new).collect();
+        let (mut classifier, mut nesting) = (Classifier::new(run, id)?, Nesting::<Parts>::default());
         let (mut stalls, mut blocking_calls) = (TopK::new(MOST_EXAMINED), TopK::new(MOST_LISTED));
-        run.for_each_call(process, |call| {
-            let function = process.function(call);
-            let FunctionTally { sums, slow_period, slow_records, slow_excess_ns } =
-                &mut functions[call.function as usize];
-            let inner_parts = nesting.take_inner(call).unwrap_or_default();
-            nesting.leave(call, call.parts.unwrap_or_default());
-            if let Some(parts) = &call.parts {
-                sums.add_parts(parts, &parts.minus(&inner_parts));
+        let mut take = |mut stall: Stall| {
+            stall.waited_for = ranks.waited_for(run, &stall);
+            stalls.push_or(stall.excess_ns, stall, |stall| count(stall.clone(), stall.excess_ns, None));
+        };
+        let (busy, mut busy_parts) = (&process.timeline.busy, Parts::default());
+        run.for_each_call_and_step(process, &ALL_STEPS, |call| {
+            let (function, tally) = (process.function(call), &mut functions[call.function as usize]);
+            let is_monitored = run.is_monitored(function.id);
+            if is_monitored && call.duration_ns < run.min_ns {
+                return;
             }
             if !call.warm_up {
-                slow_period.add(function, call);
-                if function.baseline.is_slow(call.duration_ns) {
-                    *slow_records += 1;
-                    *slow_excess_ns =
-                        slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
-                }
-                sums.add_counts(process, call);
+                tally.add(process, function, call);
             }
-            if let Some(mut stall) = classifier.classify(call) {
-                stall.waited_for = late_rank(&stall);
-                stalls.push_or(stall.excess_ns, stall, |stall| self.add_stall(stall, own_role));
-            } else if function.calls() <= SELDOM && !call.asynchronous {
+            if function.id == run.step {
+                return;
+            }
+            let inner_parts = is_monitored.then(|| nesting.take_inner(call)).flatten();
+            let parts = call.parts.unwrap_or_default();
+            let own_parts = inner_parts.map_or(parts, |inner| parts.minus(&inner));
+            nesting.leave(call, parts);
+            tally.sums.add_parts(&parts, &own_parts);
+            let is_busy = busy.contains(&call.start_ns) && (!call.warm_up || process.timeline.steps > 0);
+            if is_busy && own_role == Role::Own && (is_monitored || call.class == 0) {
+                tally.sums.add_busy(call.duration_ns, call.parts);
+                busy_parts.add(&own_parts);
+            }
+            if call.duration_ns >= run.min_ns {
+                classifier.classify(call, &mut take);
+            }
+            if is_monitored && function.calls() <= SELDOM && !call.asynchronous {
                 blocking_calls.push(call.duration_ns, BlockingCall::of_seldom_call(function.id, call));
             }
         })?;
+        classifier.finish(&mut take);
+        let measured = process.timeline.step_parts.filter(|_| own_role == Role::Own);
+        self.busy_parts.add(&measured.unwrap_or(busy_parts));
 
         let mut stalls = stalls.into_kept();
         link_threads(&mut stalls, blocking_calls.into_kept());
-        let mut slow_periods = Vec::new();
+        let mut periods = Vec::new();
         for (function, tally) in process.functions.iter().zip(&functions) {
             self.functions.entry(function.id).or_default().merge(&tally.sums);
-            slow_periods.extend(tally.slow_period.finish(id, function));
-            let unlisted =
-                if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
-            unlisted.extend(tally.unrecorded_slow(function).filter(|_| !run.calls_filtered));
+            periods.extend(tally.slow_period(id, function).filter(|_| !ranks.sync_points.contains(&function.id)));
+            let unlisted = if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
+            unlisted.extend(tally.unrecorded_slow(function, process.lacks_records()).filter(|_| !run.calls_filtered));
         }
-        for pattern in
-            patterns::of_stalls(&stalls).into_iter().chain(patterns::main_slow_period(slow_periods))
-        {
+        // One burst among many of the same cause is no period of its own, nor is the wait for a straggler.
+        let period = slow_periods::main_one(periods).filter(|period| {
+            let of_cause = total(stalls.iter().filter(|stall| stall.cause == period.cause).map(|stall| stall.excess_ns));
+            own_role == Role::Own
+                && floor::is_much(period.excess_ns, process.timeline.busy_ns())
+                && period.excess_ns > of_cause / 2
+                && period.excess_ns / 2 > total(ranks.groups.iter().map(|group| group.cost_ns))
+        });
+        let apart: Vec<_> = stalls.iter().filter(|stall| !period.as_ref().is_some_and(|it| it.includes(stall))).collect();
+        for pattern in patterns::of_stalls(process, &apart) {
             self.patterns.push((pattern.excess_ns, Reverse(id)), pattern);
         }
-        stalls.into_iter().for_each(|stall| self.add_stall(stall, own_role));
+        for (counted_ns, stall) in once_each(stalls) {
+            count(stall, counted_ns, period.as_ref());
+        }
+        costs.into_values().for_each(|cost| add_cost(&mut self.costs, cost, u64::max));
+        period.into_iter().for_each(|period| self.slow_periods.push((period.excess_ns, Reverse(id)), period));
         Ok(())
-    }
-
-    fn add_stall(&mut self, stall: Stall, own_role: Role) {
-        let role = match stall.waited_for {
-            Some(Wait::Rank(_)) => Role::WaitedForRank,
-            _ if stall.is_echo() => Role::WaitedForThread,
-            _ => own_role,
-        };
-        let key = (!stall.is_echo(), stall.excess_ns, Reverse((stall.process, stall.start_ns)));
-        if self.stalls.wants(key) {
-            self.stalls.push(key, stall.clone());
-        }
-        self.add_cost(Cost {
-            role,
-            calls: 1,
-            excess_ns: stall.excess_ns,
-            growth: stall.growth,
-            worst: stall,
-        });
-    }
-
-    fn add_cost(&mut self, cost: Cost) {
-        match self.costs.entry((cost.worst.function, cost.worst.cause, cost.role)) {
-            Entry::Vacant(place) => _ = place.insert(cost),
-            Entry::Occupied(place) => {
-                let sum = place.into_mut();
-                sum.calls += cost.calls;
-                sum.growth.add(&cost.growth);
-                sum.excess_ns = sum.excess_ns.saturating_add(cost.excess_ns);
-                if cost.worst.excess_ns > sum.worst.excess_ns {
-                    sum.worst = cost.worst;
-                }
-            }
-        }
     }
 
     fn merged(mut self, other: Self) -> Self {
         other.functions.iter().for_each(|(id, sums)| self.functions.entry(*id).or_default().merge(sums));
-        other.costs.into_values().for_each(|cost| self.add_cost(cost));
+        other.costs.into_values().for_each(|cost| add_cost(&mut self.costs, cost, u64::max));
+        self.busy_parts.add(&other.busy_parts);
         self.stalls.merge(other.stalls);
         self.patterns.merge(other.patterns);
+        self.slow_periods.merge(other.slow_periods);
         self.unrecorded_slow.extend(other.unrecorded_slow);
         self.lost_slow.extend(other.lost_slow);
         self

@@ -26,6 +26,8 @@ pub struct Stall {
     /// An inner function that is seldom called, and so is not slow by its own measure, but took the time.
     pub inside: Option<FunctionId>,
     pub waited_for: Option<Wait>,
+    /// For unmonitored time: the calls before and after its longest gap.
+    pub between: [Option<FunctionId>; 2],
     /// Where its tags and details lie: see [`super::run::Run::pairs`].
     pub text: (u32, u32),
     /// For a late batch: the worker's call that made it. The stall has that one's cause.
@@ -52,7 +54,10 @@ pub enum Wait {
     /// The main process of a rank that was late in this step.
     Rank(ProcessId),
     /// The other ranks at a synchronisation point, though none of them was seen to be late.
-    OtherRanks,
+    OtherRanks {
+        /// Some rank did not wait, and all of its time was seen: it just had more work in this step.
+        some_did_not: bool,
+    },
 }
 
 impl Stall {
@@ -62,6 +67,6 @@ impl Stall {
 
     /// Whether its time is another stall's, seen from the side of one who waited.
     pub fn is_echo(&self) -> bool {
-        matches!(self.waited_for, Some(Wait::Rank(_) | Wait::Thread { counted_there: true, .. }))
+        matches!(self.waited_for, Some(Wait::Rank(_) | Wait::OtherRanks { some_did_not: true } | Wait::Thread { counted_there: true, .. }))
     }
 }

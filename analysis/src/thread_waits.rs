@@ -77,7 +77,7 @@ pub(super) fn link_threads(stalls: &mut [Stall], mut blocking_calls: Vec<Blockin
         let later =
             &blocking_calls[blocking_calls.partition_point(|blocking| blocking.end_ns <= stall.start_ns)..];
         let culprit = (later.iter().take(MOST_TRIED))
-            .filter(|blocking| blocking.explains(stall))
+            .filter(|blocking| blocking.explains(stall) && (blocking.tid, blocking.start_ns) != (stall.tid, stall.start_ns))
             .max_by_key(|blocking| (blocking.stall.is_some(), std::cmp::Reverse(blocking.end_ns)));
         stall.waited_for = match culprit {
             Some(BlockingCall { tid, function, stall, .. }) => {
@@ -88,4 +88,21 @@ pub(super) fn link_threads(stalls: &mut [Stall], mut blocking_calls: Vec<Blockin
                 .or(stall.waited_for),
         };
     }
+}
+
+/// Gives each of a process's stalls with the part of its excess that no stall of another thread or task has had.
+pub(super) fn once_each(mut stalls: Vec<Stall>) -> impl Iterator<Item = (u64, Stall)> {
+    stalls.sort_unstable_by_key(|stall| (stall.start_ns, stall.tid));
+    // Of the stalls so far, the one that ends last: its thread unless it can be suspended, its end and its excess.
+    let mut reaching: (Option<u32>, u64, u64) = (None, 0, 0);
+    stalls.into_iter().map(move |stall| {
+        let thread = (!stall.asynchronous).then_some(stall.tid);
+        let (its_thread, end_ns, excess_ns) = reaching;
+        let overlap_ns = end_ns.min(stall.end_ns()).saturating_sub(stall.start_ns);
+        let shared_ns = if thread.is_some() && thread == its_thread { 0 } else { overlap_ns.min(excess_ns) };
+        if stall.end_ns() > end_ns && !stall.is_echo() {
+            reaching = (thread, stall.end_ns(), stall.excess_ns);
+        }
+        (stall.excess_ns.saturating_sub(shared_ns), stall)
+    })
 }

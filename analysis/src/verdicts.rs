@@ -38,16 +38,16 @@ impl Verdicts {
             let mut add = |Stall { function, start_ns, duration_ns, tid, cause, typical_ns, excess_ns, .. }| {
                 slow.insert((start_ns, duration_ns, tid), (names[function].clone(), SlowCall { cause, typical_ns, excess_ns }));
             };
-            run.for_each_call_and_step(process, &ALL_STEPS, |call| classifier.classify(call, &mut add))?;
+            run.for_each_call_and_step(process, &ALL_STEPS, |call| if call.duration_ns >= run.min_ns { classifier.classify(call, &mut add) })?;
             classifier.finish(&mut add);
             Ok((process.key(), Self { process: id, worker: process.worker, slow }))
         };
         (0..run.processes.len()).into_par_iter().map(of_process).collect()
     }
 
-    /// For unmonitored time, which has no record.
-    pub fn slow_gap(&self, call: &Call) -> Option<SlowCall> {
-        self.slow.get(&(call.start_ns, call.duration_ns, call.tid)).map(|(_, slow)| *slow)
+    pub fn slow_stored_call(&self, run: &Run, call: &Call) -> Option<SlowCall> {
+        let (name, slow) = self.slow.get(&(call.start_ns, call.duration_ns, call.tid))?;
+        (**name == *run.name(run.processes[self.process].function(call).id)).then_some(*slow)
     }
 
     #[inline]

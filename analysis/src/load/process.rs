@@ -11,6 +11,7 @@ use super::function::FunctionLoader;
 use super::workload::WorkloadTracker;
 use crate::store::BlockWriter;
 use crate::call::Call;
+use crate::phases::Phase;
 use crate::read::{Filter, Log, ProcessKey};
 use crate::run::{FunctionId, Process, Run};
 use crate::total;
@@ -116,8 +117,12 @@ impl ProcessLoader {
         names: &mut Names,
         run: &mut Run,
     ) -> Result<()> {
-        let positions: Vec<_> = piece.names.iter().map(|name| self.position(names.id(name, run), run)).collect();
-        let phases: Vec<_> = positions.iter().map(|position| self.functions[*position as usize].phase).collect();
+        let positions: Vec<_> = piece
+            .names
+            .iter()
+            .map(|name| filter.keeps_name(name).then(|| self.position(names.id(name, run), run)))
+            .collect();
+        let phases: Vec<_> = piece.names.iter().map(|name| Phase::of(name)).collect();
         let events: Vec<_> = piece.events.iter().map(|event| self.event_position(event, run)).collect();
         let events_agree = events.iter().enumerate().all(|(index, position)| *position == Some(index));
         for (tid, name) in &piece.threads {
@@ -127,8 +132,10 @@ impl ProcessLoader {
         let marks_warm_up = log.metadata.header.is_some();
 
         for (index, call) in piece.calls.iter().enumerate() {
-            let mut call = Call { function: positions[call.function as usize], ..*call };
-            if piece.original && self.has_inner_call(&call, piece.calls.get(index + 1)) {
+            let has_false_counts = piece.original && self.has_inner_call(call, piece.calls.get(index + 1));
+            let Some(function) = positions[call.function as usize] else { continue };
+            let mut call = Call { function, ..*call };
+            if has_false_counts {
                 // The original restarts its counters at each entry, so these cover only the call's end.
                 call.counts = Counts::default();
             } else if !events_agree {

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use log_format::{Evidence, Part};
+use log_format::Evidence;
 use rayon::prelude::*;
 
 use super::comparison::LateStep;
 use super::members::ComparedRanks;
 use crate::cause::{Cause, Usage};
 use crate::run::{FunctionId, ProcessId, Run};
+use crate::floor::Delays;
 use crate::total;
 
 /// A stall that this many ranks have in turn, none of them mainly, moves.
@@ -44,6 +45,7 @@ pub struct StragglerGroup {
     pub steps: usize,
     /// The sum over its steps of the latest rank's excess, which is what the job lost.
     pub cost_ns: u64,
+    delays: Delays,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +108,11 @@ fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Resul
             evidence: Evidence::default(),
             healthy,
         };
-        CauseVote { row, typical: theirs.typical, votes: BTreeMap::new(), longest_ns: 0 }
+        // Its waits for the other ranks are no part of a rank's own time.
+        let classes = run.processes[healthy].find(function).into_iter().flat_map(|function| &function.classes);
+        let synchronised = classes.filter_map(|class| Some((class.calls, class.baseline.as_ref().filter(|it| it.sync_ns.is_some())?)));
+        let typical = synchronised.max_by_key(|(calls, _)| *calls).map_or(theirs.typical, |(_, baseline)| baseline.plain().typical);
+        CauseVote { row, typical, votes: BTreeMap::new(), longest_ns: 0 }
     };
     let mut cause_votes: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(vote).collect();
     let process = &run.processes[members.processes[lates[0].rank]];
@@ -116,10 +122,15 @@ fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Resul
             return;
         };
         if vote.row.steps.binary_search_by_key(&step, |(step, _)| *step).is_ok() {
-            let usage = run.usage(process, call);
+            let mut usage = run.usage(process, call);
+            if call.sync_ns.is_some() {
+                usage = usage.without_apart(call);
+            }
             let grown_ns = usage.growth(&vote.typical).map(|growth| growth.total());
             let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(vote.typical.duration_ns));
-            let votes = vote.votes.entry(root_cause(&usage, &vote.typical)).or_default();
+            let compiles = process.compilation_during(call.start_ns..call.end_ns()).is_some_and(|(_, ns)| ns > weight / 2);
+            let cause = if compiles { Cause::Compile } else { usage.cause(&vote.typical) };
+            let votes = vote.votes.entry(cause).or_default();
             *votes = votes.saturating_add(weight);
             if weight > vote.longest_ns {
                 (vote.longest_ns, vote.row.evidence) = (weight, call.evidence);
@@ -133,24 +144,11 @@ fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Resul
     Ok(cause_votes.into_iter().map(conclude).collect())
 }
 
-/// Ranks that spin while they wait take the late one's core. If it had much work that they had not, that work
-/// came first, and is the cause.
-fn root_cause(usage: &Usage, typical: &Usage) -> Cause {
-    let cause = usage.cause(typical);
-    let Some(growth) = usage.growth(typical).filter(|_| cause == Cause::Part(Part::Preempted)) else {
-        return cause;
-    };
-    let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
-    let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 10).max(usual_ns(*part));
-    let work = Part::ALL.into_iter().filter(|part| Cause::Part(*part).is_running()).filter(is_much);
-    work.max_by_key(|part| growth[*part]).map_or(cause, Cause::Part)
-}
-
 /// What the rows of one finding share: their ranks, their cause, and whether they are always late.
 type GroupKey = (Vec<i64>, Cause, bool);
 
 /// By falling cost.
-pub fn findings(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) -> Vec<StragglerGroup> {
+pub fn group(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) -> Vec<StragglerGroup> {
     let ranks_of = |rows: &[usize]| -> Vec<i64> {
         let ranks = rows.iter().map(|row| run.processes[stragglers[*row].process].rank);
         ranks.collect::<BTreeSet<_>>().into_iter().collect()
@@ -192,6 +190,9 @@ pub fn findings(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) ->
         let is_whole =
             |host: &String| ranks.len() > 1 && ranks_on.len() > 1 && ranks_on[host.as_str()] == ranks;
         let costs = cost_by_step(stragglers, &rows);
+        let (mut delays, worst) = (Delays::default(), &stragglers[rows[0]]);
+        let typical_ns = run.processes[worst.healthy].find(worst.function).map_or(0, |it| it.baseline.median_ns);
+        costs.values().for_each(|ns| delays.add(*ns, *ns, typical_ns, worst.cause, false));
         StragglerGroup {
             pattern,
             host: host.filter(is_whole),
@@ -199,11 +200,23 @@ pub fn findings(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) ->
             cost_ns: total(costs.into_values()),
             rows,
             ranks,
+            delays,
         }
     };
-    let mut findings: Vec<_> = groups_by_key.into_iter().map(finding).collect();
-    findings.sort_by_key(|finding| Reverse(finding.cost_ns));
-    findings
+    let mut groups: Vec<_> = groups_by_key.into_iter().map(finding).collect();
+    groups.sort_by_key(|finding| Reverse(finding.cost_ns));
+    groups
+}
+
+/// Keeps the rows of the groups that are large enough to be findings.
+pub fn drop_small(run: &Run, groups: &[StragglerGroup], stragglers: &mut Vec<Straggler>) {
+    let busy_ns = run.busy_ns();
+    let passes = |group: &&StragglerGroup| match group.pattern {
+        StragglerPattern::Always => group.delays.pass_if_constant(busy_ns),
+        _ => group.delays.pass(busy_ns),
+    };
+    let (kept, mut row) = (groups.iter().filter(passes).flat_map(|group| &group.rows).collect::<BTreeSet<_>>(), 0..);
+    stragglers.retain(|_| row.next().is_some_and(|row| kept.contains(&row)));
 }
 
 fn cost_by_step(stragglers: &[Straggler], rows: &[usize]) -> HashMap<i64, u64> {

@@ -111,6 +111,12 @@ impl<'a> PeerComparison<'a> {
         self.ranks.iter().map(|rank| self.table.cells(*rank, self.function))
     }
 
+    /// At a synchronisation point: each step's position, and how much longer than usual even the quickest rank took.
+    pub fn common_waits(&self) -> impl Iterator<Item = (usize, f32)> {
+        let waits = self.table.window.clone().zip(&self.peers).map(|(step, peers)| (step, peers.least_own - self.usual));
+        waits.filter(|(_, ms)| self.synchronises && *ms > LEAST_ONCE_MS)
+    }
+
     /// For each rank and step, by how much the rank's own doing made it later than the others.
     pub fn excess(&self) -> Vec<f32> {
         let cells = self.cells().flat_map(|cells| cells.iter().zip(&self.peers));

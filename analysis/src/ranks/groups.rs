@@ -10,6 +10,8 @@ use super::members::ComparedRanks;
 use super::statistics::Sample;
 use super::table::{StepCell, StepTable};
 use crate::cause::Cause;
+use crate::classes::Class;
+use crate::phases::Phase;
 use crate::run::{FunctionId, Process, Run};
 
 /// Ranks whose usual times in a function are further apart than both of these are at different levels.
@@ -53,9 +55,10 @@ pub fn of(
 ) -> Vec<PeerGroup> {
     let mut groups = Vec::new();
     for ranks in by_functions(table).into_iter().filter(|ranks| ranks.len() >= 2) {
+        let first = &run.processes[members.processes[ranks[0]]];
         let synchronises: Vec<_> = (0..members.functions.len())
             .into_par_iter()
-            .map(|function| is_sync_point(table, &ranks, function))
+            .map(|function| is_known_sync_point(first, members.functions[function]) || is_sync_point(table, &ranks, function))
             .collect();
         let mut labels = vec![Vec::new(); ranks.len()];
         for function in (0..synchronises.len()).filter(|function| !synchronises[*function]) {
@@ -91,6 +94,11 @@ fn by_functions(table: &StepTable) -> Vec<Vec<usize>> {
     }
     groups.iter_mut().for_each(|(_, ranks)| ranks.sort_unstable());
     groups.into_iter().map(|(_, ranks)| ranks).collect()
+}
+
+fn is_known_sync_point(process: &Process, id: FunctionId) -> bool {
+    let waits = |class: &Class| class.baseline.as_ref().is_some_and(|baseline| baseline.sync_ns.is_some());
+    process.find(id).is_some_and(|function| function.phase == Some(Phase::Collective) || function.classes.iter().any(waits))
 }
 
 /// Ranks wait for each other in a function if they leave it more in step than they enter it, and its own time

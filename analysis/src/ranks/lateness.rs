@@ -13,6 +13,7 @@ pub struct Lateness {
     pub lates: Vec<LateStep>,
     /// For each rank of the group and each step, how far its own work left it behind; NaN where it has no calls.
     pub behind_ms: Vec<f32>,
+    pub common_waits: Vec<(usize, f32)>,
 }
 
 pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerGroup) -> Lateness {
@@ -26,7 +27,11 @@ pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerG
     let step_ms: f32 =
         comparisons.iter().filter(is_regular).map(|comparison| comparison.usual.max(0.0)).sum();
 
-    let mut found = Lateness { lates: Vec::new(), behind_ms: vec![f32::NAN; ranks.len() * steps] };
+    // Ranks start and end at their own pace.
+    let first = &run.processes[members.processes[ranks[0]]];
+    let busy_steps = first.busy_steps().filter(|_| first.timeline.is_measured && !run.calls_filtered);
+    let is_busy = |step: i64| busy_steps.is_none_or(|(from, to)| step >= from && (step <= to || !first.ended_in_order));
+    let mut found = Lateness { lates: Vec::new(), common_waits: Vec::new(), behind_ms: vec![f32::NAN; ranks.len() * steps] };
     for comparison in &comparisons {
         let excess = comparison.excess();
         for (behind, ms) in found.behind_ms.iter_mut().zip(&excess).filter(|(_, ms)| !ms.is_nan()) {
@@ -36,6 +41,8 @@ pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerG
         if run.processes[members.processes[0]].rank == 0 && comparison.is_rank_zero_work(&lates, members) {
             lates.iter_mut().for_each(|late| late.is_rank_zero_work = true);
         }
+        lates.retain(|late| late.always || is_busy(members.steps[late.step]));
+        found.common_waits.extend(comparison.common_waits());
         found.lates.extend(lates);
     }
     drop_waits(&mut found.lates, &table.rows[ranks[0]].order);

@@ -69,7 +69,7 @@ impl ComparedRanks {
             warnings.push(RankWarning::FewSharedSteps);
             return Ok(None);
         }
-        let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0);
+        let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0 && f.id != run.step);
         let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
         functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
         functions.truncate(MOST_FUNCTIONS);
@@ -137,7 +137,7 @@ impl ComparedRanks {
     ) -> Result<()> {
         let process = &run.processes[self.processes[rank]];
         let Some(step_function) = self.matched_by else {
-            return run.for_each_call_near(process, &(first..=last), |call| {
+            return run.for_each_call_and_step(process, &(first..=last), |call| {
                 call.step.into_iter().for_each(|step| each(call, step));
             });
         };

@@ -2,7 +2,7 @@
 //!
 //! Ranks are compared by step and function, on lengths of time alone, so no two clocks need to agree.
 //! [`members`] lines the steps up, [`table`] holds each rank's time, [`groups`] finds the ranks that do like work,
-//! [`lateness`] holds each against its like, and [`blame`] turns the result into rows and findings.
+//! [`lateness`] holds each against its like, and [`blame`] turns the result into rows and groups.
 
 mod blame;
 mod comparison;
@@ -39,18 +39,26 @@ pub struct Ranks {
     pub matched_by: Option<FunctionId>,
     /// Worst first.
     pub stragglers: Vec<Straggler>,
-    pub findings: Vec<StragglerGroup>,
+    pub groups: Vec<StragglerGroup>,
     /// Ranks that are late with what they do for all, such as saving. They are no stragglers.
     pub rank_zero_work: Vec<Straggler>,
     /// The widest gap first.
     pub slower_groups: Vec<RankGroup>,
     /// The functions in which ranks wait for each other.
     pub sync_points: HashSet<FunctionId>,
+    /// The main process of a rank that is no straggler.
+    pub healthy: Option<ProcessId>,
     pub heat_map: Option<HeatMap>,
     pub warnings: Vec<RankWarning>,
     /// For each step, the latest rank's main process and by how much it was late.
     latest: HashMap<i64, (ProcessId, u64)>,
     late: HashSet<(ProcessId, FunctionId, i64)>,
+    /// The steps of `stragglers`.
+    held_up: HashSet<(ProcessId, i64)>,
+    /// By step: how long even the quickest rank waited for the others.
+    common_waits: HashMap<i64, u64>,
+    /// No rank can have been late unseen.
+    sees_all_time: bool,
     step_ends: HashMap<ProcessId, Vec<u64>>,
 }
 
@@ -66,6 +74,10 @@ pub fn compare(run: &Run) -> Result<Ranks> {
             let found = lateness::find(run, &members, &table, &group);
             heat_map.add(&table, &group.ranks, &found.behind_ms);
             lates.extend(found.lates);
+            for (step, ms) in found.common_waits {
+                let wait_ns = ranks.common_waits.entry(members.steps[step]).or_default();
+                *wait_ns = (*wait_ns).max((ms * 1e6) as u64);
+            }
             ranks.sync_points.extend(group.sync_points(&members));
             group.ranks.iter().for_each(|rank| compared[*rank] = true);
         }
@@ -84,7 +96,14 @@ pub fn compare(run: &Run) -> Result<Ranks> {
     ranks.rank_zero_work = blame::rows(run, &members, &rank_zero_work)?;
     blame::drop_slight(&mut lates);
     ranks.stragglers = blame::rows(run, &members, &lates)?;
-    ranks.findings = blame::findings(run, &members, &ranks.stragglers);
+    blame::drop_small(run, &blame::group(run, &members, &ranks.stragglers), &mut ranks.stragglers);
+    ranks.groups = blame::group(run, &members, &ranks.stragglers);
+    let rows = ranks.stragglers.iter();
+    ranks.held_up = rows.flat_map(|row| row.steps.iter().map(|(step, _)| (row.process, *step))).collect();
+    let guilty: HashSet<_> = ranks.stragglers.iter().map(|row| row.process).collect();
+    let examples = ranks.stragglers.iter().map(|row| row.healthy).chain(members.processes.iter().copied());
+    ranks.healthy = examples.into_iter().find(|process| !guilty.contains(process));
+    ranks.sees_all_time = ranks.warnings.is_empty() && !run.ranks_filtered && members.processes.iter().all(|id| run.processes[*id].timeline.is_measured);
     ranks.heat_map = Some(heat_map);
     Ok(ranks)
 }
@@ -109,15 +128,25 @@ impl Ranks {
     /// Whether a slow call waited for other ranks, and for which.
     pub fn waited_for(&self, run: &Run, stall: &Stall) -> Option<Wait> {
         let waits_here = self.sync_points.contains(&stall.function) && stall.cause.may_be_a_wait();
-        self.late_rank(run, stall).map(Wait::Rank).or(waits_here.then_some(Wait::OtherRanks))
+        let common_ns = stall.step.and_then(|step| self.common_waits.get(&step)).copied().unwrap_or(0);
+        let some_did_not = self.sees_all_time && common_ns < stall.excess_ns / 2;
+        self.late_rank(run, stall).map(Wait::Rank).or(waits_here.then_some(Wait::OtherRanks { some_did_not }))
+    }
+
+    /// Whether the stall is one by which its rank is a straggler.
+    pub fn is_a_stragglers(&self, stall: &Stall) -> bool {
+        self.step_of(stall).is_some_and(|step| self.held_up.contains(&(stall.process, step)))
+    }
+
+    fn step_of(&self, stall: &Stall) -> Option<i64> {
+        let by_order = |ends: &Vec<u64>| ends.partition_point(|end_ns| *end_ns < stall.end_ns()) as i64;
+        self.step_ends.get(&stall.process).map(by_order).or(stall.step)
     }
 
     /// The main process of the rank that a slow call waited for: in the step in which that rank was late, or
     /// in the next.
     fn late_rank(&self, run: &Run, stall: &Stall) -> Option<ProcessId> {
-        let by_order = |ends: &Vec<u64>| ends.partition_point(|end_ns| *end_ns < stall.end_ns()) as i64;
-        let step = self.step_ends.get(&stall.process).map(by_order).or(stall.step);
-        let step = step.filter(|_| !run.processes[stall.process].worker)?;
+        let step = self.step_of(stall).filter(|_| !run.processes[stall.process].worker)?;
         let looks_like_a_wait = self.sync_points.contains(&stall.function) || stall.cause.may_be_a_wait();
         if !looks_like_a_wait || self.late.contains(&(stall.process, stall.function, step)) {
             return None;

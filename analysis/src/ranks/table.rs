@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use log_format::PartKind;
+use log_format::{Part, PartKind};
 use rayon::prelude::*;
 
 use super::members::{ComparedRanks, is_in_every_step};
@@ -117,15 +117,31 @@ impl RankRow {
             Self { cells: vec![MISSING; functions * steps.len()], regular: 0, order: vec![0; functions] };
         let mut previous = vec![None::<(usize, u64, u64)>; functions];
         let mut nesting = Nesting::<InnerTime>::default();
-        let (mut number, mut position) = (0, 0);
+        let (mut number, mut position, mut step_start_ns) = (0, 0, 0);
         members.for_each_call(run, rank, (steps[0], steps[steps.len() - 1]), |call, step| {
-            let Some((function, unrecorded_call)) =
-                columns[call.function as usize].filter(|_| !call.asynchronous)
-            else {
+            let (id, mut start_ns) = (process.function(call).id, call.start_ns);
+            let is_unmonitored = id == run.unmonitored;
+            if id == run.step {
+                step_start_ns = start_ns;
+            }
+            // The gaps beside a save or an epoch's start belong to that work.
+            let is_compared = !call.asynchronous && (!is_unmonitored || call.class == 0);
+            let Some((function, unrecorded_call)) = columns[call.function as usize].filter(|_| is_compared) else {
                 return;
             };
-            let inner = nesting.take_inner(call).unwrap_or_default();
-            let waiting_ms = call.parts.map_or(f32::NAN, |parts| ms(waiting_ns(&parts)));
+            let inner = (!is_unmonitored).then(|| nesting.take_inner(call)).flatten().unwrap_or_default();
+            let waiting_ms = match (call.sync_ns, call.parts) {
+                (Some(sync_ns), _) => ms(sync_ns),
+                // Sleep outside all calls is the rank's own doing. It is taken to open the step, as a logger does.
+                (_, Some(parts)) if is_unmonitored && process.timeline.is_measured => ms(parts[Part::Device]),
+                (_, Some(parts)) if !is_unmonitored => ms(waiting_ns(&parts)),
+                _ => f32::NAN,
+            };
+            start_ns = if is_unmonitored { step_start_ns } else { start_ns };
+            let end_ns = start_ns.saturating_add(call.duration_ns);
+            // A rank that has a larger batch is not late.
+            let expected = process.function(call).expect(call);
+            let by_size_ms = ms(expected.typical_ns) * (1.0 - 1.0 / expected.scale() as f32);
             let taken = InnerTime {
                 ms: ms(call.duration_ns) - unrecorded_call.call,
                 waiting_ms: waiting_ms - unrecorded_call.call * unrecorded_call.waiting_share,
@@ -137,16 +153,16 @@ impl RankRow {
                 let cell = &mut row.cells[function * steps.len() + position];
                 if cell.own.is_nan() {
                     (cell.own, cell.waiting) = (0.0, 0.0);
-                    let before = previous[function].replace((position, call.start_ns, call.end_ns()));
-                    if let Some((_, start_ns, end_ns)) = before.filter(|(at, ..)| at + 1 == position) {
-                        cell.since_start = ms(call.start_ns.abs_diff(start_ns));
-                        cell.since_end = ms(call.end_ns().abs_diff(end_ns));
+                    let before = previous[function].replace((position, start_ns, end_ns));
+                    if let Some((_, start_before_ns, end_before_ns)) = before.filter(|(at, ..)| at + 1 == position) {
+                        cell.since_start = ms(start_ns.abs_diff(start_before_ns));
+                        cell.since_end = ms(end_ns.abs_diff(end_before_ns));
                     }
                 }
-                cell.own += taken.ms - inner.ms;
-                cell.waiting += taken.waiting_ms - inner.waiting_ms;
+                cell.own += taken.ms - inner.ms - by_size_ms;
+                cell.waiting += taken.waiting_ms - if inner.waiting_ms.is_nan() || call.sync_ns.is_some() { 0.0 } else { inner.waiting_ms };
                 number += 1;
-                if position + 1 < steps.len() || row.order[function] == 0 {
+                if !is_unmonitored && (position + 1 < steps.len() || row.order[function] == 0) {
                     row.order[function] = number;
                 }
             }
@@ -159,10 +175,13 @@ impl RankRow {
         };
         let all_steps = members.steps_of_calls(process);
         let whole = row.whole_steps(process, &columns, steps);
+        let busy_steps = process.busy_steps();
         // A rank that did not end in good order may have stopped within its last step.
         let lived = |step: &i64| process.ended_in_order || (first..last).contains(step);
         for (function, column) in process.functions.iter().zip(columns) {
             let Some((at, unrecorded_call)) = column else { continue };
+            // Start-up and wind-down have no unmonitored time to compare.
+            let lived = |step: &i64| lived(step) && (function.id != run.unmonitored || busy_steps.is_some_and(|(first, last)| (first..=last).contains(step)));
             let cells = &mut row.cells[at * steps.len()..][..steps.len()];
             let calls_a_step = function.calls() as f32 / all_steps;
             add_unrecorded(

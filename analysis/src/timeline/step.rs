@@ -96,6 +96,8 @@ pub struct Accounts<'a> {
     long_gaps: Histogram,
     occurrences: Vec<Occurrence>,
     has_workers: bool,
+    /// That of the last call of the step before, as in [`Call::between`].
+    last_function: u32,
 }
 
 /// A step's sums while it is divided.
@@ -132,6 +134,7 @@ impl<'a> Accounts<'a> {
             call_ns: vec![0; process.functions.len()],
             long_gaps: Histogram::default(),
             occurrences: Vec::new(),
+            last_function: 0,
             has_workers: process.functions.iter().flat_map(|function| &function.classes).any(|class| class.workers > 0),
         }
     }
@@ -237,6 +240,7 @@ impl<'a> Accounts<'a> {
                 division.step.apart.add(&call.parts);
             }
         }
+        self.last_function = calls.last().map_or(0, |call| call.function + 1);
         division
     }
 
@@ -276,8 +280,10 @@ impl<'a> Accounts<'a> {
         let derived = (!self.is_measured).then(|| self.gap_between_records(time.clone()));
         let gaps = || logged.iter().chain(&derived);
         gaps().for_each(|gap| division.known_parts.add(&gap.parts.unwrap_or_default()));
+        let between = [index.wrapping_sub(1), index].map(|index| calls.get(index).map_or(0, |call| call.function + 1));
+        let between = [if index == 0 { self.last_function } else { between[0] }, between[1]];
         if occurrence == Occurrence::Regular {
-            return gaps().for_each(|gap| add_gap(&mut division.ordinary, gap));
+            return gaps().for_each(|gap| add_gap(&mut division.ordinary, &Call { between, ..*gap }));
         }
 
         let phase = |(_, index): (Occurrence, usize)| self.process.functions[calls[index].function as usize].phase;
@@ -287,13 +293,13 @@ impl<'a> Accounts<'a> {
             _ if self.has_workers && is_beside(Phase::is_data) => WORKERS_EXIT_NS,
             _ => 0,
         };
-        let mut rest = Call { start_ns: time.start, duration_ns, piece_ns: duration_ns, ..*blank };
+        let mut rest = Call { start_ns: time.start, duration_ns, piece_ns: duration_ns, between, ..*blank };
         for gap in gaps() {
             let (all, mut moved) = (gap.parts.unwrap_or_default(), Parts::default());
             (moved[Part::Gc], moved[Part::Gil]) = (all[Part::Gc], all[Part::Gil]);
             moved[Part::Blocked] = if all[Part::Blocked] > sleep_by_design_ns { all[Part::Blocked] } else { 0 };
             let moved_ns = moved.total().min(rest.duration_ns);
-            add_gap(&mut division.ordinary, &Call { duration_ns: moved_ns, parts: Some(moved), ..*gap });
+            add_gap(&mut division.ordinary, &Call { duration_ns: moved_ns, parts: Some(moved), between, ..*gap });
             rest.duration_ns -= moved_ns;
             rest.parts.iter_mut().for_each(|parts| parts.add(&all.minus(&moved)));
             rest.evidence = gap.evidence;
@@ -348,6 +354,7 @@ fn add_gap(sum: &mut Call, gap: &Call) {
     sum.duration_ns = sum.duration_ns.saturating_add(gap.duration_ns);
     sum.parts.iter_mut().zip(&gap.parts).for_each(|(sum, parts)| sum.add(parts));
     if gap.duration_ns > sum.piece_ns {
-        (sum.start_ns, sum.piece_ns, sum.evidence) = (gap.start_ns, gap.duration_ns, gap.evidence);
+        (sum.start_ns, sum.piece_ns) = (gap.start_ns, gap.duration_ns);
+        (sum.evidence, sum.between) = (gap.evidence, gap.between);
     }
 }

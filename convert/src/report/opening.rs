@@ -67,7 +67,7 @@ fn stragglers_lead(analysis: &Analysis<'_>) -> bool {
     let losses = &analysis.losses;
     let leads =
         |cost_ns: u64| losses.slight || cost_ns >= losses.lost_ns() / losses.processes.max(1) as u64 / 2;
-    analysis.ranks.findings.first().is_some_and(|finding| leads(finding.cost_ns))
+    analysis.ranks.groups.first().is_some_and(|finding| leads(finding.cost_ns))
 }
 
 /// The function that the fewest ranks hang in comes first: the others are likely to be waiting for those.
@@ -116,7 +116,7 @@ fn stalls(analysis: &Analysis<'_>) -> Option<Sentence> {
         }
     };
     let among = match analysis.ranks.compared {
-        ranks @ 1.. if analysis.ranks.findings.is_empty() => {
+        ranks @ 1.. if analysis.ranks.groups.is_empty() => {
             let among = if analysis.ranks.slower_groups.is_empty() { "" } else { " among its like" };
             format!(" None of the {ranks} ranks is a straggler{among}.")
         }

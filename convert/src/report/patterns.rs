@@ -35,7 +35,7 @@ fn matters(analysis: &Analysis<'_>, pattern: &Pattern) -> bool {
             && pattern.excess_ns / pattern.calls >= loss.worst.excess_ns / 5
     };
     let only_waits = pattern.function.is_some_and(|id| analysis.ranks.sync_points.contains(&id))
-        || pattern.cause.may_be_a_wait() && !analysis.ranks.findings.is_empty();
+        || pattern.cause.may_be_a_wait() && !analysis.ranks.groups.is_empty();
     match pattern.shape {
         _ if analysis.is_steady() => false,
         Shape::SlowPeriod { .. } => losses.is_much_for_all(pattern.excess_ns) && !only_waits,

@@ -12,14 +12,14 @@ const MOST_FINDINGS: usize = 4;
 const MOST_UNLIKE: usize = 4;
 
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
-    let findings = &analysis.ranks.findings;
+    let groups = &analysis.ranks.groups;
     let mut sentences: Vec<Sentence> =
-        findings.iter().take(MOST_FINDINGS).map(|f| finding(analysis, f)).collect();
+        groups.iter().take(MOST_FINDINGS).map(|f| finding(analysis, f)).collect();
     if let Some(first) = sentences.first_mut() {
         first.details.extend(waiting(analysis));
     }
-    if findings.len() > MOST_FINDINGS {
-        let more = counted((findings.len() - MOST_FINDINGS) as u64, "smaller straggler");
+    if groups.len() > MOST_FINDINGS {
+        let more = counted((groups.len() - MOST_FINDINGS) as u64, "smaller straggler");
         sentences.push(format!("The list of stragglers has {more}.").into());
     }
     sentences
@@ -78,7 +78,7 @@ pub fn is_rank_zero_work(analysis: &Analysis<'_>) -> Option<Sentence> {
     );
     Some(Sentence {
         text,
-        details: waiting(analysis).filter(|_| analysis.ranks.findings.is_empty()).into_iter().collect(),
+        details: waiting(analysis).filter(|_| analysis.ranks.groups.is_empty()).into_iter().collect(),
     })
 }
 
@@ -98,7 +98,7 @@ fn waiting(analysis: &Analysis<'_>) -> Option<String> {
 pub fn section(analysis: &Analysis<'_>, logs: &str) -> Option<Section> {
     let (run, ranks) = (analysis.run, &analysis.ranks);
     let mut blocks = Vec::new();
-    if let Some(worst) = ranks.findings.first().map(|finding| &ranks.stragglers[finding.rows[0]]) {
+    if let Some(worst) = ranks.groups.first().map(|finding| &ranks.stragglers[finding.rows[0]]) {
         let rows = ranks.stragglers.iter().map(|row| {
             let process = &run.processes[row.process];
             [
@@ -148,5 +148,5 @@ pub fn section(analysis: &Analysis<'_>, logs: &str) -> Option<Section> {
         blocks.push(Block::Paragraph { text });
     }
     (!blocks.is_empty())
-        .then_some(Section { title: if ranks.findings.is_empty() { "Ranks" } else { "Stragglers" }, blocks })
+        .then_some(Section { title: if ranks.groups.is_empty() { "Ranks" } else { "Stragglers" }, blocks })
 }
