@@ -135,6 +135,7 @@ pub struct RecordLine<'a> {
     pub extras: &'a Extras,
     pub first: bool,
     pub asynchronous: bool,
+    pub depth: u32,
     pub step: i64,
 }
 
@@ -164,6 +165,7 @@ impl RecordLine<'_> {
         out.extend_from_slice(&self.extras.0);
         push_if(out, key::FIRST, self.first.then_some(1));
         push_if(out, key::ASYNC, self.asynchronous.then_some(1));
+        push_if(out, key::DEPTH, (self.depth > 0).then_some(self.depth.into()));
         out.extend_from_slice(key::STEP.as_bytes());
         out.push(b':');
         push_integer(out, self.step);

@@ -47,7 +47,8 @@ pub struct LoopState {
     /// The steps' durations, and each step's time outside all calls.
     pub steps: Totals,
     pub unmonitored: Totals,
-    /// By function: the time within steps of those outermost calls that got no record.
+    /// By function: the time within steps of those outermost calls that got no record, less that of the
+    /// records inside them.
     pub unrecorded_ns: BTreeMap<String, u64>,
 }
 

@@ -17,7 +17,20 @@ pub fn enter<T>(
     detail::before_entry(py, site)?;
     match guarded(|| attempt(site)) {
         Some(Entry::Open(token)) => Ok(Some(token)),
-        Some(Entry::Unprepared) => prepare_and_enter(py, site, &mut attempt),
+        Some(Entry::Unprepared) => prepare_and_enter(py, Some(site), &mut || attempt(site)),
+        Some(Entry::Off) | None => Ok(None),
+    }
+}
+
+/// Like [`enter`], for one side of a step's boundary.
+pub fn at_boundary<T>(py: Python<'_>, mut attempt: impl FnMut() -> Entry<T>) -> PyResult<Option<T>> {
+    match guarded(&mut attempt) {
+        Some(Entry::Open(answer)) => Ok(Some(answer)),
+        Some(Entry::Unprepared) => {
+            host::identify_process(py)?;
+            // A worker takes no steps, and must not get a log for them.
+            if recorder::is_worker() { Ok(None) } else { prepare_and_enter(py, None, &mut attempt) }
+        }
         Some(Entry::Off) | None => Ok(None),
     }
 }
@@ -25,16 +38,16 @@ pub fn enter<T>(
 #[cold]
 fn prepare_and_enter<T>(
     py: Python<'_>,
-    site: &Site,
-    attempt: &mut dyn FnMut(&Site) -> Entry<T>,
+    site: Option<&Site>,
+    attempt: &mut dyn FnMut() -> Entry<T>,
 ) -> PyResult<Option<T>> {
     // Another thread may change the settings between the two steps.
     for _ in 0..4 {
         if host::is_being_asked() || !prepare(py)? {
             break;
         }
-        detail::before_entry(py, site)?;
-        if let Some(Entry::Open(token)) = guarded(|| attempt(site)) {
+        site.map_or(Ok(()), |site| detail::before_entry(py, site))?;
+        if let Some(Entry::Open(token)) = guarded(&mut *attempt) {
             return Ok(Some(token));
         }
     }

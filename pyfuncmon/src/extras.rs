@@ -20,6 +20,12 @@ pub fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
     })
 }
 
+/// The start of a text of any length, such as an exception's message.
+pub fn excerpt(string: &Bound<'_, PyString>) -> String {
+    const CHARACTERS: usize = 300;
+    text(string).chars().take(CHARACTERS).collect()
+}
+
 /// `str(object)`, or the name of its type if that fails.
 pub fn string_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
     match object.cast::<PyString>() {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use log_format::Part;
+use log_format::record::limited;
+use log_format::steps::{Exception, Frame};
 use monitor_core::causes::waits;
 use monitor_core::recorder::{self, guarded};
 use monitor_core::settings::{Causes, Detail, Enabled, VARIABLES};
@@ -10,7 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
 
-use crate::extras::text;
+use crate::extras::{excerpt, text};
 use crate::{calls, fork, hooks, host};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -19,7 +21,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(initialize, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
     module.add_function(wrap_pyfunction!(settings, module)?)?;
-    module.add_function(wrap_pyfunction!(step, module)?)?;
+    module.add_function(wrap_pyfunction!(set_exception, module)?)?;
     module.add_function(wrap_pyfunction!(flush, module)?)?;
     module.add_function(wrap_pyfunction!(status, module)?)?;
     module.add_function(wrap_pyfunction!(hook_problem, module)?)?;
@@ -61,20 +63,11 @@ fn settings(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     let settings = recorder::settings();
     let Detail { shapes, stack, memory, module } = settings.detail;
     let details = [("shapes", shapes), ("stack", stack), ("memory", memory), ("module", module)];
-    let in_window =
-        settings.profile_steps.as_ref().is_some_and(|steps| steps.contains(recorder::current_step()));
     let answer = PyDict::new(py);
     answer.set_item("off", settings.enabled == Enabled::Off)?;
     answer.set_item("log_dir", settings.log_dir().as_os_str())?;
     answer.set_item("detail", Vec::from_iter(details.iter().filter_map(|(name, on)| on.then_some(name))))?;
-    answer.set_item("profiling", in_window && recorder::is_enabled())?;
     Ok(answer)
-}
-
-#[pyfunction]
-#[pyo3(signature = (number=None))]
-fn step(number: Option<i64>) -> i64 {
-    recorder::step(number)
 }
 
 #[pyfunction]
@@ -113,6 +106,18 @@ fn new_run_id() -> Option<String> {
 #[pyfunction]
 fn warn(message: &Bound<'_, PyString>) {
     recorder::warn(&text(message));
+}
+
+type Text<'py> = Bound<'py, PyString>;
+
+#[pyfunction]
+fn set_exception(type_name: Text<'_>, message: Text<'_>, frame: Option<(Text<'_>, u32, Text<'_>)>) {
+    let frame = frame.map(|(file, line, function)| Frame {
+        file: limited(&text(&file)).into(),
+        line,
+        function: excerpt(&function),
+    });
+    recorder::set_exception(Exception { type_name: excerpt(&type_name), message: excerpt(&message), frame });
 }
 
 #[pyfunction]

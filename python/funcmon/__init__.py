@@ -86,7 +86,7 @@ def region(
 
 
 def step(n: int | None = None) -> None:
-    """Adds one to the step, which starts at 0, or sets it to `n`."""
+    """Ends a step and begins the next. Its number, which starts at 0, goes up by one or becomes `n`."""
     if not _tracing():
         _counter.move_by_program(n)
 

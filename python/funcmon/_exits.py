@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from funcmon import _native
+from funcmon import _native, _uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,9 +15,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def end_log() -> None:
+    try:
+        _uncaught.note_at_exit()
+    finally:
+        _native.shutdown()
+
+
 def install() -> None:
     # An exec may fail, and the process then goes on. The other `os.exec*` functions call these two.
-    for name, finish in ("_exit", _native.shutdown), ("execv", _native.flush), ("execve", _native.flush):
+    for name, finish in ("_exit", end_log), ("execv", _native.flush), ("execve", _native.flush):
         leave = getattr(os, name)
         if isinstance(leave, type(len)):
             setattr(os, name, _FlushFirst(finish, leave))

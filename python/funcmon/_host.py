@@ -7,11 +7,12 @@ import atexit
 import os
 import sys
 
-from funcmon import _children, _exits, _native, _ranks
+from funcmon import _children, _compiles, _exits, _native, _ranks, _uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from funcmon._detail import Memory
 
@@ -23,7 +24,10 @@ class Host:
         for action in before_first_region:
             action()
         _exits.install()
-        return (forked or _is_multiprocessing_child()) and not _ranks.has_own_rank(), _versions()
+        is_child = _is_multiprocessing_child()
+        if is_child:
+            _uncaught.follow_multiprocessing_child()
+        return (forked or is_child) and not _ranks.has_own_rank(), _environment()
 
     def thread_name(self) -> str:
         # `current_thread()` would add a thread that Python did not start to the program's list.
@@ -50,9 +54,10 @@ class Host:
 
 def start() -> None:
     _native.initialize(Host())
-    atexit.register(_native.shutdown)
+    atexit.register(_exits.end_log)
     os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
     _children.pass_on({})
+    _compiles.install_unless_off()
 
 
 def _import_detail() -> None:
@@ -75,15 +80,23 @@ def _is_multiprocessing_child() -> bool:
     return importing or getattr(module, "_parent_process", None) is not None
 
 
-def _versions() -> dict[str, str]:
+def _environment() -> dict[str, str]:
     found = {
         "python": sys.version.split()[0],
         "torch": _loaded("torch", "__version__"),
         "cuda": _loaded("torch.version", "cuda"),
         "rocm": _loaded("torch.version", "hip"),
         "torch_npu": _loaded("torch_npu", "__version__"),
+        "torch_threads": _torch_threads(),
     }
-    return {name: str(version) for name, version in found.items() if version}
+    return {name: str(value) for name, value in found.items() if value}
+
+
+def _torch_threads() -> object:
+    get_num_threads: Any = _loaded("torch", "get_num_threads")
+    # Only torch's own: whatever else has that name is the job's code.
+    is_native = isinstance(get_num_threads, type(len))
+    return get_num_threads() if is_native else None
 
 
 def _loaded(module: str, attribute: str) -> object:

@@ -13,7 +13,7 @@ class Host(Protocol):
     """What the recorder asks of Python. None of it is called for an ordinary call."""
 
     def describe_process(self, forked: bool) -> tuple[bool, dict[str, str]]:
-        """Once in each process, before its first region: whether it is a worker, and versions."""
+        """Once in each process, before its first region: whether it is a worker, and header facts."""
 
     def thread_name(self) -> str:
         """Once in each thread, before its first region."""
@@ -119,10 +119,22 @@ def configure(settings: Mapping[str, str]) -> None:
     """Applies all of the settings, or raises `ValueError` and applies none."""
 
 def settings() -> dict[str, Any]:
-    """In force now: `off`, `log_dir`, `detail` (a list), `profiling` (the step is in `profile_steps`)."""
+    """In force now: `off`, `log_dir`, and `detail` (a list)."""
 
-def step(number: int | None = None) -> int:
-    """Adds one to the step, or sets it. Returns the new step."""
+def step(number: int | None = None, is_boundary: bool = True) -> int:
+    """Adds one to the step, or sets it, and returns it. With no boundary, the step only gets that number."""
+
+def is_profiling() -> bool:
+    """Whether the step is one of `profile_steps`."""
+
+def now_ns() -> int:
+    """The time on the log's clock."""
+
+def log_compilation(start_ns: int, reason: str | None) -> None:
+    """Logs a run of the compiler on this thread, which ends now."""
+
+def set_exception(type_name: str, message: str, frame: tuple[str, int, str] | None) -> None:
+    """Notes what is ending the process. The frame is a file, a line and a function."""
 
 def flush() -> None: ...
 def status() -> dict[str, Any]: ...

@@ -15,7 +15,7 @@ class StepCounter:
     def move_by_program(self, number: int | None) -> None:
         # A program's first `step()` ends the same step as the optimizer just did.
         if number is not None or not self._optimizer_is_ahead:
-            _native.step(number)
+            _native.step(number, not self._optimizer_is_ahead)
         self._moved_by_program = True
         self._optimizer_is_ahead = False
         self.follow_profile_window()
@@ -28,11 +28,11 @@ class StepCounter:
 
     def follow_profile_window(self) -> None:
         """Starts or stops the profiler, as `profile_steps` says of this step."""
-        settings = _native.settings()
-        if settings["profiling"] or "funcmon._profile" in sys.modules:
+        profiling = _native.is_profiling()
+        if profiling or "funcmon._profile" in sys.modules:
             from funcmon._profile import window
 
-            window.follow(settings["profiling"], settings["log_dir"])
+            window.follow(profiling, _native.settings()["log_dir"])
 
 
 counter = StepCounter()

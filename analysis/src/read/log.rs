@@ -101,11 +101,11 @@ impl Facts {
                 self.seen_at(collection.start_ns.saturating_add(collection.duration_ns));
                 self.collections.push(collection);
             }
-            Meta::End { at_ns } => {
+            Meta::End { at_ns, .. } => {
                 self.seen_at(at_ns);
                 self.ended = true;
             }
-            Meta::Unknown => {}
+            Meta::Step(_) | Meta::Gap(_) | Meta::Loop(_) | Meta::Compile(_) | Meta::Unknown => {}
         }
     }
 

@@ -20,6 +20,7 @@ pub enum Kind {
     Error,
     First,
     Async,
+    Depth,
     Step,
     /// A key that this release does not know.
     Other,
@@ -36,6 +37,7 @@ impl Kind {
             key::ERROR => Self::Error,
             key::FIRST => Self::First,
             key::ASYNC => Self::Async,
+            key::DEPTH => Self::Depth,
             key::GC_GENERATION
             | key::GC_TID
             | key::CORE

@@ -59,7 +59,7 @@ pub struct TimeAccounts {
     pub grown_pages: u64,
     parts: Parts,
     off_ns: u64,
-    switches: u64,
+    pub switches: u64,
     migrations: u32,
     /// Intervals in which some migrations may have gone unseen.
     migration_gaps: u32,

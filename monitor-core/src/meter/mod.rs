@@ -8,7 +8,7 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use log_format::{Measurement, Part, Parts};
+use log_format::{Evidence, Measurement, Part, Parts};
 
 use crate::causes;
 use crate::causes::accounts::TimeAccounts;
@@ -37,6 +37,14 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Takes over what `other`, of the same meter, says of the parts.
+    #[inline]
+    pub fn copy_parts(&mut self, other: &Self) {
+        if self.version != other.version {
+            (self.version, self.accounts) = (other.version, other.accounts);
+        }
+    }
+
     #[inline(always)]
     fn follow(&mut self, tracker: &Tracker) {
         if self.version != tracker.version() {
@@ -175,17 +183,59 @@ impl Meter {
             self.samples.count_since(&counters.thread, software.running_ns, counts);
         }
         if let Some(sampler) = &plan.sampler {
-            let parts = measurement.parts.insert(end.parts_since(start, start_ns, end_ns));
-            measurement.evidence = end.evidence_since(start);
-            measurement.evidence.core = (software.switches > 0).then(current_core).flatten();
-            move_faults_out_of_cpu(sampler, start, &end, parts);
-            if parts[Part::Throttled] >= NOTABLE_THROTTLING_NS {
-                measurement.evidence.quota_millicores =
-                    sampler.throttling.quota().map_or(0, |quota| quota.millicores());
-                measurement.evidence.threads = thread_count();
-            }
+            let (parts, evidence) = split(sampler, start, &end, start_ns, end_ns);
+            (measurement.parts, measurement.evidence) = (Some(parts), evidence);
         }
     }
+
+    /// Like [`Self::start`], for an interval that has parts but no counts.
+    pub fn start_uncounted(&self, clock: &mut Clock, reading: &mut Reading) -> u64 {
+        let now_ns = clock.now();
+        if let Some(tracker) = self.tracker_of_parts() {
+            if !tracker.holds_at(now_ns) {
+                tracker.update_for_entry(now_ns);
+                tracker.catch_up(now_ns, now_ns);
+            }
+            reading.follow(tracker);
+        }
+        now_ns
+    }
+
+    /// Brings `reading` up to the end of a call. After [`Self::finish`] it needs no further system call.
+    pub fn read_at_end(&self, reading: &mut Reading, end_ns: u64) {
+        if let Some(tracker) = self.tracker_of_parts() {
+            if tracker.accounts().at_ns < end_ns && !tracker.holds_at(end_ns) {
+                tracker.update(end_ns);
+            }
+            reading.follow(tracker);
+        }
+    }
+
+    /// The parts of the time between two readings, each given with its moment.
+    pub fn between(&self, start: (&Reading, u64), end: (&Reading, u64)) -> Option<(Parts, Evidence)> {
+        Some(split(self.plan.sampler.as_ref()?, &start.0.accounts, &end.0.accounts, start.1, end.1))
+    }
+
+    fn tracker_of_parts(&self) -> Option<&Tracker> {
+        self.tracker.as_deref().filter(|_| self.plan.sampler.is_some())
+    }
+}
+
+fn split(
+    sampler: &ProcessSampler,
+    start: &TimeAccounts,
+    end: &TimeAccounts,
+    start_ns: u64,
+    end_ns: u64,
+) -> (Parts, Evidence) {
+    let (mut parts, mut evidence) = (end.parts_since(start, start_ns, end_ns), end.evidence_since(start));
+    evidence.core = (end.switches > start.switches).then(current_core).flatten();
+    move_faults_out_of_cpu(sampler, start, end, &mut parts);
+    if parts[Part::Throttled] >= NOTABLE_THROTTLING_NS {
+        evidence.quota_millicores = sampler.throttling.quota().map_or(0, |quota| quota.millicores());
+        evidence.threads = thread_count();
+    }
+    (parts, evidence)
 }
 
 fn move_faults_out_of_cpu(

@@ -46,8 +46,12 @@ pub fn leave(site: &Site, token: Token, describe: impl FnOnce(&mut Extras, u64))
             return None;
         }
         let end_ns = thread.end(token);
-        Some(FinishedCall::count(site, thread.threshold, start_ns, end_ns, step, stale))
-            .filter(FinishedCall::needs_more)
+        let ended = FinishedCall::count(site, thread.threshold, start_ns, end_ns, step, stale);
+        if ended.needs_more() {
+            return Some(ended);
+        }
+        ended.tell_step_timer(thread, site, token);
+        None
     });
     if let Some(ended) = ended {
         ended.finish_here(site, token, describe);

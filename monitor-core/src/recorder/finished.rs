@@ -1,17 +1,22 @@
 //! A call that has ended: counted in its totals and, if it is wanted, handed to the log.
 
 use log_format::Measurement;
+use log_format::meta::Meta;
 use log_format::record::Extras;
+use log_format::steps::Compilation;
 
 use super::calls::Token;
-use super::lifecycle::start_if;
+use super::lifecycle::{is_enabled, start_if};
 use super::open_table::OpenTable;
 use super::site::Site;
 use super::state;
-use super::thread::with_thread;
+use super::step_timer::EndedCall;
+use super::thread::{ThreadState, with_thread};
+use crate::clock::raw_ns;
 use crate::settings::Threshold;
+use crate::sys::usage::thread_id;
 use crate::totals::Sampling;
-use crate::writer::Call;
+use crate::writer::{Call, Item};
 
 /// A measurement, and the events that its counts stand for.
 pub(super) type Measured = (Measurement, &'static [String]);
@@ -48,15 +53,36 @@ impl FinishedCall {
         self.is_wanted() || self.stale
     }
 
+    #[inline(always)]
+    pub fn tell_step_timer(&self, thread: &mut ThreadState, site: &Site, token: Token) {
+        if thread.takes_steps() {
+            let (slot, end_ns) = (token as usize, self.start_ns + self.duration_ns);
+            thread.call_ended_in_step(EndedCall {
+                slot,
+                function: site.function,
+                end_ns,
+                recorded: self.recorded,
+            });
+        }
+    }
+
     /// For a call that has just ended in one of this thread's slots.
     #[inline(never)]
     pub fn finish_here(&self, site: &Site, token: Token, describe: impl FnOnce(&mut Extras, u64)) {
         // A call is large, so it is built once and filled in place.
         let mut call = None;
         with_thread(|thread| {
-            let call = call.insert(self.is_wanted().then(|| self.call(site, &thread.table))?);
-            call.measurement = thread.measure(token, self.start_ns + self.duration_ns)?;
-            call.events = thread.active_plan.events;
+            if self.is_wanted() {
+                let call = call.insert(self.call(site, &thread.table));
+                if let Some(measurement) = thread.measure(token, self.start_ns + self.duration_ns) {
+                    (call.measurement, call.events) = (measurement, thread.active_plan.events);
+                }
+                // Names past the limit share a function, and are not the same one.
+                if self.recorded && site.has_own_totals() {
+                    call.depth = thread.depth(site.function, self.start_ns);
+                }
+            }
+            self.tell_step_timer(thread, site, token);
             Some(())
         });
         if self.stale {
@@ -95,6 +121,7 @@ impl FinishedCall {
             automatic: site.threshold == Some(Threshold::Auto),
             first: self.sampling == Sampling::First,
             asynchronous: false,
+            depth: 0,
             events: &[],
             measurement: Measurement::default(),
             extras: Extras::default(),
@@ -110,16 +137,26 @@ fn submit(call: &mut Option<Call>, describe: impl FnOnce(&mut Extras, u64)) {
     }
     with_thread(|thread| {
         let call = call.take_if(|_| thread.gate == state::gate())?;
-        thread.recording.submit(call, thread.writes_directly);
+        thread.recording.submit(Item::Call(call), thread.writes_directly);
         Some(())
     });
     if let Some(call) = call.take() {
-        submit_without_thread(call);
+        submit_without_thread(Item::Call(call));
+    }
+}
+
+/// Logs a run of the compiler on this thread, which ends now.
+pub fn log_compilation(start_ns: u64, reason: Option<String>) {
+    let end_ns = raw_ns();
+    let duration_ns = end_ns.saturating_sub(start_ns);
+    let compilation = Compilation { tid: thread_id(), start_ns, duration_ns, reason };
+    if is_enabled() {
+        submit_without_thread(Item::Meta(Meta::Compile(compilation), end_ns));
     }
 }
 
 #[cold]
-fn submit_without_thread(call: Call) {
+fn submit_without_thread(item: Item) {
     // The log may have moved to another folder since the call began.
     start_if(|state| state.is_enabled() && state.recording.is_none());
     let state = state::lock();
@@ -127,6 +164,6 @@ fn submit_without_thread(call: Call) {
         (state.recording.clone(), state.writes_directly() || !state.wants_background());
     drop(state);
     if let Some(recording) = recording {
-        recording.submit(call, directly);
+        recording.submit(item, directly);
     }
 }

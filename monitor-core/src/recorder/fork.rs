@@ -51,6 +51,7 @@ extern "C" fn in_child() {
     std::mem::forget(state.recording.take());
     std::mem::forget(state.active_plan.take());
     std::mem::forget(state.identity.take());
+    std::mem::forget((state.loop_thread.take(), state.exception.take()));
     std::mem::forget(std::mem::take(&mut state.background));
     state.exiting = false;
     state.publish();

@@ -9,8 +9,9 @@ use super::calls::{Entry, Token, enter_with, leave};
 use super::finished::{FinishedCall, Measured};
 use super::open_table::OpenTable;
 use super::site::Site;
+use super::slot::Slot;
 use super::state;
-use super::thread::{Slot, ThreadState, with_thread};
+use super::thread::{ThreadState, with_thread};
 use crate::settings::Threshold;
 
 /// An open region that may end on any thread. Dropping it forgets the region.
@@ -80,6 +81,12 @@ impl RegionHandle {
             crate::clock::raw_ns()
         });
         let ended = FinishedCall::count(site, self.threshold, self.start_ns, end_ns, self.step, false);
+        if here.is_some() {
+            with_thread(|thread| {
+                ended.tell_step_timer(thread, site, self.token);
+                Some(())
+            });
+        }
         if ended.is_wanted() {
             ended.finish_apart(site, &table, measure(ended.duration_ns), describe);
         }
@@ -89,9 +96,17 @@ impl RegionHandle {
 impl Drop for RegionHandle {
     #[inline]
     fn drop(&mut self) {
-        if let Some(table) = self.table.take().filter(|table| !table.is_inherited()) {
-            end_remotely(&table, self.token, !self.suspendable);
+        if let Some(table) = self.table.take() {
+            forget(&table, self.token, self.suspendable);
         }
+    }
+}
+
+#[cold]
+fn forget(table: &Arc<OpenTable>, token: Token, suspendable: bool) {
+    let here = |thread: &mut ThreadState| Arc::ptr_eq(table, &thread.table).then(|| thread.forget(token));
+    if !table.is_inherited() && with_thread(here).is_none() {
+        end_remotely(table, token, !suspendable);
     }
 }
 

@@ -1,14 +1,15 @@
-//! What the host calls outside regions: settings, the step, the rank, flushing and exit.
+//! What the host calls outside regions: settings, the rank, flushing and exit.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+
+use log_format::steps::Exception;
 
 use super::active_plan::ActivePlan;
 use super::recording::Recording;
 use super::requests::{Flush, Timeout};
 pub use super::state::Identity;
-use super::state::{self, STEP, State, warn};
+use super::state::{self, State, warn};
 use super::{background, fork};
 use crate::settings::{Enabled, Settings};
 use crate::sys::process::forks;
@@ -65,21 +66,12 @@ pub fn settings() -> Settings {
     state::lock().settings.clone()
 }
 
-/// Adds one to the step, or sets it, and returns the new one.
-pub fn step(number: Option<i64>) -> i64 {
-    let state = state::lock();
-    let step = number.unwrap_or(STEP.load(Relaxed).saturating_add(1));
-    STEP.store(step, Relaxed);
-    state.update_gate();
-    step
-}
-
-pub fn current_step() -> i64 {
-    STEP.load(Relaxed)
-}
-
 pub fn is_enabled() -> bool {
     state::lock().is_enabled()
+}
+
+pub fn is_worker() -> bool {
+    state::lock().is_worker()
 }
 
 /// Whether [`identify`] is due, and if so, whether the process is a forked child.
@@ -115,6 +107,11 @@ pub fn set_rank(rank: i64) {
 /// Returns when all records and totals so far are in the log, or the log has stopped making progress.
 pub fn flush() {
     flush_and_wait(Flush::Totals, FLUSH_TIMEOUT);
+}
+
+/// Notes the exception that is ending the process, for the log's last line.
+pub fn set_exception(exception: Exception) {
+    state::lock().exception = Some(exception);
 }
 
 /// Ends the log in good order. It may be called again, for what was recorded since.

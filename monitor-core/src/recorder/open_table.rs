@@ -1,8 +1,8 @@
 //! A thread's open regions, where the background thread can see a hang without the thread's help.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
 use crate::locks::unpoisoned;
 use crate::sys::process::forks;
@@ -32,6 +32,8 @@ pub struct OpenTable {
     cells: [Cell; VISIBLE],
     /// Slots whose regions ended elsewhere, for the owning thread to take back.
     returned: Mutex<Vec<u32>>,
+    /// Spares the owner the lock while there are none. It changes only under the lock.
+    has_returned: AtomicBool,
     forks: u32,
     pub tid: u32,
     pub thread_name: Name,
@@ -41,7 +43,8 @@ pub struct OpenTable {
 impl OpenTable {
     pub fn new(tid: u32, thread_name: Name, process_name: Name) -> Self {
         let cells = std::array::from_fn(|_| Cell::default());
-        Self { cells, returned: Mutex::default(), forks: forks(), tid, thread_name, process_name }
+        let (returned, has_returned) = Default::default();
+        Self { cells, returned, has_returned, forks: forks(), tid, thread_name, process_name }
     }
 
     /// Whether a fork has copied it from the parent.
@@ -68,11 +71,20 @@ impl OpenTable {
     /// Closes a slot from any thread. The lock orders this before the owner's next use of the cell.
     pub fn end_remotely(&self, slot: u32) {
         self.close(slot);
-        unpoisoned(&self.returned).push(slot);
+        let mut returned = unpoisoned(&self.returned);
+        returned.push(slot);
+        self.has_returned.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn has_returned(&self) -> bool {
+        self.has_returned.load(Relaxed)
     }
 
     pub fn take_returned(&self) -> Vec<u32> {
-        std::mem::take(&mut unpoisoned(&self.returned))
+        let mut returned = unpoisoned(&self.returned);
+        self.has_returned.store(false, Relaxed);
+        std::mem::take(&mut returned)
     }
 
     pub fn opened_before(&self, limit_ns: u64) -> impl Iterator<Item = Open> {

@@ -11,14 +11,16 @@ use log_format::record::decoded_name;
 use super::background;
 use super::open_table::OpenTable;
 use super::requests::{Flush, Requests, Timeout};
-use super::state::{self, State, warn};
+use super::state::{self, STEP, State, warn};
 use super::status::current_status;
 use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Threshold};
-use crate::writer::{Call, Forced, Queue, Snapshot, Writer, describe_process};
+use crate::totals::StepTotals;
+use crate::writer::{Forced, Item, Queue, Snapshot, Writer, describe_process};
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
+    pub step_totals: Arc<StepTotals>,
     queue: Queue,
     writer: Mutex<Writer>,
     threads: Mutex<Vec<Weak<OpenTable>>>,
@@ -41,6 +43,7 @@ impl Recording {
         let header = describe_process(state.settings.run_id.clone(), identity.environment);
         let writer = Writer::new(header, &state.settings);
         let recording = Self {
+            step_totals: Arc::default(),
             queue: Queue::default(),
             batches: Arc::clone(&writer.batches),
             writer: Mutex::new(writer),
@@ -72,21 +75,21 @@ impl Recording {
     }
 
     #[inline(always)]
-    pub fn submit(&self, call: Call, directly: bool) {
+    pub fn submit(&self, item: Item, directly: bool) {
         if directly && !self.is_stuck() {
-            self.write_now(&call);
-        } else if self.queue.push(call) {
+            self.write_now(&item);
+        } else if self.queue.push(item) {
             background::wake();
         }
     }
 
     #[inline(never)]
-    fn write_now(&self, call: &Call) {
-        if call.recorded {
-            self.write(&mut unpoisoned(&self.writer), Some(call), None);
+    fn write_now(&self, item: &Item) {
+        if !matches!(item, Item::Call(call) if !call.recorded) {
+            self.write(&mut unpoisoned(&self.writer), Some(item), None);
         } else if let Ok(mut writer) = self.writer.try_lock() {
             // A sample alone is worth no wait.
-            writer.add(call, self.rank.load(Relaxed));
+            writer.add(item, self.rank.load(Relaxed));
         }
     }
 
@@ -108,7 +111,7 @@ impl Recording {
         request.into_iter().for_each(|request| self.requests.mark_served(request, writer.path()));
     }
 
-    fn write(&self, writer: &mut Writer, last: Option<&Call>, flush: Option<Flush>) {
+    fn write(&self, writer: &mut Writer, last: Option<&Item>, flush: Option<Flush>) {
         let due = Forced {
             everything: flush.is_some(),
             totals: flush >= Some(Flush::Totals),
@@ -142,6 +145,12 @@ impl Recording {
         Snapshot {
             at_ns,
             open: open.collect(),
+            loop_position: state
+                .loop_thread
+                .as_ref()
+                .map(|thread| thread.position(STEP.load(Relaxed), at_ns, limit_ns)),
+            step_totals: Arc::clone(&self.step_totals),
+            exception: state.exception.clone(),
             new_functions: functions[known..].to_vec(),
             worker: state.is_worker(),
             automatic: state.settings.threshold == Threshold::Auto,

@@ -7,8 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
+use log_format::steps::Exception;
+
 use super::active_plan::ActivePlan;
 use super::background::Background;
+use super::loop_thread::LoopThread;
 use super::recording::Recording;
 use crate::control::Cursor;
 use crate::locks::unpoisoned;
@@ -44,6 +47,9 @@ pub(crate) struct State {
     pub identity: Option<Identity>,
     pub recording: Option<Arc<Recording>>,
     pub active_plan: Option<Arc<ActivePlan>>,
+    pub loop_thread: Option<Arc<LoopThread>>,
+    /// What is ending the process.
+    pub exception: Option<Exception>,
     pub(super) background: Background,
     pub control: Cursor,
     pub host_poll: Option<fn()>,
@@ -89,14 +95,20 @@ impl State {
 
     /// Makes every thread take up what has changed, at its next entry or exit.
     pub fn publish(&self) {
+        self.interrupt_loop_unless_recording();
         GATE.store(((GATE.load(Relaxed) | 1) + 1) | u64::from(self.needs_entries()), Relaxed);
     }
 
     /// Publishes only if entries are to be let in or kept out.
     pub fn update_gate(&self) {
+        self.interrupt_loop_unless_recording();
         if self.needs_entries() != is_open(gate()) {
             self.publish();
         }
+    }
+
+    fn interrupt_loop_unless_recording(&self) {
+        self.loop_thread.iter().filter(|_| !self.is_recording()).for_each(|thread| thread.interrupt());
     }
 
     fn needs_entries(&self) -> bool {

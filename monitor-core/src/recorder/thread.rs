@@ -8,10 +8,13 @@ use log_format::Measurement;
 
 use super::active_plan::ActivePlan;
 use super::lifecycle::Started;
+use super::loop_thread::LoopThread;
 use super::open_table::{Open, OpenTable, VISIBLE};
 use super::recording::Recording;
 use super::site::Site;
+use super::slot::{Slot, indices};
 use super::state::STEP;
+use super::step_timer::{Context, EndedCall, StepTimer};
 use crate::causes::waits;
 use crate::clock::Clock;
 use crate::meter::{Meter, Reading};
@@ -26,18 +29,6 @@ thread_local! {
 #[inline(always)]
 pub(super) fn with_thread<T>(work: impl FnOnce(&mut ThreadState) -> Option<T>) -> Option<T> {
     THREAD.try_with(|thread| work(thread.try_borrow_mut().ok()?.as_mut()?)).ok()?
-}
-
-#[derive(Default)]
-pub(super) struct Slot {
-    /// `None` while it is free, and for a region that began in the parent process.
-    pub function: Option<&'static Function>,
-    pub start_ns: u64,
-    pub step: i64,
-    /// Whether `reading` holds this region's starting values.
-    measured: bool,
-    waits_for_device: bool,
-    reading: Reading,
 }
 
 pub(super) struct ThreadState {
@@ -55,6 +46,8 @@ pub(super) struct ThreadState {
     pub active_plan: Arc<ActivePlan>,
     /// `None` only while it is being replaced.
     meter: Option<Meter>,
+    /// Only on the thread that takes the steps.
+    step_timer: Option<Box<StepTimer>>,
 }
 
 impl ThreadState {
@@ -72,6 +65,7 @@ impl ThreadState {
             table,
             writes_directly: false,
             meter: Some(Meter::open(&active_plan.plan)),
+            step_timer: None,
             recording,
             active_plan,
         }
@@ -84,14 +78,15 @@ impl ThreadState {
         self.free_hidden = std::mem::take(&mut parent.free_hidden);
     }
 
-    /// Switches to a new log or a new plan. Regions that are open keep their time and lose their counts.
+    /// Switches to a new log or a new plan. Regions that are open keep their time and lose their counts,
+    /// and the step that is under way is not measured.
     pub fn renew(&mut self, (recording, active_plan): Started) {
         if !Arc::ptr_eq(&recording, &self.recording) {
             recording.add_thread(&self.table);
-            self.recording = recording;
+            (self.recording, self.step_timer) = (recording, None);
         }
         if !Arc::ptr_eq(&active_plan, &self.active_plan) {
-            self.meter = None;
+            (self.meter, self.step_timer) = (None, None);
             self.meter = Some(Meter::open(&active_plan.plan));
             self.active_plan = active_plan;
             self.slots
@@ -111,6 +106,9 @@ impl ThreadState {
             self.slots[index as usize].waits_for_device = true;
             waits::device_wait_began();
         }
+        if self.takes_steps() {
+            self.call_began_in_step(index);
+        }
         index
     }
 
@@ -118,7 +116,7 @@ impl ThreadState {
     pub fn begin_suspendable(&mut self, site: &Site) -> u32 {
         let index = self.take_slot(u64::MAX << (VISIBLE / 2));
         let slot = &mut self.slots[index as usize];
-        (slot.measured, slot.start_ns) = (false, self.clock.now());
+        (slot.measured, slot.suspendable, slot.start_ns) = (false, true, self.clock.now());
         self.publish(index, site);
         index
     }
@@ -140,6 +138,25 @@ impl ThreadState {
         end_ns
     }
 
+    /// Frees the slot of a region that did not end on this thread, or not at all.
+    pub fn forget(&mut self, index: u32) {
+        self.end_device_wait(index);
+        self.table.close(index);
+        self.free(index);
+        if let Some(timer) = &mut self.step_timer {
+            timer.uncover(index as usize, &self.slots);
+        }
+    }
+
+    /// How many calls of `function` that began by `start_ns` are still open.
+    pub fn depth(&self, function: &Function, start_ns: u64) -> u32 {
+        let is_around = |slot: &&Slot| {
+            slot.synchronous_call().is_some_and(|it| std::ptr::eq(it, function)) && slot.start_ns <= start_ns
+        };
+        let taken = indices(!self.free_visible).chain(VISIBLE..self.slots.len());
+        taken.map(|index| &self.slots[index]).filter(is_around).count() as u32
+    }
+
     /// Measures what has just ended in the slot.
     #[inline]
     pub fn measure(&mut self, index: u32, end_ns: u64) -> Option<Measurement> {
@@ -150,7 +167,7 @@ impl ThreadState {
     #[inline(always)]
     fn start_measuring(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
-        slot.measured = true;
+        (slot.measured, slot.suspendable) = (true, false);
         slot.start_ns = match &mut self.meter {
             Some(meter) => meter.start(&mut self.clock, &mut slot.reading),
             None => self.clock.now(),
@@ -189,10 +206,10 @@ impl ThreadState {
         index
     }
 
+    #[inline]
     fn take_back_slots(&mut self) {
-        for index in self.table.take_returned() {
-            self.end_device_wait(index);
-            self.free(index);
+        if self.table.has_returned() {
+            self.table.take_returned().into_iter().for_each(|index| self.forget(index));
         }
     }
 
@@ -211,6 +228,57 @@ impl ThreadState {
         } else {
             self.free_hidden.push(index)
         }
+    }
+}
+
+/// What the step timer is told.
+impl ThreadState {
+    #[inline(always)]
+    pub fn takes_steps(&self) -> bool {
+        self.step_timer.is_some()
+    }
+
+    pub fn start_steps(&mut self, shared: Arc<LoopThread>, number: i64) {
+        self.take_back_slots();
+        self.step_timer = Some(Box::new(StepTimer::new(shared, number)));
+        self.with_step_timer(|timer, context| timer.start(context));
+    }
+
+    /// False unless this thread is in a step that is being measured.
+    pub fn continue_steps(&mut self, number: i64) -> bool {
+        self.step_timer.take_if(|timer| timer.is_interrupted());
+        self.step_timer.as_mut().map(|timer| timer.number = number).is_some()
+    }
+
+    pub fn end_step(&mut self) -> Option<u64> {
+        self.step_timer.take_if(|timer| timer.is_interrupted());
+        self.take_back_slots();
+        self.with_step_timer(StepTimer::end_step)
+    }
+
+    #[inline(never)]
+    fn call_began_in_step(&mut self, index: u32) {
+        self.take_back_slots();
+        if let Some(timer) = &mut self.step_timer {
+            timer.call_began(index as usize, &self.slots);
+        }
+    }
+
+    /// It must come before the call's record is submitted, and before the thread's next entry.
+    #[inline(never)]
+    pub fn call_ended_in_step(&mut self, call: EndedCall) {
+        self.with_step_timer(|timer, context| timer.call_ended(call, context));
+        self.step_timer.take_if(|timer| timer.is_interrupted() && !timer.is_covered());
+    }
+
+    #[inline(always)]
+    fn with_step_timer<T>(&mut self, work: impl FnOnce(&mut StepTimer, &mut Context) -> T) -> Option<T> {
+        let Self { step_timer, slots, meter, clock, recording, threshold, writes_directly, .. } = self;
+        let (meter, threshold, writes_directly) = (meter.as_ref()?, *threshold, *writes_directly);
+        Some(work(
+            step_timer.as_mut()?,
+            &mut Context { slots, meter, clock, recording, threshold, writes_directly },
+        ))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use log_format::histogram::{BUCKETS_PER_OCTAVE, Histogram, LEAST_EXCESS_NS, OCTAVES, bucket_of};
 use log_format::meta::Totals;
@@ -37,6 +37,10 @@ pub struct Function {
     samples: AtomicU32,
     /// Its position among the process's functions.
     pub id: u32,
+    /// A call of it has held a whole step, so its calls do not count as covering any time.
+    pub transparent: AtomicBool,
+    /// The time in finished steps of its outermost calls that got no record.
+    pub unrecorded_ns: AtomicU64,
     first_ns: AtomicU64,
     /// How many places in the code have been given its name.
     pub sites: AtomicU64,
@@ -54,6 +58,8 @@ impl Function {
             until_sample: AtomicU32::new(0),
             samples: AtomicU32::new(0),
             id,
+            transparent: AtomicBool::new(false),
+            unrecorded_ns: AtomicU64::new(0),
             first_ns: AtomicU64::new(0),
             sites: AtomicU64::new(0),
             name: name.into(),
@@ -137,7 +143,7 @@ impl Function {
     /// Starts again from nothing, for a new log.
     pub fn reset(&self) {
         self.buckets().for_each(|(_, calls)| calls.store(0, Relaxed));
-        for figure in [&self.total_ns, &self.max_ns, &self.recorded, &self.first_ns] {
+        for figure in [&self.total_ns, &self.max_ns, &self.recorded, &self.first_ns, &self.unrecorded_ns] {
             figure.store(0, Relaxed);
         }
         self.until_sample.store(0, Relaxed);

@@ -3,7 +3,9 @@
 mod function;
 mod names;
 mod sample;
+mod steps;
 
 pub use function::{Function, Sampling};
 pub use names::{MAX_FUNCTIONS, Name, Names};
 pub use sample::CallSample;
+pub use steps::StepTotals;

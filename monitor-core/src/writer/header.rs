@@ -10,6 +10,7 @@ use log_format::record::limited;
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
+use crate::causes::quota::Throttling;
 use crate::run_id::{LAUNCH_VARIABLE, of_scheduler, variable};
 use crate::sys::time::read_ns;
 
@@ -36,11 +37,14 @@ const VARIABLES: [&str; 15] = [
 pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String, String>) -> Header {
     let machine = nix::sys::utsname::uname().ok();
     let huge_pages = start_of("/sys/kernel/mm/transparent_hugepage/enabled");
+    let (cores, quota) = (allowed_cores(), Throttling::find("/proc/self".into()).quota());
     let facts = [
         ("kernel", machine.map(|machine| machine.release().to_string_lossy().into_owned())),
         ("architecture", Some(std::env::consts::ARCH.to_owned())),
         ("cpu", cpu_model()),
-        ("cores", usable_cores().map(|cores| cores.to_string())),
+        ("cores", cores.as_ref().map(|cores| cores.len().to_string())),
+        ("affinity", cores.as_deref().map(as_ranges)),
+        ("cpu_quota", quota.map(|quota| (f64::from(quota.millicores()) / 1000.0).to_string())),
         ("governor", start_of("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
         ("huge_pages", huge_pages.and_then(|choices| Some(choices.split(['[', ']']).nth(1)?.to_owned()))),
     ];
@@ -82,9 +86,18 @@ fn cpu_model() -> Option<String> {
     field("model name").map(String::from).or_else(arm)
 }
 
-fn usable_cores() -> Option<usize> {
+fn allowed_cores() -> Option<Vec<usize>> {
     let cores = nix::sched::sched_getaffinity(Pid::from_raw(0)).ok()?;
-    Some((0..nix::sched::CpuSet::count()).filter(|core| cores.is_set(*core) == Ok(true)).count())
+    Some((0..nix::sched::CpuSet::count()).filter(|core| cores.is_set(*core) == Ok(true)).collect())
+}
+
+/// As `taskset` takes them: `0-3,8`.
+fn as_ranges(cores: &[usize]) -> String {
+    let ranges = cores.chunk_by(|core, next| core + 1 == *next).map(|range| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => range[0].to_string(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
 }
 
 /// One read only: all of `/proc/cpuinfo` takes long on a large host.
@@ -92,4 +105,12 @@ fn start_of(path: &str) -> Option<String> {
     let mut bytes = [0; 1024];
     let length = File::open(path).ok()?.read(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes[..length]).trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn neighbouring_cores_make_a_range() {
+        assert_eq!(super::as_ranges(&[0, 1, 2, 3, 8, 10, 11]), "0-3,8,10-11");
+    }
 }

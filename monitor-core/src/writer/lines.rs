@@ -48,6 +48,7 @@ impl Lines {
             extras: &call.extras,
             first: call.first,
             asynchronous: call.asynchronous,
+            depth: call.depth,
             step: call.step,
         };
         line.write(&mut self.batch.bytes);

@@ -18,7 +18,7 @@ use log_format::meta::{Header, Meta};
 use self::files::Files;
 pub use self::header::describe_process;
 use self::lines::Lines;
-pub use self::queue::{Call, Queue};
+pub use self::queue::{Call, Item, Queue};
 use self::summary::Summary;
 pub use self::summary::{Forced, Snapshot};
 use crate::clock::raw_ns;
@@ -85,12 +85,17 @@ impl Writer {
         }
     }
 
-    pub fn add(&mut self, call: &Call, rank: i64) {
-        if call.sampled {
-            self.summary.add_sample(call);
-        }
-        if call.recorded {
-            self.lines.add_record(call, rank);
+    pub fn add(&mut self, item: &Item, rank: i64) {
+        match item {
+            Item::Meta(meta, at_ns) => self.lines.add_padded_meta(meta, *at_ns, 0),
+            Item::Call(call) => {
+                if call.sampled {
+                    self.summary.add_sample(call);
+                }
+                if call.recorded {
+                    self.lines.add_record(call, rank);
+                }
+            }
         }
     }
 
@@ -98,7 +103,7 @@ impl Writer {
     pub fn write(
         &mut self,
         queue: &Queue,
-        last: Option<&Call>,
+        last: Option<&Item>,
         rank: i64,
         due: Forced,
         snapshot: TakeSnapshot<'_>,
@@ -107,11 +112,11 @@ impl Writer {
         if self.is_flushing {
             self.retry_at_ns = 0;
         }
-        for call in queue.drain() {
-            self.add(&call, rank);
+        for item in queue.drain() {
+            self.add(&item, rank);
             self.commit_if_large(queue, snapshot);
         }
-        last.iter().for_each(|call| self.add(call, rank));
+        last.iter().for_each(|item| self.add(item, rank));
         if due.while_off && self.lines.records() == 0 && self.path().is_some_and(|path| !path.exists()) {
             return;
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_queue::ArrayQueue;
 use log_format::Measurement;
+use log_format::meta::Meta;
 use log_format::record::Extras;
 
 use crate::sys::memory::has_room_for;
@@ -35,23 +36,38 @@ pub struct Call {
     pub automatic: bool,
     pub first: bool,
     pub asynchronous: bool,
+    pub depth: u32,
     pub events: &'static [String],
     pub measurement: Measurement,
     pub extras: Extras,
 }
 
-impl Call {
+/// What a thread of the job hands to the writer.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each record an allocation")]
+pub enum Item {
+    Call(Call),
+    /// A line that is no record, and the time at which what it tells of ended.
+    Meta(Meta, u64),
+}
+
+impl Item {
+    #[inline(always)]
+    fn is_record(&self) -> bool {
+        matches!(self, Self::Call(call) if call.recorded)
+    }
+
     #[inline(always)]
     fn heap_bytes(&self) -> usize {
+        let Self::Call(call) = self else { return 0 };
         let owned = |name: &Name| if let Name::Owned(bytes) = name { bytes.len() } else { 0 };
-        self.extras.size() + owned(&self.name) + owned(&self.process_name) + owned(&self.thread_name)
+        call.extras.size() + owned(&call.name) + owned(&call.process_name) + owned(&call.thread_name)
     }
 }
 
-/// The atomics are plain tallies; the calls themselves are ordered by `ArrayQueue`.
+/// The atomics are plain tallies; the items themselves are ordered by `ArrayQueue`.
 #[derive(Default)]
 pub struct Queue {
-    calls: OnceLock<ArrayQueue<Call>>,
+    items: OnceLock<ArrayQueue<Item>>,
     pushed: AtomicU64,
     heap_bytes: AtomicUsize,
     dropped: AtomicU64,
@@ -59,20 +75,20 @@ pub struct Queue {
 
 impl Queue {
     /// Touches all of the queue's memory now, so that no region pays for that. Direct writing needs none.
-    pub fn allocate(&self) -> &ArrayQueue<Call> {
-        self.calls.get_or_init(|| {
+    pub fn allocate(&self) -> &ArrayQueue<Item> {
+        self.items.get_or_init(|| {
             // `ArrayQueue` would abort the process. Asking for twice as much leaves some to the job.
-            let has_room = has_room_for(2 * CAPACITY * size_of::<Call>());
+            let has_room = has_room_for(2 * CAPACITY * size_of::<Item>());
             ArrayQueue::new(if has_room { CAPACITY } else { SMALL_CAPACITY })
         })
     }
 
     /// Returns whether the writer should be woken.
     #[inline(always)]
-    pub fn push(&self, call: Call) -> bool {
-        let (bytes, recorded) = (call.heap_bytes(), call.recorded);
+    pub fn push(&self, item: Item) -> bool {
+        let (bytes, recorded) = (item.heap_bytes(), item.is_record());
         let before = if bytes > 0 { self.heap_bytes.fetch_add(bytes, Relaxed) } else { 0 };
-        if before + bytes > MAX_HEAP_BYTES || self.allocate().push(call).is_err() {
+        if before + bytes > MAX_HEAP_BYTES || self.allocate().push(item).is_err() {
             self.heap_bytes.fetch_sub(bytes, Relaxed);
             self.dropped.fetch_add(u64::from(recorded), Relaxed);
             return false;
@@ -83,11 +99,11 @@ impl Queue {
         (pushed.is_multiple_of(BACKLOG) && self.has_backlog()) || (before >> 20) != ((before + bytes) >> 20)
     }
 
-    /// The calls that are queued now, and none that come later.
-    pub fn drain(&self) -> impl Iterator<Item = Call> {
-        std::iter::from_fn(|| self.calls.get()?.pop()).take(self.len()).inspect(|call| {
-            if call.heap_bytes() > 0 {
-                self.heap_bytes.fetch_sub(call.heap_bytes(), Relaxed);
+    /// The items that are queued now, and none that come later.
+    pub fn drain(&self) -> impl Iterator<Item = Item> {
+        std::iter::from_fn(|| self.items.get()?.pop()).take(self.len()).inspect(|item| {
+            if item.heap_bytes() > 0 {
+                self.heap_bytes.fetch_sub(item.heap_bytes(), Relaxed);
             }
         })
     }
@@ -101,7 +117,7 @@ impl Queue {
     }
 
     fn len(&self) -> usize {
-        self.calls.get().map_or(0, ArrayQueue::len)
+        self.items.get().map_or(0, ArrayQueue::len)
     }
 }
 
@@ -111,8 +127,8 @@ mod tests {
     use crate::totals::Names;
     use log_format::record::{Value, key};
 
-    fn call(function: &'static Function, tid: u32, step: i64, extras: Extras) -> Call {
-        Call {
+    fn call(function: &'static Function, tid: u32, step: i64, extras: Extras) -> Item {
+        Item::Call(Call {
             function,
             name: Name::default(),
             process_name: Name::default(),
@@ -129,7 +145,8 @@ mod tests {
             events: &[],
             measurement: Measurement::default(),
             extras,
-        }
+            depth: 0,
+        })
     }
 
     #[test]
@@ -143,7 +160,8 @@ mod tests {
             };
             let producers = [0, 1, 2, 3].map(|tid| scope.spawn(move || push_all(tid)));
             while !producers.iter().all(|producer| producer.is_finished()) || queue.len() > 0 {
-                for call in queue.drain() {
+                for item in queue.drain() {
+                    let Item::Call(call) = item else { unreachable!() };
                     assert!(call.step > std::mem::replace(&mut last_steps[call.tid as usize], call.step));
                     taken += 1;
                 }

@@ -1,12 +1,15 @@
-//! Decides when the lines that are not records are written: status, anchors, totals and open regions.
+//! Decides when the lines that are not records are written: status, anchors, totals, the loop, open regions.
+
+use std::sync::Arc;
 
 use log_format::meta::{Anchor, Meta, OpenRegion, Status, Totals};
+use log_format::steps::{Exception, LoopState};
 
 use super::dates::Dates;
 use super::queue::Call;
 use crate::causes::waits::take_collections;
 use crate::clock::{anchor, raw_ns};
-use crate::totals::{CallSample, Function};
+use crate::totals::{CallSample, Function, StepTotals};
 
 const LOOK_EVERY_NS: u64 = 50_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
@@ -29,6 +32,10 @@ pub struct Forced {
 pub struct Snapshot {
     pub at_ns: u64,
     pub open: Vec<OpenRegion>,
+    /// Where the loop stands, without its totals. `None` before its first boundary.
+    pub loop_position: Option<LoopState>,
+    pub step_totals: Arc<StepTotals>,
+    pub exception: Option<Exception>,
     pub new_functions: Vec<&'static Function>,
     pub worker: bool,
     /// The threshold for regions that give none is `auto`.
@@ -53,6 +60,7 @@ pub struct Summary {
     /// What the log says so far; `None` where a write may have failed.
     status: Option<Status>,
     open: Option<Vec<OpenRegion>>,
+    last_loop: Option<Box<LoopState>>,
     /// The clocks at the last look.
     clocks: Anchor,
     status_at_ns: u64,
@@ -89,7 +97,7 @@ impl Summary {
         if self.status.take().is_some() {
             self.rows.iter_mut().for_each(|row| row.written = 0);
         }
-        self.open = None;
+        (self.open, self.last_loop) = (None, None);
     }
 
     /// The lines with which a part starts, so that it is whole without the parts before it.
@@ -121,10 +129,12 @@ impl Summary {
 
         // Workers are often ended without notice.
         let totals_period_ns = if now.worker { SECOND_NS } else { TOTALS_EVERY_NS };
-        if due.totals || recovers || has_passed(self.totals_at_ns, totals_period_ns) {
+        let with_totals = due.totals || recovers || has_passed(self.totals_at_ns, totals_period_ns);
+        if with_totals {
             self.totals_at_ns = now.at_ns;
             lines.extend(self.changed_totals().map(Meta::Totals));
         }
+        lines.extend(self.loop_line(&now, with_totals, due.end && !self.ended));
         // While regions stay open the line is repeated, so that it says how long they have been.
         let repeats = !now.open.is_empty() && (periodic || due.everything);
         if repeats || self.open.as_ref().map_or(recovers, |open| *open != now.open) {
@@ -132,10 +142,30 @@ impl Summary {
         }
         if due.end && !(self.ended && lines.is_empty()) {
             self.ended = true;
-            lines.push(Meta::End { at_ns: raw_ns(), exception: None });
+            lines.push(Meta::End { at_ns: raw_ns(), exception: now.exception.clone() });
         }
         self.now = Some(now);
         lines
+    }
+
+    /// It comes with the totals if it has changed, and at once when the loop stops or goes on.
+    fn loop_line(&mut self, now: &Snapshot, with_totals: bool, at_end: bool) -> Option<Meta> {
+        let position = now.loop_position.as_ref().filter(|_| now.step_totals.boundaries() > 0)?;
+        let last = self.last_loop.as_ref();
+        // While the loop stands still the line is repeated, so that it says for how long.
+        let repeats = position.stopped_since_ns.is_some()
+            && last.is_none_or(|last| at_end || now.at_ns >= last.at_ns + TOTALS_EVERY_NS);
+        let urgent = repeats || last.and_then(|last| last.stopped_since_ns) != position.stopped_since_ns;
+        if !urgent && !with_totals {
+            return None;
+        }
+        let state = now.step_totals.complete(position.clone(), &self.functions);
+        let is_same = |last: &LoopState| {
+            (last.boundaries, last.step, &last.unrecorded_ns)
+                == (state.boundaries, state.step, &state.unrecorded_ns)
+        };
+        (urgent || !last.is_some_and(|last| is_same(last)))
+            .then(|| Meta::Loop(self.last_loop.insert(Box::new(state)).clone()))
     }
 
     fn add_anchors(&mut self, wanted: bool, dates: &mut Dates, lines: &mut Vec<Meta>) {

@@ -1,0 +1,347 @@
+//! Measures whole steps on the loop's thread, and the gaps in them that no call covers.
+//!
+//! A gap is closed not when the next call begins, but when that call ends or a line must follow the gap. Until
+//! then the call may still be dropped or end on another thread, and the gap then simply goes on.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use log_format::Parts;
+use log_format::meta::Meta;
+use log_format::steps::{Interval, LEAST_GAP_NS};
+
+use super::loop_thread::LoopThread;
+use super::open_table::VISIBLE;
+use super::recording::Recording;
+use super::slot::{Slot, indices};
+use crate::clock::Clock;
+use crate::meter::{Meter, Reading};
+use crate::settings::Threshold;
+use crate::totals::Function;
+use crate::writer::Item;
+
+/// After a shorter call with no record, the next gap makes do with the reading from the call's entry.
+const SHORT_CALL_NS: u64 = 200_000;
+/// The threshold for steps where the setting is `auto`.
+const AUTO_THRESHOLD_NS: u64 = 1_000_000;
+
+/// What the timer borrows from its thread.
+pub(super) struct Context<'a> {
+    pub slots: &'a [Slot],
+    pub meter: &'a Meter,
+    pub clock: &'a mut Clock,
+    pub recording: &'a Recording,
+    pub threshold: Threshold,
+    pub writes_directly: bool,
+}
+
+pub(super) struct EndedCall {
+    pub slot: usize,
+    pub function: &'static Function,
+    pub end_ns: u64,
+    pub recorded: bool,
+}
+
+/// The start of a step or a gap.
+#[derive(Default)]
+struct Start {
+    at_ns: u64,
+    reading: Reading,
+    /// Before `at_ns` where the reading is from a short call's entry.
+    read_at_ns: u64,
+}
+
+impl Start {
+    fn set(&mut self, at_ns: u64, reading: &Reading) {
+        (self.at_ns, self.read_at_ns) = (at_ns, at_ns);
+        self.reading.copy_parts(reading);
+    }
+}
+
+/// A moment, and how much of the time before it lies in records.
+#[derive(Clone, Copy)]
+struct Position {
+    at_ns: u64,
+    recorded_ns: u64,
+}
+
+impl Position {
+    fn unrecorded_since(self, start: Self) -> u64 {
+        let recorded_ns = self.recorded_ns.saturating_sub(start.recorded_ns);
+        self.at_ns.saturating_sub(start.at_ns).saturating_sub(recorded_ns)
+    }
+}
+
+/// The call that covers the time now.
+#[derive(Clone, Copy)]
+struct Outermost {
+    slot: usize,
+    /// Since when it has done so: in all, and in this step.
+    since: Position,
+    in_step_since: Position,
+}
+
+/// The time of the outermost calls with no record, which counts once its step has ended.
+#[derive(Default)]
+struct Unrecorded {
+    ns_by_id: Vec<u64>,
+    functions: Vec<&'static Function>,
+}
+
+impl Unrecorded {
+    fn add(&mut self, function: &'static Function, ns: u64) {
+        let id = function.id as usize;
+        if id >= self.ns_by_id.len() {
+            self.ns_by_id.resize(id + 1, 0);
+        }
+        if self.ns_by_id[id] == 0 && ns > 0 {
+            self.functions.push(function);
+        }
+        self.ns_by_id[id] += ns;
+    }
+
+    fn move_to_totals(&mut self) {
+        for function in self.functions.drain(..) {
+            function
+                .unrecorded_ns
+                .fetch_add(std::mem::take(&mut self.ns_by_id[function.id as usize]), Relaxed);
+        }
+    }
+}
+
+pub(super) struct StepTimer {
+    shared: Arc<LoopThread>,
+    pub number: i64,
+    first_boundary_ns: u64,
+    step: Start,
+    /// While there is an outermost call, this is the gap before it, or the end of the last record inside it.
+    gap: Start,
+    unmonitored_ns: u64,
+    unrecorded: Unrecorded,
+    /// A record or a gap's line has ended in this step.
+    has_lines: bool,
+    /// A bit for the slot of each open call that can cover time. Slots past these lie deep inside others.
+    covering: u64,
+    outermost: Option<Outermost>,
+    /// The time that records have covered so far, and what that was at each slot's entry.
+    recorded_ns: u64,
+    recorded_at_entry_ns: [u64; VISIBLE],
+}
+
+impl StepTimer {
+    pub fn new(shared: Arc<LoopThread>, number: i64) -> Self {
+        Self {
+            shared,
+            number,
+            first_boundary_ns: 0,
+            step: Start::default(),
+            gap: Start::default(),
+            unmonitored_ns: 0,
+            unrecorded: Unrecorded::default(),
+            has_lines: false,
+            covering: 0,
+            outermost: None,
+            recorded_ns: 0,
+            recorded_at_entry_ns: [0; VISIBLE],
+        }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.shared.is_interrupted()
+    }
+
+    pub fn is_covered(&self) -> bool {
+        self.outermost.is_some()
+    }
+
+    /// The first boundary.
+    pub fn start(&mut self, context: &mut Context) {
+        let mut reading = Reading::default();
+        self.first_boundary_ns = context.meter.start_uncounted(context.clock, &mut reading);
+        let slots = context.slots.iter().take(VISIBLE).enumerate();
+        self.covering = slots.filter(|(_, slot)| can_cover(slot)).map(|(index, _)| 1 << index).sum();
+        self.find_outermost(self.position(self.first_boundary_ns), context.slots);
+        self.begin_step(self.first_boundary_ns, &reading, context);
+    }
+
+    /// A later boundary. Gives its time.
+    pub fn end_step(&mut self, context: &mut Context) -> u64 {
+        let mut reading = Reading::default();
+        let now_ns = context.meter.start_uncounted(context.clock, &mut reading);
+        match self.outermost {
+            Some(_) => self.end_gap_before_outermost(context),
+            None => self.end_gap(now_ns, &reading, context),
+        }
+        let (start_ns, duration_ns) = (self.step.at_ns, now_ns.saturating_sub(self.step.at_ns));
+        let unmonitored_ns = self.unmonitored_ns.min(duration_ns);
+        let threshold_ns = match context.threshold {
+            Threshold::Nanoseconds(ns) => ns,
+            Threshold::Auto => AUTO_THRESHOLD_NS,
+        };
+        let has_line = self.has_lines || duration_ns >= threshold_ns;
+        if has_line {
+            let step =
+                Interval { unmonitored_ns, ..self.measure(&self.step, now_ns, &reading, context.meter) };
+            context.recording.submit(Item::Meta(Meta::Step(step), now_ns), context.writes_directly);
+        }
+        context.recording.step_totals.add_step(duration_ns, unmonitored_ns, has_line);
+        self.unrecorded.move_to_totals();
+        self.begin_step(now_ns, &reading, context);
+        self.make_transparent(start_ns, context.slots);
+        now_ns
+    }
+
+    pub fn call_began(&mut self, slot: usize, slots: &[Slot]) {
+        if slot < VISIBLE && can_cover(&slots[slot]) {
+            self.covering |= 1 << slot;
+            self.recorded_at_entry_ns[slot] = self.recorded_ns;
+            if self.outermost.is_none() {
+                let since = self.position(slots[slot].start_ns);
+                self.outermost = Some(Outermost { slot, since, in_step_since: since });
+                self.publish_gap();
+            }
+        }
+    }
+
+    pub fn call_ended(&mut self, call: EndedCall, context: &mut Context) {
+        let EndedCall { slot, function, end_ns, recorded } = call;
+        let covered = self.stop_covering(slot);
+        let outermost = self.outermost.filter(|outermost| outermost.slot == slot);
+        if !recorded && outermost.is_none() {
+            return;
+        }
+        self.end_gap_before_outermost(context);
+        self.has_lines |= recorded;
+        if !covered {
+            return;
+        }
+        let duration_ns = end_ns.saturating_sub(context.slots[slot].start_ns.max(self.first_boundary_ns));
+        if recorded {
+            self.recorded_ns = self.recorded_ns.max(self.recorded_at_entry_ns[slot] + duration_ns);
+        } else if let Some(Outermost { since, in_step_since, .. }) = outermost {
+            let total_ns = self.position(end_ns).unrecorded_since(since);
+            let in_step_ns = self.position(end_ns).unrecorded_since(in_step_since).min(total_ns);
+            self.unrecorded.add(function, in_step_ns);
+            if total_ns > in_step_ns {
+                function.unrecorded_ns.fetch_add(total_ns - in_step_ns, Relaxed);
+            }
+        }
+        self.gap.at_ns = end_ns;
+        if recorded || duration_ns >= SHORT_CALL_NS {
+            context.meter.read_at_end(&mut self.gap.reading, end_ns);
+            self.gap.read_at_ns = end_ns;
+        }
+        if outermost.is_some() {
+            self.find_outermost(self.position(end_ns), context.slots);
+        }
+    }
+
+    /// The slot's call turns out to cover nothing of this step. The records inside it keep their time.
+    pub fn uncover(&mut self, slot: usize, slots: &[Slot]) {
+        self.stop_covering(slot);
+        let Some(gone) = self.outermost.filter(|outermost| outermost.slot == slot) else { return };
+        self.find_outermost(gone.in_step_since, slots);
+        let next = self.outermost.map(|next| next.since).filter(|next| next.at_ns < self.gap.at_ns);
+        self.unmonitored_ns +=
+            next.unwrap_or(self.position(self.gap.at_ns)).unrecorded_since(gone.in_step_since);
+    }
+
+    fn begin_step(&mut self, now_ns: u64, reading: &Reading, context: &Context) {
+        self.step.set(now_ns, reading);
+        self.gap.set(now_ns, reading);
+        (self.unmonitored_ns, self.has_lines) = (0, false);
+        let now = self.position(now_ns);
+        self.outermost.iter_mut().for_each(|outermost| outermost.in_step_since = now);
+        self.publish_gap();
+        context.recording.step_totals.add_boundary(now_ns);
+    }
+
+    /// A function that holds whole steps, such as `main`, would hide every gap.
+    fn make_transparent(&mut self, last_boundary_ns: u64, slots: &[Slot]) {
+        let open = indices(self.covering).map(|index| &slots[index]);
+        let spanning = open.filter(|slot| slot.start_ns < last_boundary_ns).filter_map(|slot| slot.function);
+        spanning.for_each(|function| function.transparent.store(true, Relaxed));
+        for slot in indices(self.covering).filter(|slot| !can_cover(&slots[*slot])) {
+            self.uncover(slot, slots);
+        }
+    }
+
+    /// Returns whether the slot's call could cover time.
+    fn stop_covering(&mut self, slot: usize) -> bool {
+        let bit = if slot < VISIBLE { self.covering & 1 << slot } else { 0 };
+        self.covering ^= bit;
+        bit != 0
+    }
+
+    /// Lets the oldest open call cover the time, from its entry but not before `from`. Calls need not nest.
+    fn find_outermost(&mut self, from: Position, slots: &[Slot]) {
+        self.outermost = indices(self.covering).min_by_key(|slot| slots[*slot].start_ns).map(|slot| {
+            let at_ns = slots[slot].start_ns.max(from.at_ns);
+            let since =
+                Position { at_ns, recorded_ns: self.recorded_at_entry_ns[slot].max(from.recorded_ns) };
+            Outermost { slot, since, in_step_since: since }
+        });
+        self.publish_gap();
+    }
+
+    fn end_gap_before_outermost(&mut self, context: &Context) {
+        if let Some(Outermost { slot, in_step_since, .. }) = self.outermost
+            && in_step_since.at_ns > self.gap.at_ns
+        {
+            self.end_gap(in_step_since.at_ns, &context.slots[slot].reading, context);
+        }
+    }
+
+    fn end_gap(&mut self, end_ns: u64, reading: &Reading, context: &Context) {
+        let duration_ns = end_ns.saturating_sub(self.gap.at_ns);
+        self.unmonitored_ns += duration_ns;
+        if duration_ns >= LEAST_GAP_NS && !self.is_interrupted() {
+            let gap = self.measure(&self.gap, end_ns, reading, context.meter);
+            context.recording.submit(Item::Meta(Meta::Gap(gap), end_ns), context.writes_directly);
+            self.has_lines = true;
+        }
+        self.gap.set(end_ns, reading);
+    }
+
+    fn measure(&self, start: &Start, end_ns: u64, reading: &Reading, meter: &Meter) -> Interval {
+        let duration_ns = end_ns.saturating_sub(start.at_ns);
+        let (parts, evidence) = meter.between((&start.reading, start.read_at_ns), (reading, end_ns)).unzip();
+        Interval {
+            tid: self.shared.tid,
+            step: self.number,
+            start_ns: start.at_ns,
+            duration_ns,
+            unmonitored_ns: duration_ns,
+            parts_ns: parts.map(|parts| scaled(parts, duration_ns)),
+            evidence: evidence.unwrap_or_default(),
+        }
+    }
+
+    fn position(&self, at_ns: u64) -> Position {
+        Position { at_ns, recorded_ns: self.recorded_ns }
+    }
+
+    fn publish_gap(&self) {
+        self.shared.set_gap_start((!self.is_covered()).then_some(self.gap.at_ns));
+    }
+}
+
+impl Drop for StepTimer {
+    fn drop(&mut self) {
+        self.shared.interrupt();
+    }
+}
+
+fn can_cover(slot: &Slot) -> bool {
+    slot.synchronous_call().is_some_and(|function| !function.transparent.load(Relaxed))
+}
+
+/// The same shares of a shorter time. The largest part takes what rounding leaves.
+fn scaled(parts: Parts, total_ns: u64) -> Parts {
+    let share = |ns: u64| (u128::from(ns) * u128::from(total_ns) / u128::from(parts.total().max(1))) as u64;
+    let mut scaled = Parts(parts.0.map(share));
+    if let Some((largest, _)) = parts.iter().max_by_key(|(_, ns)| *ns) {
+        scaled[largest] += total_ns - scaled.total();
+    }
+    scaled
+}
