@@ -18,15 +18,15 @@ pub enum Problem {
     Empty,
     Copy,
     Unreadable,
-    CutGzip,
+    CutCompressed,
     Changed,
 }
 
 #[derive(Default)]
-pub struct Problems(BTreeMap<Problem, Tally>);
+pub struct Problems(BTreeMap<Problem, ProblemCount>);
 
 #[derive(Default)]
-struct Tally {
+struct ProblemCount {
     count: u64,
     /// The least ones, so that the order in which threads report does not show: a file, a line and a remark.
     places: Vec<(String, u64, String)>,
@@ -66,7 +66,7 @@ impl Problems {
     }
 }
 
-impl Tally {
+impl ProblemCount {
     fn list(&self) -> String {
         let mut previous_remark = "";
         let places = self.places.iter().map(|(path, line, remark)| {
@@ -109,8 +109,8 @@ impl Problem {
             Self::Empty => format!("no call was recorded in {}", some("empty log")),
             Self::Copy => format!("skipped {} of a log that is read already", some("duplicate")),
             Self::Unreadable => format!("skipped {} that could not be read as logs", some("path")),
-            Self::CutGzip => {
-                format!("read {} only up to where it is cut short or damaged", some("gzip file"))
+            Self::CutCompressed => {
+                format!("read {} only up to where it is cut short or damaged", some("compressed file"))
             }
             Self::Changed => {
                 format!("skipped {} of a log that was deleted or rewritten meanwhile", some("piece"))

@@ -11,20 +11,20 @@ use crate::doctor;
 Examples:
   funcmon doctor
   srun funcmon doctor --json")]
-pub struct Arguments {
+pub struct DoctorArgs {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> super::Outcome {
-    let examination = host::doctor::examine();
+pub fn run(arguments: DoctorArgs) -> super::Outcome {
+    let diagnosis = host::doctor::diagnose();
     let mut out = std::io::stdout().lock();
     if arguments.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&examination)?)?;
+        writeln!(out, "{}", serde_json::to_string_pretty(&diagnosis)?)?;
     } else {
         let colour = console::wants_colour(&out);
-        doctor::write(&mut out, &examination, colour)?;
+        doctor::write(&mut out, &diagnosis, colour)?;
     }
     Ok(super::SUCCESS)
 }

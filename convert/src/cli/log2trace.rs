@@ -15,7 +15,7 @@ use crate::trace::{Clock, Options};
 #[command(after_help = "Examples:
   log2trace --input function_monitor_1234.log
   log2trace --input function_monitor_1234.log --output rank0")]
-pub struct Arguments {
+pub struct Log2traceArgs {
     /// The log
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     input: PathBuf,
@@ -24,7 +24,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: Log2traceArgs) -> Outcome {
     let logs = inputs::open(std::slice::from_ref(&arguments.input), &RunChoice::Newest)?;
     let output = arguments.output.map_or_else(|| default_output(&arguments.input), with_json_ending);
     let options = Options { clock: Clock::Raw, filter: &Filter::default() };
@@ -33,8 +33,8 @@ pub fn run(arguments: Arguments) -> Outcome {
 
 fn default_output(input: &Path) -> PathBuf {
     let input = std::path::absolute(input).unwrap_or_else(|_| input.into());
-    let is_gzip = input.extension().is_some_and(|ending| ending == "gz");
-    let unpacked = if is_gzip { input.with_extension("") } else { input };
+    let is_compressed = input.extension().is_some_and(|ending| ending == "gz" || ending == "zst");
+    let unpacked = if is_compressed { input.with_extension("") } else { input };
     let mut name = unpacked.file_stem().unwrap_or_default().to_owned();
     name.push("_trace.json");
     name.into()

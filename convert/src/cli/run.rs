@@ -9,11 +9,11 @@ use analysis::format::shell_word;
 use analysis::profiles::Profiles;
 use analysis::read::{Filter, Logs, RunChoice};
 use clap::ValueHint;
-use host::launch::{self, Bootstrap, Ftrace, Pattern, RunLogs};
+use host::launch::{self, Bootstrap, FtraceRecorder, FunctionPattern, RunLogs};
 use monitor_core::settings::Settings;
 
 use super::{Outcome, console};
-use crate::report::{Document, text};
+use crate::document::text;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -22,13 +22,13 @@ use crate::report::{Document, text};
   funcmon run --torch -f __main__:evaluate -f 'helper:Saver.*' -- bash train.sh
 
 Every other setting comes from the environment, such as FUNCMON_THRESHOLD_MS=0.")]
-pub struct Arguments {
+pub struct RunArgs {
     /// The folder for the logs [default: the log folder]
     #[arg(short, long = "output", value_name = "DIR", value_hint = ValueHint::DirPath)]
     output: Option<PathBuf>,
     /// Monitor the functions that match, with *, ? and [...] in either half; may be repeated
     #[arg(short = 'f', long = "function", value_name = "MODULE:NAME")]
-    functions: Vec<Pattern>,
+    functions: Vec<FunctionPattern>,
     /// Record PyTorch's phases, modules, collectives and checkpoints [default without -f]
     #[arg(long)]
     torch: bool,
@@ -41,7 +41,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(arguments: RunArgs) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
 
@@ -49,11 +49,12 @@ pub fn run(arguments: Arguments) -> Outcome {
     let torch = arguments.torch || arguments.functions.is_empty();
     let bootstrap = Bootstrap::prepare(arguments.functions, torch, &mut command)?;
 
-    let ftrace = (arguments.ftrace && Ftrace::is_ours_to_record()).then(|| start_ftrace(&logs)).flatten();
+    let ftrace =
+        (arguments.ftrace && FtraceRecorder::is_first_local_task()).then(|| start_ftrace(&logs)).flatten();
 
-    let status = launch::run_to_end(command);
+    let status = launch::spawn_and_wait(command);
 
-    let (recording, early_end) = ftrace.map(Ftrace::finish).unzip();
+    let (recording, early_end) = ftrace.map(FtraceRecorder::finish).unzip();
     let status = status.inspect_err(|_| recording.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
     early_end.flatten().inspect(|warning| console::warn(warning));
     let findings = bootstrap.finish();
@@ -63,11 +64,11 @@ pub fn run(arguments: Arguments) -> Outcome {
         sum_up(&logs, recording)
             .unwrap_or_else(|error| console::warn(&format!("there is no summary: {error:#}")));
     }
-    Ok(launch::end_like(status))
+    Ok(launch::propagate_exit(status))
 }
 
-fn start_ftrace(logs: &RunLogs) -> Option<Ftrace> {
-    let started = Ftrace::start(&logs.folder, Settings::from_environment().0.max_log_bytes);
+fn start_ftrace(logs: &RunLogs) -> Option<FtraceRecorder> {
+    let started = FtraceRecorder::start(&logs.folder, Settings::from_environment().0.max_log_bytes);
     started.inspect_err(|error| console::warn(&format!("the job runs without ftrace: {error:#}"))).ok()
 }
 
@@ -85,15 +86,12 @@ fn sum_up(logs: &RunLogs, recording: Option<PathBuf>) -> anyhow::Result<()> {
         console::warn(&format!("{error:#}"));
         Profiles::default()
     });
-    let progress = console::progress("reading", read.bytes());
-    let run = analysis::load(&read, &Filter::default(), |bytes| progress.inc(bytes))?;
-    let mut analysis = Analysis::of(&run)?;
-    analysis.add_profiles(&profiles)?;
-    drop(progress);
-    analysis.warnings.iter().for_each(|warning| console::warn(warning));
+    let run = super::inputs::load(&read, &Filter::default(), &profiles.recordings)?;
+    let analysis = Analysis::of(&run, &profiles)?;
+    crate::warnings::of_report(&analysis, &profiles).iter().for_each(|warning| console::warn(warning));
     let words = logs.shell_words();
     let mut stderr = std::io::stderr();
-    text::write_opening(&Document::of(&analysis, &words), console::style(&stderr), &mut stderr)?;
+    text::write_opening(&crate::report::document(&analysis, &words), console::style(&stderr), &mut stderr)?;
     let with =
         recording.map(|path| format!(" --with {}", shell_word(&path.to_string_lossy()))).unwrap_or_default();
     console::note(&format!("for the whole report: funcmon report {words}{with}"));
