@@ -75,4 +75,9 @@ def _recompile_reason() -> str | None:
         reason = sys.modules["torch._dynamo.utils"].get_metrics_context()._metrics["recompile_reason"]
     except (KeyError, AttributeError, TypeError):
         return None
-    return reason if isinstance(reason, str) else None
+    if not isinstance(reason, str):
+        return None
+    # Such as `0/1: self.mode == 'a'   # the line of code`, and then a stack.
+    guard = reason.partition("\n")[0].partition("  # ")[0].strip()
+    compile_id, _, rest = guard.partition(": ")
+    return rest if rest and not compile_id.strip("0123456789/_!") else guard

@@ -7,7 +7,7 @@ JOB = """
     def scale(x, mode): return x.relu() * len(mode)
     model = torch.compile(scale, backend="aot_eager")
     x = torch.ones(4, requires_grad=True)
-    for mode in "a", "a", "b" * 999:
+    for mode in "a" * 999, "a" * 999, "b":
         model(x, mode).sum().backward()
     torch._dynamo.reset()
     other = threading.Thread(target=model, args=(x, "a")); other.start(); other.join()
@@ -24,7 +24,7 @@ def test_compiles_have_their_reason_and_nothing_else_changes(job):
     *on_main, after_reset = log.meta("compile")
     # Each forward has a lazy backward.
     assert [bool(line["reason"]) for line in on_main] == [False, False, True, False]
-    assert "mode == 'a'" in on_main[2]["reason"] and len(on_main[2]["reason"]) <= 300
+    assert on_main[2]["reason"] == ("mode == '" + "a" * 999)[:300]
     assert after_reset["tid"] != on_main[0]["tid"] == log.meta("header")[0]["pid"]
     assert after_reset["duration_ns"] > 1_000_000
 
