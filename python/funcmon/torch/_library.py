@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
+import os
+import pathlib
 import sys
 from types import ModuleType
 from typing import Any
@@ -12,8 +15,10 @@ import torch
 
 from funcmon import _imports
 from funcmon._dynamo import never_compiled
+from funcmon.torch import _ddp
 from funcmon.torch._modules import in_backward
-from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch, timed
+from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch, timed
+from funcmon.torch._sizes import add_size, attributes
 
 _COLLECTIVES = (
     *("all_reduce", "all_gather", "all_gather_into_tensor", "all_gather_single", "all_gather_object"),
@@ -28,6 +33,9 @@ _SAVERS = {
     # `save_file` calls the second, so it is timed even where it was imported by name before.
     "safetensors.torch": ("save_file", "serialize_file"),
 }
+# The keywords by which they are told where to save.
+_DESTINATIONS = ("f", "filename", "checkpoint_id", "storage_writer")
+_OPEN_FILES = (io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 _backward, _collective, _checkpoint = Phase(), Phase(), Phase()
 _watchers: Watchlist[None] = Watchlist()
@@ -38,6 +46,7 @@ def watch_library(undo: contextlib.ExitStack) -> None:
     patch(undo, torch.autograd, "backward", _timed_backward)
     if torch.distributed.is_available():
         _watch_collectives(undo)
+        _ddp.watch_reducers(undo)
     for name in _SAVERS:
         undo.callback(_imports.when_imported(name, functools.partial(watch_savers, undo)))
 
@@ -50,12 +59,16 @@ def _is_wanted(_: object) -> bool:
 def _timed_backward(original: Function) -> Function:
     # Reentrant checkpointing starts a pass within the pass, on the device's own thread.
     wanted = never_compiled(lambda tensors: _is_wanted(tensors) and not in_backward())
-    return timed(original, always_recorded("backward"), _backward, wanted)
+    return timed(
+        _ddp.timing_sync(original), always_recorded("backward"), _backward, wanted, _ddp.begin_backward
+    )
 
 
 def _watch_collectives(undo: contextlib.ExitStack) -> None:
     def timed_as(name: str) -> Function:
-        return lambda original: timed(original, always_recorded(name), _collective, _is_wanted)
+        return lambda original: timed(
+            original, always_recorded(name), _collective, _is_wanted, _describe_collective
+        )
 
     # Dynamo knows each collective by identity, and programs import them by name. So they stay in their
     # places, and the function inside PyTorch's own logging decorator is wrapped instead.
@@ -65,6 +78,11 @@ def _watch_collectives(undo: contextlib.ExitStack) -> None:
             patch(undo, cell, "cell_contents", timed_as(name))
     if hasattr(torch.distributed, "Work"):
         patch(undo, torch.distributed.Work, "wait", timed_as("collective.wait"))
+
+
+@never_compiled
+def _describe_collective(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tags:
+    return add_size({}, [*args, *kwargs.values()])
 
 
 def _cells_of_decorated(function: Any) -> list[Any]:
@@ -94,4 +112,25 @@ def _timed_save(original: Function) -> Function:
     # Pickling a tensor saves its storage with `torch.save`.
     storages = (torch.storage.TypedStorage, torch.UntypedStorage)
     wanted = never_compiled(lambda saved: _is_wanted(saved) and not isinstance(saved, storages))
-    return timed(original, always_recorded("checkpoint"), _checkpoint, wanted)
+    return timed(original, always_recorded("checkpoint"), _checkpoint, wanted, _describe_save)
+
+
+@never_compiled
+def _describe_save(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tags | None:
+    for destination in (*args[1:2], *map(kwargs.get, _DESTINATIONS)):
+        if destination is not None:
+            return {"file": _file_name(destination)}
+    return None
+
+
+@never_compiled
+def _file_name(destination: Any) -> str:
+    # A distributed checkpoint's writer has a `path`.
+    path = (
+        destination.name
+        if type(destination) in _OPEN_FILES
+        else attributes(destination).get("path", destination)
+    )
+    if type(path) in (str, bytes, pathlib.PosixPath, pathlib.PurePosixPath):
+        return os.path.basename(os.fsdecode(path).rstrip("/"))
+    return type(destination).__name__

@@ -11,7 +11,11 @@ from torch.utils.data import dataloader
 
 from funcmon import _native
 from funcmon._dynamo import never_compiled, tracing
-from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch, timed
+from funcmon.torch._batches import timed_batch
+from funcmon.torch._fetchers import data_call, in_worker, tell_new_workers, watch_fetchers
+from funcmon.torch._identities import loader_tags
+from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch
+from funcmon.torch._sizes import attributes
 
 _DATA = always_recorded("data")
 # Starting an epoch's workers takes much longer than a batch does, and is no stall.
@@ -20,6 +24,7 @@ _data = Phase()
 
 # A DataLoader stands here as its sampler, which is what it shares with its iterators.
 _watched: Watchlist[None] = Watchlist()
+_epochs: Watchlist[_Epoch] = Watchlist()
 
 
 def watch_loader(undo: contextlib.ExitStack, loader: Any) -> None:
@@ -45,9 +50,8 @@ def watch_every_loader(undo: contextlib.ExitStack) -> None:
 
 def _patch_data_loaders(undo: contextlib.ExitStack) -> None:
     patch(undo, dataloader._BaseDataLoaderIter, "__next__", _timed_next)
-    patch(
-        undo, dataloader.DataLoader, "__iter__", lambda original: timed(original, _START, _data, _is_watched)
-    )
+    patch(undo, dataloader.DataLoader, "__iter__", _timed_start)
+    watch_fetchers(undo)
 
 
 @never_compiled
@@ -60,13 +64,43 @@ def _is_watched(loader: Any) -> bool:
     return _watched.includes(_identity(loader))
 
 
+def _timed_start(original: Function) -> Function:
+    @functools.wraps(original)
+    @never_compiled
+    def __iter__(self: Any) -> Any:
+        if tracing() or _is_nested() or not _is_watched(self):
+            return original(self)
+        fields = attributes(self)
+        tags = loader_tags(fields.get("dataset"), _identity(self), fields.get("num_workers", 0))
+        try:
+            _data.open = True
+            tell_new_workers(tags["loader"])
+            with _START.region(tags):
+                return original(self)
+        finally:
+            _data.open = False
+            tell_new_workers(None)
+
+    return __iter__
+
+
+@never_compiled
+def _is_nested() -> bool:
+    """A dataset may read from a loader of its own."""
+    return _data.open or in_worker()
+
+
 def _timed_next(original: Function) -> Function:
     @functools.wraps(original)
     @never_compiled
     def __next__(self: Any) -> Any:
         if tracing() or not _is_watched(self):
             return original(self)
-        return _fetch(original, self)
+        epoch = _epochs.by_id.get(id(self))
+        if epoch is None and not _is_nested():
+            epoch = _Epoch(self)
+            _epochs.add(None, self, epoch)
+        return original(self) if epoch is None else epoch.next_batch(original, self)
 
     return __next__
 
@@ -77,42 +111,52 @@ def _timed_iter(original: Function) -> Function:
     def __iter__(self: Any) -> Any:
         if tracing() or not _is_watched(self):
             return original(self)
-        return _TimedIterator(original(self))
+        return _TimedIterator(original(self), _Epoch(self))
 
     return __iter__
 
 
 class _TimedIterator:
-    def __init__(self, iterator: Iterator[Any]) -> None:
-        self._iterator = iterator
+    def __init__(self, iterator: Iterator[Any], epoch: _Epoch) -> None:
+        self._iterator, self._epoch = iterator, epoch
 
     def __iter__(self) -> _TimedIterator:
         return self
 
     @never_compiled
     def __next__(self) -> Any:
-        return next(self._iterator) if tracing() else _fetch(next, self._iterator)
+        return next(self._iterator) if tracing() else self._epoch.next_batch(next, self._iterator)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_iterator"), name)
 
 
-@never_compiled
-def _fetch(advance: Callable[[Any], Any], iterator: Any) -> Any:
-    if _data.open:
-        return advance(iterator)
-    region = _DATA.region().__enter__()
-    try:
-        _data.open = True
-        batch = advance(iterator)
-    except StopIteration:
-        # The end of an epoch is no batch. A region that is dropped while it is open is forgotten.
-        del region
-        raise
-    except BaseException as error:
-        region.__exit__(type(error), error, None)
-        raise
-    finally:
-        _data.open = False
-    region.__exit__(None, None, None)
-    return batch
+class _Epoch:
+    """What `data` knows of one iterator."""
+
+    @never_compiled
+    def __init__(self, source: Any) -> None:
+        """`source` is a DataLoader's iterator, or any other kind of loader."""
+        fields = attributes(source)
+        self._counts_itself = "_num_yielded" in fields and "_index_sampler" in fields
+        self._batches = 0
+        if self._counts_itself:
+            self._tags = loader_tags(fields.get("_dataset"), _identity(source), fields.get("_num_workers", 0))
+        else:
+            self._tags = loader_tags(source)
+
+    @never_compiled
+    def next_batch(self, advance: Callable[[Any], Any], iterator: Any) -> Any:
+        if _is_nested():
+            return advance(iterator)
+        # Persistent workers have one iterator for all epochs, and its own count starts again with each.
+        tags: Tags = {**self._tags, "batch": iterator._num_yielded if self._counts_itself else self._batches}
+        self._batches += 1
+        try:
+            _data.open, data_call.tags = True, tags
+            return timed_batch(_DATA, tags, advance, iterator)
+        except StopIteration:
+            self._batches = 0
+            raise
+        finally:
+            _data.open, data_call.tags = False, None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ import torch
 from funcmon import _native
 from funcmon._dynamo import never_compiled, tracing
 from funcmon._native import Probe
-from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch
+from funcmon.torch._identities import Instances
+from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch
+from funcmon.torch._sizes import add_size
 from funcmon.torch._tree import descendants, layers
 
 _FORWARD = always_recorded("forward")
@@ -19,8 +22,26 @@ _forward = Phase()
 _NOTHING = contextlib.nullcontext()
 _CHOICES = ("_compiled_call_impl", "_call_impl")
 
-# For the modules whose call is the phase, its tags; None for those that were found to be no model.
-_models: Watchlist[dict[str, str] | None] = Watchlist()
+
+class _Model:
+    """The program's own module, inside any that only wrap it."""
+
+    @never_compiled
+    def __init__(self, module: Any) -> None:
+        self._module = weakref.ref(module)
+        self._identity = _instances.tags(module)
+
+    @never_compiled
+    def tags(self, arguments: list[Any]) -> Tags:
+        tags = self._identity.copy()
+        if not (torch.is_grad_enabled() and getattr(self._module(), "training", True)):
+            tags["mode"] = "eval"
+        return add_size(tags, arguments)
+
+
+_instances = Instances("model")
+# The modules whose call is the phase; None for those that were found to be no model.
+_models: Watchlist[_Model | None] = Watchlist()
 _submodules: Watchlist[Probe] = Watchlist()
 
 
@@ -51,15 +72,16 @@ def _timed_call(original: Function) -> Function:
         if tracing():
             return original(self, *args, **kwargs)
         probe = probes.get(id(self))
-        tags = None if _forward.open else _tags_of_model(self)
+        model = None if _forward.open else _model_of(self)
         # What activation checkpointing computes again is part of `backward`.
-        if (probe is None and tags is None) or in_backward():
+        if (probe is None and model is None) or in_backward():
             if only_chooses and self._compiled_call_impl is None:
                 return self._call_impl(*args, **kwargs)
             return original(self, *args, **kwargs)
-        if tags is None:
+        if model is None:
             with probe.region():  # type: ignore[union-attr]
                 return original(self, *args, **kwargs)
+        tags = model.tags([*args, *kwargs.values()])
         try:
             _forward.open = True
             with _FORWARD.region(tags), _NOTHING if probe is None else probe.region():
@@ -76,7 +98,7 @@ def in_backward() -> bool:
 
 
 @never_compiled
-def _tags_of_model(module: Any) -> dict[str, str] | None:
+def _model_of(module: Any) -> _Model | None:
     known = _models.by_id
     if id(module) in known:
         return known[id(module)]
@@ -97,9 +119,9 @@ def _tags_of_model(module: Any) -> dict[str, str] | None:
 
 @never_compiled
 def _add_model(undo: contextlib.ExitStack | None, model: Any, depth: int) -> None:
-    name = type(layers(model)[-1]).__name__
+    own = layers(model)[-1]
     for layer in layers(model):
-        _models.add(undo, layer, {"model": name})
-    for path, module in descendants(model, depth, name):
+        _models.add(undo, layer, _Model(own))
+    for path, module in descendants(model, depth, type(own).__name__):
         if undo is not None or id(module) not in _submodules.by_id:
             _submodules.add(undo, module, Probe(path))

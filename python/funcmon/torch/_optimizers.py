@@ -13,10 +13,12 @@ import torch
 
 from funcmon._dynamo import never_compiled
 from funcmon._steps import counter
-from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch, timed
+from funcmon.torch._identities import Instances
+from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch, timed
 
 _OPTIMIZER = always_recorded("optimizer")
 _optimizer = Phase()
+_instances = Instances("optimizer")
 
 # Whether each one may end a step.
 _watched: Watchlist[bool] = Watchlist()
@@ -52,7 +54,12 @@ def watch_every_optimizer(undo: contextlib.ExitStack) -> None:
 
 
 def _timed_step(original: Function) -> Function:
-    return timed(original, _OPTIMIZER, _optimizer, _watched.includes, _turns.stepped)
+    return timed(original, _OPTIMIZER, _optimizer, _watched.includes, _describe, _turns.stepped)
+
+
+@never_compiled
+def _describe(args: tuple[Any, ...], kwargs: object) -> Tags:
+    return _instances.tags(args[0])
 
 
 def _timed_bound_step(optimizer: Any, original: Function) -> Function:

@@ -18,6 +18,8 @@ from funcmon._native import Probe, Region
 
 Value = TypeVar("Value")
 Function = Callable[..., Any]
+# The keys are those of `tag` in the crate log-format.
+Tags = dict[str, object]
 
 _MISSING = object()
 _users: Counter[tuple[int, str]] = Counter()
@@ -99,7 +101,7 @@ class PhaseProbe:
         self._stands_aside = False
 
     @never_compiled
-    def region(self, tags: dict[str, str] | None = None) -> Region:
+    def region(self, tags: Tags | None = None) -> Region:
         if not self._stands_aside and self._probe.has_namesake():
             self._probe, self._stands_aside = Probe(f"torch.{self._name}", 0), True
         return self._probe.region(tags)
@@ -112,12 +114,16 @@ def always_recorded(name: str) -> PhaseProbe:
 
 def timed(
     original: Function,
-    probe: Probe | PhaseProbe,
+    probe: PhaseProbe,
     phase: Phase,
     wanted: Callable[..., bool],
+    describe: Callable[[tuple[Any, ...], dict[str, Any]], Tags | None],
     then: Callable[[Any], None] | None = None,
 ) -> Function:
-    """Times `original` whenever `wanted` says so of its first argument, which `then` gets afterwards."""
+    """Times `original` whenever `wanted` says so of its first argument, which `then` gets afterwards.
+
+    `describe` makes the tags from the arguments, before the call's time starts.
+    """
 
     @functools.wraps(original)
     @never_compiled
@@ -125,8 +131,12 @@ def timed(
         if tracing() or phase.open or not wanted(args[0] if args else None):
             return original(*args, **kwargs)
         try:
+            tags = describe(args, kwargs)
+        except Exception:
+            tags = None
+        try:
             phase.open = True
-            with probe.region():
+            with probe.region(tags):
                 result = original(*args, **kwargs)
         finally:
             phase.open = False
