@@ -6,7 +6,7 @@ use analysis::format::escape_control;
 use anstyle::AnsiColor;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::report::text::{Style, paint};
+use crate::document::text::{Style, paint};
 
 /// Longer lines are hard to read, however wide the terminal.
 const WIDEST_TEXT: u16 = 110;

@@ -36,10 +36,10 @@ pub fn diagnose() -> Diagnosis {
     std::thread::sleep(SAMPLING_TIME);
     let (seconds, after) = (start.elapsed().as_secs_f64(), CpuStats::read(&host));
 
-    let survey = monitor_core::meter::survey();
+    let capabilities = monitor_core::meter::capabilities();
     let settings = Settings::from_environment().0;
     let jitter = vec![
-        quota::check(&host, &survey.quota),
+        quota::check(&host, &capabilities.quota),
         placement::check(&host),
         placement::balancing(&host),
         cpu_stats::interrupts(&before, &after, seconds),
@@ -50,5 +50,5 @@ pub fn diagnose() -> Diagnosis {
         kernel::clock_source(&host),
         log_folder::check(&host, settings.log_dir()),
     ];
-    Diagnosis { measuring: sources::check(&survey), jitter }
+    Diagnosis { measuring: sources::check(&capabilities), jitter }
 }
