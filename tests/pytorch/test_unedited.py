@@ -51,6 +51,10 @@ def steps_of(records, name):
     return [record.extra["step"] for record in records if record.name == name]
 
 
+def trainers_logs(job):
+    return [log for log in job.logs() if not log.meta("header")[-1]["worker"]]
+
+
 def compare(job, *command, flags=(), status=0):
     """Runs the command without and with funcmon, whose losses are the last line."""
     plain = job.execute(*command, status=status, ENABLE_FUNCTION_MONITOR=None)
@@ -62,7 +66,7 @@ def compare(job, *command, flags=(), status=0):
 def test_a_plain_trainer(job):
     script = job.write(TRAINER)
     compare(job, sys.executable, script, 2, 5, flags=("--torch", "-f", "__main__:log"), status=5)
-    (log,) = job.logs()
+    (log,) = trainers_logs(job)
     for phase in PHASES[:3]:
         assert steps_of(log.records, phase) == list(range(6))
     # Only the first step cannot know that another optimizer follows.
@@ -94,8 +98,9 @@ def test_a_phase_leaves_its_name_to_a_program_that_uses_it(job):
 def test_two_ranks_under_torchrun(job):
     launch = [BIN / "torchrun", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
     compare(job, *launch, job.write(TRAINER), 1, 0)
-    assert sorted(log.records[0].rank for log in job.logs()) == [0, 1]
-    for log in job.logs():
+    assert sorted(log.records[0].rank for log in trainers_logs(job)) == [0, 1]
+    assert Counter(record.rank for record in job.records("data.fetch")) == {0: 6, 1: 6}
+    for log in trainers_logs(job):
         for name in (*PHASES, "all_reduce"):
             assert steps_of(log.records, name) == list(range(6))
         assert log.totals["Sequential.0"]["calls"] == 6
