@@ -8,9 +8,9 @@ use super::findings::{Finding, InputWait, Trouble};
 use super::phases::loads_data;
 use super::ranks::Ranks;
 use super::resources::Resources;
-use super::total;
 use super::run::{FunctionId, Process, ProcessId, Run};
 use super::stalls::{Stall, Wait};
+use super::total;
 use crate::profiles::ftrace::scheduler::CoreOwner;
 
 /// The worst instance of a cause.
@@ -111,16 +111,24 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
             _ => case.remedy(run, ranks),
         };
         // Some running comes with every stall, and is no cause of its own.
-        let second = finding.loss().and_then(|loss| Some((loss, loss.second_part().filter(|(part, _)| *part != Part::Cpu)?.0)));
+        let second = finding
+            .loss()
+            .and_then(|loss| Some((loss, loss.second_part().filter(|(part, _)| *part != Part::Cpu)?.0)));
         let second = second.map(|(loss, part)| of_stall(&loss.functions[0].worst, Cause::Part(part)));
-        for new in [Advice { case, remedy }].into_iter().chain(second.map(|case| Advice { case, remedy: case.remedy(run, ranks) })) {
+        for new in [Advice { case, remedy }]
+            .into_iter()
+            .chain(second.map(|case| Advice { case, remedy: case.remedy(run, ranks) }))
+        {
             if advice.iter().all(|given| given.remedy != new.remedy) {
                 advice.push(new);
             }
         }
     }
     if let Some((owner, _)) = cores.all.first() {
-        advice.push(Advice { case: Case::new(Cause::Part(Part::Preempted), 0, 0), remedy: Remedy::MoveOffCores(owner.clone()) });
+        advice.push(Advice {
+            case: Case::new(Cause::Part(Part::Preempted), 0, 0),
+            remedy: Remedy::MoveOffCores(owner.clone()),
+        });
     }
     advice
 }
@@ -130,26 +138,47 @@ fn for_input(run: &Run, wait: &InputWait, cost_ns: u64) -> Remedy {
     let resources = Resources::of(run, process);
     // So many would make batches as fast as the rest of the step takes them.
     let working_ns = process.timeline.busy_ns().saturating_sub(cost_ns).max(1) as f64;
-    let making_ns = if wait.workers == 0 { cost_ns as f64 } else { f64::from(wait.workers) * (working_ns + cost_ns as f64) };
+    let making_ns = if wait.workers == 0 {
+        cost_ns as f64
+    } else {
+        f64::from(wait.workers) * (working_ns + cost_ns as f64)
+    };
     let needed = (making_ns / working_ns).ceil() as u32;
     // Workers that mostly sleep or wait for storage need no core each.
-    let most = |it: Resources| if wait.cause.is_running() || wait.cause == Cause::Unknown { it.cores_each() } else { 2 * it.cores_each() };
+    let most = |it: Resources| {
+        if wait.cause.is_running() || wait.cause == Cause::Unknown {
+            it.cores_each()
+        } else {
+            2 * it.cores_each()
+        }
+    };
     match needed.min(resources.map_or(2.max(2 * wait.workers), most)) {
         _ if wait.shared_core.is_some() => Remedy::UnbindWorkers,
         _ if wait.cause == Cause::Part(Part::Throttled) => Remedy::RaiseQuota { cores: wait.workers + 1 },
         _ if wait.workers > 0 && wait.starting_ns > wait.wait_ns / 3 => Remedy::KeepWorkers,
-        workers if workers > wait.workers && wait.cause != Cause::Part(Part::Preempted) => Remedy::LoaderWorkers(workers),
+        workers if workers > wait.workers && wait.cause != Cause::Part(Part::Preempted) => {
+            Remedy::LoaderWorkers(workers)
+        }
         _ => Remedy::CheaperSamples,
     }
 }
 
 impl Case {
     fn new(cause: Cause, function: FunctionId, process: ProcessId) -> Self {
-        Self { cause, function, process, evidence: Evidence::default(), awaited: None, has_tags: false, is_late_batch: false }
+        Self {
+            cause,
+            function,
+            process,
+            evidence: Evidence::default(),
+            awaited: None,
+            has_tags: false,
+            is_late_batch: false,
+        }
     }
 
     fn remedy(&self, run: &Run, ranks: &Ranks) -> Remedy {
-        let Evidence { gc_generation, quota_millicores, read_bytes, written_bytes, major_faults, .. } = self.evidence;
+        let Evidence { gc_generation, quota_millicores, read_bytes, written_bytes, major_faults, .. } =
+            self.evidence;
         let (process, loads_data) = (&run.processes[self.process], loads_data(run.name(self.function)));
         let resources = Resources::of(run, process);
         let more_workers = || match resources {
@@ -163,30 +192,55 @@ impl Case {
             Cause::Unknown if self.function == run.unmonitored => return Remedy::MarkParts,
             Cause::Unknown => return Remedy::MeasureCauses,
         };
-        let has_size = || process.find(self.function).is_some_and(|it| it.phase.is_some() || it.classes.iter().any(|class| class.baseline.is_some()));
+        let has_size = || {
+            process.find(self.function).is_some_and(|it| {
+                it.phase.is_some() || it.classes.iter().any(|class| class.baseline.is_some())
+            })
+        };
         match part {
             Part::Cpu | Part::Blocked | Part::Io if self.is_late_batch => Remedy::InspectSamples,
-            Part::Gc if gc_generation.map_or_else(|| collects_mostly_young(process), |generation| generation < 2) => Remedy::GcThresholds([50_000, 20, 100]),
+            Part::Gc
+                if gc_generation
+                    .map_or_else(|| collects_mostly_young(process), |generation| generation < 2) =>
+            {
+                Remedy::GcThresholds([50_000, 20, 100])
+            }
             Part::Gc => Remedy::FreezeGc,
             Part::Throttled if (1..1000).contains(&quota_millicores) => Remedy::RaiseQuota { cores: 2 },
             Part::Throttled => {
-                let sharing = process.environment("LOCAL_WORLD_SIZE").and_then(|ranks| ranks.parse().ok()).unwrap_or(1u32);
+                let sharing = process
+                    .environment("LOCAL_WORLD_SIZE")
+                    .and_then(|ranks| ranks.parse().ok())
+                    .unwrap_or(1u32);
                 let fitting = (quota_millicores / 1000 / sharing.max(1)).max(1);
                 match resources.filter(|_| process.environment("torch_threads").is_some()) {
-                    Some(it) if it.threads <= fitting => Remedy::RaiseQuota { cores: ((it.threads + it.workers) * it.processes).max(quota_millicores / 1000 + 1) },
+                    Some(it) if it.threads <= fitting => Remedy::RaiseQuota {
+                        cores: ((it.threads + it.workers) * it.processes).max(quota_millicores / 1000 + 1),
+                    },
                     _ => Remedy::LimitThreads(fitting),
                 }
             }
             Part::Preempted => match resources {
                 Some(it) if it.has_too_many_threads() => Remedy::LimitThreads(it.cores_each()),
-                Some(it) if it.is_oversubscribed() && it.workers > 0 && it.threads > 1 => Remedy::LimitThreads(it.cores_each().saturating_sub(it.workers).max(1)),
+                Some(it) if it.is_oversubscribed() && it.workers > 0 && it.threads > 1 => {
+                    Remedy::LimitThreads(it.cores_each().saturating_sub(it.workers).max(1))
+                }
                 _ => Remedy::BindCores,
             },
-            Part::Io if loads_data && written_bytes == 0 || read_bytes > written_bytes || major_faults > 0 => more_workers(),
+            Part::Io
+                if loads_data && written_bytes == 0 || read_bytes > written_bytes || major_faults > 0 =>
+            {
+                more_workers()
+            }
             Part::Io => Remedy::SaveInBackground,
             Part::Blocked if self.awaited.is_some() => Remedy::ViewTrace,
             Part::Blocked if self.function == run.unmonitored => Remedy::MoveOffLoop,
-            Part::Blocked if ranks.sync_points.contains(&self.function) && ranks.stragglers.iter().all(|row| row.function != self.function) => Remedy::MarkMoreOfStep,
+            Part::Blocked
+                if ranks.sync_points.contains(&self.function)
+                    && ranks.stragglers.iter().all(|row| row.function != self.function) =>
+            {
+                Remedy::MarkMoreOfStep
+            }
             Part::Blocked if loads_data => more_workers(),
             Part::Blocked => Remedy::MarkWaits,
             Part::Gil => Remedy::UseProcess,
@@ -200,6 +254,12 @@ impl Case {
 
 /// Every full collection is in the log.
 fn collects_mostly_young(process: &Process) -> bool {
-    let full = process.collections.iter().filter(|it| it.generation >= 2 && process.timeline.busy.contains(&it.start_ns));
-    process.timeline.step_parts.is_some_and(|parts| total(full.map(|it| it.duration_ns)) < parts[Part::Gc] / 2)
+    let full = process
+        .collections
+        .iter()
+        .filter(|it| it.generation >= 2 && process.timeline.busy.contains(&it.start_ns));
+    process
+        .timeline
+        .step_parts
+        .is_some_and(|parts| total(full.map(|it| it.duration_ns)) < parts[Part::Gc] / 2)
 }

@@ -63,10 +63,23 @@ impl Call {
     /// `events` is the number of events that its process has shown so far.
     pub(super) fn pack(&self, events: usize, out: &mut Vec<u8>) {
         let has_evidence = self.evidence != Evidence::default();
-        let has_workload = u64::from(self.class) | self.size | self.piece_ns | u64::from(self.text.1 | self.between[0] | self.between[1]) != 0 || self.sync_ns.is_some();
+        let has_workload = u64::from(self.class)
+            | self.size
+            | self.piece_ns
+            | u64::from(self.text.1 | self.between[0] | self.between[1])
+            != 0
+            || self.sync_ns.is_some();
         let seen = |value: u64| (value > 0).then_some(value);
-        let flags =
-            [self.step.is_some(), self.parts.is_some(), has_evidence, self.warm_up, self.asynchronous, has_workload, self.apart_ns > 0, self.is_judged_apart];
+        let flags = [
+            self.step.is_some(),
+            self.parts.is_some(),
+            has_evidence,
+            self.warm_up,
+            self.asynchronous,
+            has_workload,
+            self.apart_ns > 0,
+            self.is_judged_apart,
+        ];
         put(out, mask(flags));
         for value in [self.function.into(), self.tid.into(), self.start_ns, self.duration_ns] {
             put(out, value);
@@ -80,7 +93,21 @@ impl Call {
         put_present(out, (0..events).map(|event| self.counts.get(event)));
         if has_workload {
             let (class, text, offset) = (self.class.into(), self.text.0.into(), self.text.1.into());
-            put_present(out, [class, self.size, self.piece_ns, text, offset, self.between[0].into(), self.between[1].into()].map(seen).into_iter().chain([self.sync_ns]));
+            put_present(
+                out,
+                [
+                    class,
+                    self.size,
+                    self.piece_ns,
+                    text,
+                    offset,
+                    self.between[0].into(),
+                    self.between[1].into(),
+                ]
+                .map(seen)
+                .into_iter()
+                .chain([self.sync_ns]),
+            );
         }
         if self.apart_ns > 0 {
             put(out, self.apart_ns);

@@ -92,13 +92,21 @@ pub struct Usage {
 impl Usage {
     /// Leaves out the time that is judged apart. The counts cover that time too, so they go.
     pub fn without_apart(self, call: &Call) -> Self {
-        if call.apart_ns == 0 { self } else { Self { duration_ns: call.own_ns(), parts: call.own_parts(), ..Self::default() } }
+        if call.apart_ns == 0 {
+            self
+        } else {
+            Self { duration_ns: call.own_ns(), parts: call.own_parts(), ..Self::default() }
+        }
     }
 
     pub fn scaled(&self, by: f64) -> Self {
         let scale = |value: u64| (value as f64 * by) as u64;
         let counts = EventCounts(self.counts.0.map(|count| count.map(scale)));
-        Self { duration_ns: scale(self.duration_ns), parts: self.parts.map(|parts| Parts(parts.0.map(scale))), counts }
+        Self {
+            duration_ns: scale(self.duration_ns),
+            parts: self.parts.map(|parts| Parts(parts.0.map(scale))),
+            counts,
+        }
     }
 
     /// By how much each part exceeds the typical call's. Where that call was not split, any part may have
@@ -113,7 +121,9 @@ impl Usage {
         let unexplained_ns = self.in_no_part_ns().saturating_sub(typical.in_no_part_ns());
         let cause = match self.growth(typical) {
             Some(growth) => match Part::ALL.into_iter().rev().max_by_key(|part| growth[*part]) {
-                Some(Part::Preempted) if growth[Part::Preempted] > unexplained_ns => Cause::Part(why_preempted(&growth, typical)),
+                Some(Part::Preempted) if growth[Part::Preempted] > unexplained_ns => {
+                    Cause::Part(why_preempted(&growth, typical))
+                }
                 Some(part) if growth[part] > unexplained_ns => Cause::Part(part),
                 _ => Cause::Unknown,
             },
@@ -166,7 +176,8 @@ impl Usage {
 /// On a crowded host, any extra work also waits for a core. If there was much of it, that work is the cause.
 fn why_preempted(growth: &Parts, typical: &Usage) -> Part {
     let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
-    let is_much = |part: &Part| growth[*part] > (growth[Part::Preempted] / 5).max(usual_ns(*part)).max(LEAST_EXCESS_NS);
+    let is_much =
+        |part: &Part| growth[*part] > (growth[Part::Preempted] / 5).max(usual_ns(*part)).max(LEAST_EXCESS_NS);
     let work = Part::ALL.into_iter().filter(|part| Cause::Part(*part).is_running()).filter(is_much);
     work.max_by_key(|part| growth[*part]).unwrap_or(Part::Preempted)
 }

@@ -55,7 +55,16 @@ impl<'a> Expectation<'a> {
     pub fn of_function(baseline: &'a Baseline, calls: u64, quick_ns: u64, call: &Call) -> Self {
         let (typical_ns, slow_limit_ns) = (baseline.median_ns, baseline.slow_limit_ns);
         let has_few_calls = calls < LEAST_CALLS;
-        Self { judged_ns: call.duration_ns, typical_ns, slow_limit_ns, quick_ns, has_few_calls, by_class: false, by_size: false, baseline }
+        Self {
+            judged_ns: call.duration_ns,
+            typical_ns,
+            slow_limit_ns,
+            quick_ns,
+            has_few_calls,
+            by_class: false,
+            by_size: false,
+            baseline,
+        }
     }
 
     #[inline]
@@ -79,7 +88,11 @@ impl<'a> Expectation<'a> {
     /// The parts and counts of a typical call of this size.
     pub fn typical(&self) -> Usage {
         let usual = self.baseline.typical;
-        if self.by_size { usual.scaled(self.typical_ns as f64 / usual.duration_ns.max(1) as f64) } else { usual }
+        if self.by_size {
+            usual.scaled(self.typical_ns as f64 / usual.duration_ns.max(1) as f64)
+        } else {
+            usual
+        }
     }
 }
 
@@ -123,7 +136,8 @@ impl ClassBuilder {
         let mut quick_share = self.own.all_calls().quantile_ns(0.1) as f64 / plain.median_ns.max(1) as f64;
         let fit = self.sizes.fit().and_then(|fit| {
             let sized = self.own.sample().filter(|(size, _)| *size > 0);
-            let mut ratios: Vec<_> = sized.map(|(size, usage)| usage.duration_ns as f64 / fit.duration_ns(size)).collect();
+            let mut ratios: Vec<_> =
+                sized.map(|(size, usage)| usage.duration_ns as f64 / fit.duration_ns(size)).collect();
             ratios.sort_by(f64::total_cmp);
             // The fit leaves out waits for a core and the like, of which a typical call has its share.
             let level = median(ratios.iter().copied()).filter(|level| *level > 0.0)?;
@@ -131,7 +145,9 @@ impl ClassBuilder {
             Some((fit.scaled(level), median(ratios.iter().map(|ratio| (ratio / level - 1.0).abs()))?))
         });
         let sync_ns = self.sync.histogram.median_and_slow_limit_ns();
-        let sync_ns = sync_ns.map(|(median_ns, limit_ns)| (median_ns, limit_ns.max(median_ns + plain.median_ns / 10).max(LEAST_EXCESS_NS)));
+        let sync_ns = sync_ns.map(|(median_ns, limit_ns)| {
+            (median_ns, limit_ns.max(median_ns + plain.median_ns / 10).max(LEAST_EXCESS_NS))
+        });
         ClassBaseline { plain, fit, quick_share, sync_ns }
     }
 }

@@ -70,7 +70,8 @@ impl<'a> Classifier<'a> {
     pub fn new(run: &'a Run, id: ProcessId) -> anyhow::Result<Self> {
         let process = &run.processes[id];
         let monitored = process.functions.iter().filter(|function| run.is_monitored(function.id));
-        let has_classes = monitored.flat_map(|function| &function.classes).any(|class| class.baseline.is_some());
+        let has_classes =
+            monitored.flat_map(|function| &function.classes).any(|class| class.baseline.is_some());
         let fetches = Fetches::for_process(run, id)?;
         Ok(Self { run, id, process, fetches, nesting: Nesting::default(), held: Vec::new(), has_classes })
     }
@@ -93,18 +94,25 @@ impl<'a> Classifier<'a> {
         }
         let stalled_ns = total(inner.within(&expected).iter().map(|stalls| stalls.duration_ns));
         let rest_ns = expected.judged_ns.saturating_sub(stalled_ns);
-        let may_be_slow = !call.warm_up && (rest_ns > expected.slow_limit_ns || expected.has_few_calls || call.sync_ns.is_some());
+        let may_be_slow = !call.warm_up
+            && (rest_ns > expected.slow_limit_ns || expected.has_few_calls || call.sync_ns.is_some());
         if let Some(mut stall) = may_be_slow.then(|| self.judge(call, &expected, &inner)).flatten() {
             stall.inside = slow_inside.or(stall.inside);
             inner.add_stall(OTHER, stall.excess_ns, &stall.growth);
-            if self.has_classes && !expected.by_class && self.held.len() < MOST_HELD { self.held.push(stall) } else { give(stall) }
+            if self.has_classes && !expected.by_class && self.held.len() < MOST_HELD {
+                self.held.push(stall)
+            } else {
+                give(stall)
+            }
         }
         if let Some(stalled) = inner.stalled.as_mut().filter(|_| call.is_judged_apart) {
             let own = std::mem::take(&mut stalled[OTHER]);
             inner.add_stall(APART, own.duration_ns, &own.parts.unwrap_or_default());
         }
-        let all_stalled_ns = total(inner.stalled.iter().flat_map(|stalled| stalled.iter()).map(|stalls| stalls.duration_ns));
-        inner.longest = (if is_monitored { call.duration_ns.saturating_sub(all_stalled_ns) } else { 0 }, call.function);
+        let all_stalled_ns =
+            total(inner.stalled.iter().flat_map(|stalled| stalled.iter()).map(|stalls| stalls.duration_ns));
+        inner.longest =
+            (if is_monitored { call.duration_ns.saturating_sub(all_stalled_ns) } else { 0 }, call.function);
         self.nesting.leave(call, inner);
     }
 
@@ -114,7 +122,13 @@ impl<'a> Classifier<'a> {
 
     /// A layer's baseline is that of its usual work. In a pass that does other work, only the pass can be judged.
     /// Gives the function that seemed to lose most.
-    fn drop_unlike_stalls(&mut self, call: &Call, function: &ProcessFunction, expected: &Expectation<'_>, inner: &mut InnerCalls) -> Option<FunctionId> {
+    fn drop_unlike_stalls(
+        &mut self,
+        call: &Call,
+        function: &ProcessFunction,
+        expected: &Expectation<'_>,
+        inner: &mut InnerCalls,
+    ) -> Option<FunctionId> {
         let is_main_class = function.classes[usize::from(call.class)].calls * 4 >= function.records * 3;
         if is_main_class && (0.8..1.25).contains(&expected.scale()) && !call.warm_up {
             return None;
@@ -134,15 +148,21 @@ impl<'a> Classifier<'a> {
         }
         let whole_ns = usage.duration_ns;
         for stalls in inner.within(expected).iter().filter(|stalls| stalls.duration_ns > 0) {
-            let (duration_ns, less) = (usage.duration_ns.saturating_sub(stalls.duration_ns), stalls.parts.unwrap_or_default());
+            let (duration_ns, less) =
+                (usage.duration_ns.saturating_sub(stalls.duration_ns), stalls.parts.unwrap_or_default());
             // The counts hold the inner stalls' too.
-            usage = Usage { duration_ns, parts: usage.parts.map(|parts| parts.minus(&less)), ..Usage::default() };
+            usage =
+                Usage { duration_ns, parts: usage.parts.map(|parts| parts.minus(&less)), ..Usage::default() };
         }
-        let own = self.own_excess(call, expected, &usage).filter(|(excess_ns, ..)| *excess_ns > (whole_ns - usage.duration_ns) / 4);
-        let (excess_ns, cause, growth) = [own, self.wait_for_ranks(call)].into_iter().flatten().max_by_key(|(ns, ..)| *ns)?;
+        let own = self
+            .own_excess(call, expected, &usage)
+            .filter(|(excess_ns, ..)| *excess_ns > (whole_ns - usage.duration_ns) / 4);
+        let (excess_ns, cause, growth) =
+            [own, self.wait_for_ranks(call)].into_iter().flatten().max_by_key(|(ns, ..)| *ns)?;
 
         let longest = &self.process.functions[inner.longest.1 as usize];
-        let is_in_seldom_call = longest.calls() <= function.calls() / 2 && inner.longest.0 > excess_ns / 2 && call.apart_ns == 0;
+        let is_in_seldom_call =
+            longest.calls() <= function.calls() / 2 && inner.longest.0 > excess_ns / 2 && call.apart_ns == 0;
         let Call { tid, step, start_ns, duration_ns, parts, evidence, asynchronous, text, .. } = *call;
         let mut stall = Stall {
             process: self.id,
@@ -151,7 +171,10 @@ impl<'a> Classifier<'a> {
             step,
             start_ns,
             duration_ns,
-            typical_ns: self.process.typical_ns(call).min(duration_ns.saturating_sub(excess_ns).max(expected.typical_ns)),
+            typical_ns: self
+                .process
+                .typical_ns(call)
+                .min(duration_ns.saturating_sub(excess_ns).max(expected.typical_ns)),
             excess_ns,
             cause,
             parts,
@@ -159,7 +182,9 @@ impl<'a> Classifier<'a> {
             evidence,
             asynchronous,
             text,
-            between: call.between.map(|position| Some(self.process.functions[position.checked_sub(1)? as usize].id)),
+            between: call
+                .between
+                .map(|position| Some(self.process.functions[position.checked_sub(1)? as usize].id)),
             inside: is_in_seldom_call.then_some(longest.id),
             waited_for: None,
             fetch: None,
@@ -171,11 +196,19 @@ impl<'a> Classifier<'a> {
     }
 
     /// By how much the call's own time is slow, why, and which parts grew.
-    fn own_excess(&self, call: &Call, expected: &Expectation<'_>, usage: &Usage) -> Option<(u64, Cause, Parts)> {
-        let (typical, excess_ns) = (expected.typical(), usage.duration_ns.saturating_sub(expected.typical_ns));
+    fn own_excess(
+        &self,
+        call: &Call,
+        expected: &Expectation<'_>,
+        usage: &Usage,
+    ) -> Option<(u64, Cause, Parts)> {
+        let (typical, excess_ns) =
+            (expected.typical(), usage.duration_ns.saturating_sub(expected.typical_ns));
         let time = call.start_ns..call.end_ns();
         let cause = match usage.cause(&typical) {
-            _ if self.process.compilation_during(time).is_some_and(|(_, ns)| ns > excess_ns / 2) => Cause::Compile,
+            _ if self.process.compilation_during(time).is_some_and(|(_, ns)| ns > excess_ns / 2) => {
+                Cause::Compile
+            }
             Cause::Unknown if self.preempted_ns(call) > excess_ns / 2 => Cause::Part(Part::Preempted),
             cause => cause,
         };
@@ -184,7 +217,11 @@ impl<'a> Classifier<'a> {
             && match () {
                 () if cause == Cause::Compile => call.start_ns >= self.process.timeline.busy.start,
                 // Many short gaps add up only because there were many calls.
-                () if self.process.function(call).id == self.run.unmonitored && call.piece_ns < LEAST_GAP_NS => false,
+                () if self.process.function(call).id == self.run.unmonitored
+                    && call.piece_ns < LEAST_GAP_NS =>
+                {
+                    false
+                }
                 () if expected.has_few_calls => !may_be_more_work && excess_ns > 2 * expected.typical_ns,
                 // A fit is rough where sizes are rare.
                 () if may_be_more_work && expected.by_size => excess_ns > expected.typical_ns / 2,
@@ -200,7 +237,11 @@ impl<'a> Classifier<'a> {
         let part = [Part::Gc, Part::Gil].into_iter().max_by_key(|part| parts[*part])?;
         let mut growth = Parts::default();
         growth[part] = parts[part];
-        (growth[part] > slow_excess_ns(usage.duration_ns, 0)).then_some((growth[part], Cause::Part(part), growth))
+        (growth[part] > slow_excess_ns(usage.duration_ns, 0)).then_some((
+            growth[part],
+            Cause::Part(part),
+            growth,
+        ))
     }
 
     /// By how much a backward pass waited longer than usual for the other ranks.

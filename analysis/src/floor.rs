@@ -21,18 +21,39 @@ pub struct Delays {
     /// Those that add half of the usual time, and those that noise does not explain.
     marked_ns: u64,
     clear_ns: u64,
-    has_long_one: bool,
+    pub has_long_one: bool,
 }
 
 impl Delays {
     /// `counted_ns` is the excess, less what another delay at the same time has counted already.
     /// A wait for other processes, such as ranks or a loader's workers, has their noise too.
-    pub fn add(&mut self, excess_ns: u64, counted_ns: u64, typical_ns: u64, cause: Cause, waits_for_others: bool) {
+    pub fn add(
+        &mut self,
+        excess_ns: u64,
+        counted_ns: u64,
+        typical_ns: u64,
+        cause: Cause,
+        waits_for_others: bool,
+    ) {
         let is_marked = excess_ns >= typical_ns / 2;
-        let may_be_noise = waits_for_others || cause.may_be_more_work() || matches!(cause, Cause::Part(Part::Preempted) | Cause::Unknown);
-        let is_clear = if may_be_noise { excess_ns >= NOISE_NS.max(typical_ns) } else { excess_ns >= NOISE_NS || is_marked && excess_ns >= NOISE_NS / 5 };
+        let may_be_noise = waits_for_others
+            || cause.may_be_more_work()
+            || matches!(cause, Cause::Part(Part::Preempted) | Cause::Unknown);
+        let is_clear = if may_be_noise {
+            excess_ns >= NOISE_NS.max(typical_ns)
+        } else {
+            excess_ns >= NOISE_NS || is_marked && excess_ns >= NOISE_NS / 5
+        };
         let counted = |counts: bool| if counts { counted_ns } else { 0 };
-        self.merge(&Self { all_ns: counted_ns, marked_ns: counted(is_marked || is_clear), clear_ns: counted(is_clear), has_long_one: is_marked && excess_ns >= LONG_STALL_NS }, u64::saturating_add);
+        self.merge(
+            &Self {
+                all_ns: counted_ns,
+                marked_ns: counted(is_marked || is_clear),
+                clear_ns: counted(is_clear),
+                has_long_one: is_marked && excess_ns >= LONG_STALL_NS,
+            },
+            u64::saturating_add,
+        );
     }
 
     pub fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
@@ -43,7 +64,9 @@ impl Delays {
     }
 
     pub fn pass(&self, busy_ns: u64) -> bool {
-        self.has_long_one || is_much(self.clear_ns, busy_ns) || exceeds(self.marked_ns, NOISE_PERCENT, busy_ns)
+        self.has_long_one
+            || is_much(self.clear_ns, busy_ns)
+            || exceeds(self.marked_ns, NOISE_PERCENT, busy_ns)
     }
 
     /// For a delay in nearly every step, which is surer than one that comes and goes. Cores still differ in speed.
@@ -68,7 +91,9 @@ mod tests {
 
     fn passes(count: u64, excess_ms: u64, typical_ms: u64, part: Part) -> bool {
         let mut delays = Delays::default();
-        (0..count).for_each(|_| delays.add(excess_ms * MS, excess_ms * MS, typical_ms * MS, Cause::Part(part), false));
+        (0..count).for_each(|_| {
+            delays.add(excess_ms * MS, excess_ms * MS, typical_ms * MS, Cause::Part(part), false)
+        });
         delays.pass(10_000 * MS)
     }
 

@@ -17,6 +17,7 @@ pub mod findings;
 pub mod floor;
 pub mod format;
 pub mod functions;
+pub mod labels;
 pub mod live;
 mod load;
 pub mod nesting;

@@ -25,8 +25,15 @@ pub struct Pattern {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// The period is in steps, else in calls of the function if that is known, and in time.
-    Periodic { steps: Option<i64>, calls: Option<u64>, interval_ns: u64 },
-    Growing { first_ns: u64, last_ns: u64 },
+    Periodic {
+        steps: Option<i64>,
+        calls: Option<u64>,
+        interval_ns: u64,
+    },
+    Growing {
+        first_ns: u64,
+        last_ns: u64,
+    },
 }
 
 /// Looks at the stalls of one process.
@@ -39,7 +46,10 @@ pub(super) fn of_stalls(process: &Process, stalls: &[&Stall]) -> Vec<Pattern> {
     for mut series in by_cause.into_values() {
         // The collector strikes in any function; most other stalls belong to one.
         series.sort_unstable_by_key(|stall| stall.function);
-        let each = series.chunk_by(|a, b| a.function == b.function).flat_map(|series| of_series(process, series)).collect::<Vec<_>>();
+        let each = series
+            .chunk_by(|a, b| a.function == b.function)
+            .flat_map(|series| of_series(process, series))
+            .collect::<Vec<_>>();
         let together = of_series(process, &series);
         let excess = |patterns: &[Pattern]| patterns.iter().map(|pattern| pattern.excess_ns).max();
         patterns.extend(if excess(&together) > excess(&each) { together } else { each });
@@ -74,7 +84,11 @@ fn periodic(process: &Process, stalls: &[&Stall]) -> Option<Shape> {
     let interval_ns = middle(pairs().map(|(a, b)| b.start_ns - a.start_ns).collect());
     let steps_apart = pairs().map(|(a, b)| Some(b.step?.abs_diff(a.step?))).collect::<Option<Vec<_>>>();
     if let Some(steps) = steps_apart.and_then(|steps| agreed(steps, 20)).filter(|steps| *steps > 0) {
-        return (steps > 1).then_some(Shape::Periodic { steps: Some(steps as i64), calls: None, interval_ns });
+        return (steps > 1).then_some(Shape::Periodic {
+            steps: Some(steps as i64),
+            calls: None,
+            interval_ns,
+        });
     }
     // Long stalls would make any intervals look alike, so it is the time between them that must agree too.
     let between_ns = agreed(pairs().map(|(a, b)| b.start_ns.saturating_sub(a.end_ns())).collect(), 5)?;
@@ -83,10 +97,15 @@ fn periodic(process: &Process, stalls: &[&Stall]) -> Option<Shape> {
     if between_ns <= 2 * stalls[0].typical_ns || stalls.len() == LEAST_PERIODIC {
         return None;
     }
-    let function = process.find(stalls[0].function).filter(|it| stalls.iter().all(|stall| stall.function == it.id));
+    let function =
+        process.find(stalls[0].function).filter(|it| stalls.iter().all(|stall| stall.function == it.id));
     let covers_run = interval_ns.saturating_mul(stalls.len() as u64) > process.timeline.busy_ns() / 4 * 3;
-    let calls = function.filter(|_| covers_run && !process.takes_steps()).map(|it| it.calls() as f64 / stalls.len() as f64);
-    let calls = calls.filter(|calls| (calls - calls.round()).abs() < 0.15 && *calls < 1000.0).map(|calls| calls.round() as u64);
+    let calls = function
+        .filter(|_| covers_run && !process.takes_steps())
+        .map(|it| it.calls() as f64 / stalls.len() as f64);
+    let calls = calls
+        .filter(|calls| (calls - calls.round()).abs() < 0.15 && *calls < 1000.0)
+        .map(|calls| calls.round() as u64);
     Some(Shape::Periodic { steps: None, calls, interval_ns })
 }
 
@@ -112,4 +131,3 @@ fn growing(stalls: &[&Stall]) -> Option<Shape> {
     (sizes.len() >= LEAST_GROWING && rises * 8 >= pairs * 7 && last_ns / 3 > first_ns / 2)
         .then_some(Shape::Growing { first_ns, last_ns })
 }
-

@@ -16,8 +16,15 @@ pub enum Phase {
 
 impl Phase {
     pub fn of(name: &str) -> Option<Self> {
-        const COLLECTIVES: [&str; 7] =
-            ["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "broadcast", "barrier", "collective.wait"];
+        const COLLECTIVES: [&str; 7] = [
+            "all_reduce",
+            "all_gather",
+            "all_to_all",
+            "reduce_scatter",
+            "broadcast",
+            "barrier",
+            "collective.wait",
+        ];
 
         // A phase has this prefix where the program uses its plain name.
         Some(match name.strip_prefix("torch.").unwrap_or(name) {
@@ -44,8 +51,10 @@ pub fn loads_data(name: &str) -> bool {
     const VERBS: [&str; 6] = ["get", "load", "loading", "read", "wait", "iter"];
 
     let name = name.rsplit('.').next().unwrap_or(name).to_lowercase();
-    let words = || name.split(|c: char| !c.is_alphanumeric()).filter(|word| !matches!(*word, "" | "for" | "train"));
-    let says_it = words().any(|word| TELLING.contains(&word)) || words().count() > 1 && words().any(|word| word == "batch");
+    let words =
+        || name.split(|c: char| !c.is_alphanumeric()).filter(|word| !matches!(*word, "" | "for" | "train"));
+    let says_it = words().any(|word| TELLING.contains(&word))
+        || words().count() > 1 && words().any(|word| word == "batch");
     says_it && words().all(|word| TELLING.contains(&word) || VERBS.contains(&word) || word == "batch")
 }
 
@@ -55,7 +64,15 @@ mod tests {
 
     #[test]
     fn only_a_name_that_says_so_loads_data() {
-        assert!(["data", "torch.data", "Trainer.get_batch", "Iter.__next__", "wait_for_data"].into_iter().all(loads_data));
-        assert!(!["next_token", "Net.data_proj", "load", "batch", "train_batch", "data.start"].into_iter().any(loads_data));
+        assert!(
+            ["data", "torch.data", "Trainer.get_batch", "Iter.__next__", "wait_for_data"]
+                .into_iter()
+                .all(loads_data)
+        );
+        assert!(
+            !["next_token", "Net.data_proj", "load", "batch", "train_batch", "data.start"]
+                .into_iter()
+                .any(loads_data)
+        );
     }
 }

@@ -53,7 +53,9 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
     let (delays, verdicts) = (start_delays(run), Verdicts::of_all(run)?);
     let mut samples: Samples = (0..run.processes.len())
         .into_par_iter()
-        .try_fold(empty, |mut samples, id| sample(run, id, delays[id], &verdicts[&run.processes[id].key()], &mut samples).map(|()| samples))
+        .try_fold(empty, |mut samples, id| {
+            sample(run, id, delays[id], &verdicts[&run.processes[id].key()], &mut samples).map(|()| samples)
+        })
         .try_reduce(empty, |mut all: Samples, more| {
             for (function, samples) in more {
                 let pairs = all.get_mut(&function).into_iter().flatten().zip(samples);
@@ -73,7 +75,11 @@ pub fn plots(analysis: &Analysis<'_>) -> Result<Vec<Plot>> {
 fn sample(run: &Run, id: ProcessId, delay_ns: u64, verdicts: &Verdicts, samples: &mut Samples) -> Result<()> {
     let process = &run.processes[id];
     run.for_each_call_and_step(process, &ALL_STEPS, |call| {
-        let Some([ordinary, slow]) = samples.get_mut(&process.function(call).id).filter(|_| call.duration_ns >= run.min_ns) else { return };
+        let Some([ordinary, slow]) =
+            samples.get_mut(&process.function(call).id).filter(|_| call.duration_ns >= run.min_ns)
+        else {
+            return;
+        };
         let cause = verdicts.slow_stored_call(run, call).map(|slow| slow.cause);
         let (kept, key) = match cause {
             Some(_) => (slow, call.duration_ns),

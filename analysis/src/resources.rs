@@ -16,12 +16,20 @@ pub struct Resources {
 impl Resources {
     pub fn of(run: &Run, process: &Process) -> Option<Self> {
         let number = |key| process.environment(key)?.parse::<f64>().ok().map(|number| number.ceil() as u32);
-        let shares_cores = |other: &Process| other.host == process.host && other.environment("affinity") == process.environment("affinity");
+        let shares_cores = |other: &Process| {
+            other.host == process.host && other.environment("affinity") == process.environment("affinity")
+        };
         Some(Self {
             cores: number("cores")?.min(number("cpu_quota").unwrap_or(u32::MAX)).max(1),
             processes: run.job_processes().filter(|(_, other)| shares_cores(other)).count().max(1) as u32,
             threads: number("torch_threads").or(number("OMP_NUM_THREADS")).unwrap_or(1),
-            workers: process.functions.iter().flat_map(|function| &function.classes).map(|class| class.workers).max().unwrap_or(0),
+            workers: process
+                .functions
+                .iter()
+                .flat_map(|function| &function.classes)
+                .map(|class| class.workers)
+                .max()
+                .unwrap_or(0),
         })
     }
 

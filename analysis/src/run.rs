@@ -5,15 +5,15 @@ use std::ops::{Range, RangeInclusive};
 use anyhow::Result;
 use foldhash::HashMap;
 use log_format::Evidence;
+use log_format::Parts;
 use log_format::meta::{Collection, Header, OpenRegion, Status};
 use log_format::steps::{Compilation, Exception, LoopState};
-use log_format::Parts;
 
 use super::baseline::{Baseline, CallStats};
 use super::call::Call;
 use super::cause::{EventCounts, Usage};
-use super::nesting::inner_first;
 use super::classes::{Class, Expectation};
+use super::nesting::inner_first;
 use super::phases::Phase;
 use super::store::{Block, BlockReader, CallStore, Stored};
 use super::total;
@@ -247,7 +247,11 @@ impl Process {
 
     /// The first and the last step among its records.
     pub fn steps(&self) -> Option<(i64, i64)> {
-        self.blocks.iter().chain(&self.interval_blocks).filter_map(|block| block.steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+        self.blocks
+            .iter()
+            .chain(&self.interval_blocks)
+            .filter_map(|block| block.steps)
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     /// The first and the last step between start-up and wind-down.
@@ -275,11 +279,17 @@ impl Process {
     /// The compilation with the most time within `time`, and the time of all of them there.
     pub fn compilation_during(&self, time: Range<u64>) -> Option<(&Compilation, u64)> {
         let overlap_ns = |it: &Compilation| {
-            it.start_ns.saturating_add(it.duration_ns).min(time.end).saturating_sub(it.start_ns.max(time.start))
+            it.start_ns
+                .saturating_add(it.duration_ns)
+                .min(time.end)
+                .saturating_sub(it.start_ns.max(time.start))
         };
         let begun = &self.compilations[..self.compilations.partition_point(|it| it.start_ns < time.end)];
         let during = || begun.iter().rev().take_while(|it| overlap_ns(it) > 0);
-        Some((during().max_by_key(|it| (it.reason.is_some(), overlap_ns(it)))?, total(during().map(overlap_ns))))
+        Some((
+            during().max_by_key(|it| (it.reason.is_some(), overlap_ns(it)))?,
+            total(during().map(overlap_ns)),
+        ))
     }
 
     pub fn epoch_ns(&self, raw_ns: u64) -> Option<i64> {
@@ -340,7 +350,8 @@ impl Run {
 
     /// The mean over the job's processes, without start-up and wind-down.
     pub fn busy_ns(&self) -> u64 {
-        total(self.job_processes().map(|(_, process)| process.timeline.busy_ns())) / self.job_processes().count().max(1) as u64
+        total(self.job_processes().map(|(_, process)| process.timeline.busy_ns()))
+            / self.job_processes().count().max(1) as u64
     }
 
     pub fn dropped(&self) -> u64 {
@@ -379,7 +390,12 @@ impl Run {
     }
 
     /// Also gives the steps and their unmonitored time, each just before the first call that ends after it begins.
-    pub fn for_each_call_and_step(&self, process: &Process, steps: &RangeInclusive<i64>, mut each: impl FnMut(&Call)) -> Result<()> {
+    pub fn for_each_call_and_step(
+        &self,
+        process: &Process,
+        steps: &RangeInclusive<i64>,
+        mut each: impl FnMut(&Call),
+    ) -> Result<()> {
         self.merged(process, &process.step_blocks, steps, |step| step.start_ns, |call, _| each(call))
     }
 
@@ -409,15 +425,6 @@ impl Run {
         })?;
         give_others(u64::MAX, &mut each);
         next.map(drop)
-    }
-
-    /// A call's tags and details, each with its prefix, as in its record.
-    pub fn pairs(&self, process: &Process, (text, offset): (u32, u32)) -> Result<Vec<(String, String)>> {
-        let Some(start) = offset.checked_sub(1) else { return Ok(Vec::new()) };
-        let bytes = self.store.get(&process.texts[text as usize])?;
-        let line = bytes[start as usize..].split(|byte| *byte == b'\n').next().unwrap_or_default();
-        let pair = |pair: &str| pair.split_once(':').map(|(key, value)| (key.into(), value.into()));
-        Ok(String::from_utf8_lossy(line).split(';').filter_map(pair).collect())
     }
 
     /// Calls of any length, but it may leave out those of other steps.

@@ -8,15 +8,17 @@ use super::advice::{self, Advice};
 use super::cores::Cores;
 use super::device_idle::DeviceIdle;
 use super::findings::{self, Finding};
-use super::run_time::RunTime;
+use super::labels::Labels;
 use super::profiles::Profiles;
 use super::ranks::{self, Ranks};
 use super::run::{Process, Run};
+use super::run_time::RunTime;
 use super::stall_analysis::{StallAnalysis, stall_analysis};
 
 pub struct Analysis<'a> {
     pub run: &'a Run,
     pub stall_analysis: StallAnalysis,
+    pub labels: Labels,
     pub time: RunTime,
     /// The most pressing first.
     pub findings: Vec<Finding>,
@@ -43,14 +45,25 @@ impl<'a> Analysis<'a> {
     pub fn of(run: &'a Run, profiles: &Profiles) -> anyhow::Result<Self> {
         let ranks = ranks::compare(run)?;
         let stall_analysis = stall_analysis(run, &ranks)?;
+        let labels = Labels::of(run, &stall_analysis)?;
         let time = RunTime::of(run);
         let findings = findings::find(run, &time, &ranks, &stall_analysis);
         let cores = Cores::of(run, &stall_analysis.stalls, &profiles.recordings)?;
         let device_idle = DeviceIdle::of(run, &stall_analysis.stalls, &profiles.profiles)?;
         let advice = advice::advise(run, &findings, &ranks, &cores);
-        Ok(Self { run, stall_analysis, time, findings, ranks, open: open_calls(run), advice, device_idle, cores })
+        Ok(Self {
+            run,
+            stall_analysis,
+            labels,
+            time,
+            findings,
+            ranks,
+            open: open_calls(run),
+            advice,
+            device_idle,
+            cores,
+        })
     }
-
 }
 
 fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {

@@ -22,6 +22,11 @@ pub struct RunTime {
 }
 
 impl RunTime {
+    /// Whether so little was left unjudged that the run as a whole may be called steady.
+    pub fn sees_all(&self) -> bool {
+        self.judges_gaps || self.unmonitored_ns <= self.busy_ns / 10
+    }
+
     pub fn of(run: &Run) -> Self {
         let mut sums: BTreeMap<Activity, u64> = BTreeMap::new();
         for (activity, ns) in run.job_processes().flat_map(|(_, process)| &process.timeline.breakdown) {
@@ -29,9 +34,14 @@ impl RunTime {
             *sum = sum.saturating_add(*ns);
         }
         let processes = run.job_processes().count().max(1) as u64;
-        let mut breakdown: Vec<_> = sums.into_iter().map(|(activity, ns)| (activity, ns / processes)).collect();
-        breakdown.sort_by_key(|&(activity, ns)| (activity != Activity::StartUp, activity == Activity::WindDown, Reverse(ns)));
-        let sum = |counts: &dyn Fn(Activity) -> bool| total(breakdown.iter().filter(|(it, _)| counts(*it)).map(|(_, ns)| *ns));
+        let mut breakdown: Vec<_> =
+            sums.into_iter().map(|(activity, ns)| (activity, ns / processes)).collect();
+        breakdown.sort_by_key(|&(activity, ns)| {
+            (activity != Activity::StartUp, activity == Activity::WindDown, Reverse(ns))
+        });
+        let sum = |counts: &dyn Fn(Activity) -> bool| {
+            total(breakdown.iter().filter(|(it, _)| counts(*it)).map(|(_, ns)| *ns))
+        };
         let steps = run.job_processes().map(|(_, process)| process.timeline.steps).max().unwrap_or(0);
         Self {
             run_ns: sum(&|_| true),

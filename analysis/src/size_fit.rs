@@ -34,12 +34,16 @@ impl SizeFit {
     /// Theil and Sen's line, which a few stalls cannot move, through durations that no larger size makes shorter.
     fn through(points: &[Point], power: f64) -> Option<Self> {
         let x = |point: &Point| raised(point.size, power);
-        let pairs = points.iter().enumerate().flat_map(|(index, a)| points[index + 1..].iter().map(move |b| (a, b)));
-        let factor = median(pairs.map(|(a, b)| (b.ns - a.ns) / (x(b) - x(a)))).filter(|factor| *factor > 0.0)?;
+        let pairs =
+            points.iter().enumerate().flat_map(|(index, a)| points[index + 1..].iter().map(move |b| (a, b)));
+        let factor =
+            median(pairs.map(|(a, b)| (b.ns - a.ns) / (x(b) - x(a)))).filter(|factor| *factor > 0.0)?;
         let fixed_ns = median(points.iter().map(|point| point.ns - factor * x(point)))?;
         Some(match fixed_ns {
             0.0.. => Self { fixed_ns, factor, power },
-            _ => Self { fixed_ns: 0.0, factor: median(points.iter().map(|point| point.ns / x(point)))?, power },
+            _ => {
+                Self { fixed_ns: 0.0, factor: median(points.iter().map(|point| point.ns / x(point)))?, power }
+            }
         })
     }
 }
@@ -47,7 +51,13 @@ impl SizeFit {
 #[inline]
 fn raised(size: u64, power: f64) -> f64 {
     let size = size as f64;
-    size * if power == 1.0 { 1.0 } else if power == 2.0 { size } else { size.sqrt() }
+    size * if power == 1.0 {
+        1.0
+    } else if power == 2.0 {
+        size
+    } else {
+        size.sqrt()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,9 +83,14 @@ impl SizeSample {
         let (seen, kept) = self.0.entry(((size as f64).log2() * RANGES_PER_DOUBLING) as u16).or_default();
         *seen += 1;
         let parts = parts.unwrap_or_default();
-        let unexplained_ns = parts.of_kinds(&[PartKind::Contention, PartKind::Storage]).saturating_add(parts[Part::Gc]);
+        let unexplained_ns =
+            parts.of_kinds(&[PartKind::Contention, PartKind::Storage]).saturating_add(parts[Part::Gc]);
         let blocked_ns = parts[Part::Blocked];
-        let call = SizedCall { size, working_ns: duration_ns.saturating_sub(unexplained_ns).saturating_sub(blocked_ns), blocked_ns };
+        let call = SizedCall {
+            size,
+            working_ns: duration_ns.saturating_sub(unexplained_ns).saturating_sub(blocked_ns),
+            blocked_ns,
+        };
         // Reservoir sampling, with a hash for chance.
         match (seen.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) % *seen {
             _ if kept.len() < KEPT_PER_RANGE => kept.push(call),
@@ -90,9 +105,11 @@ impl SizeSample {
             return None;
         }
         // Sleep counts only for calls that usually sleep, as when another thread does the work.
-        let sleeps = calls().filter(|call| call.blocked_ns > call.working_ns / 10).count() * 2 > calls().count();
-        let point = |call: &SizedCall| {
-            Point { size: call.size, ns: (call.working_ns as f64 + if sleeps { call.blocked_ns as f64 } else { 0.0 }).max(1.0) }
+        let sleeps =
+            calls().filter(|call| call.blocked_ns > call.working_ns / 10).count() * 2 > calls().count();
+        let point = |call: &SizedCall| Point {
+            size: call.size,
+            ns: (call.working_ns as f64 + if sleeps { call.blocked_ns as f64 } else { 0.0 }).max(1.0),
         };
         let middle = |(_, kept): &(u64, Vec<SizedCall>)| {
             let mut points: Vec<_> = kept.iter().map(point).collect();
@@ -133,7 +150,8 @@ mod tests {
 
     #[test]
     fn quadratic_work_is_followed_to_the_rare_large_sizes_in_spite_of_stalls() {
-        let found = fit(|call, size| 500_000 + 300 * size * size + if call % 17 == 0 { 90_000_000 } else { 0 });
+        let found =
+            fit(|call, size| 500_000 + 300 * size * size + if call % 17 == 0 { 90_000_000 } else { 0 });
         assert!((found.unwrap().duration_ns(400) / 48.5e6 - 1.0).abs() < 0.1, "{found:?}");
     }
 

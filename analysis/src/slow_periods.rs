@@ -31,7 +31,8 @@ pub struct SlowPeriod {
 impl SlowPeriod {
     /// Whether the stall is just one of the period's slow calls.
     pub fn includes(&self, stall: &Stall) -> bool {
-        (self.start_ns..self.end_ns).contains(&stall.start_ns) && stall.excess_ns <= 3 * self.mean_ns.max(self.excess_ns / self.calls)
+        (self.start_ns..self.end_ns).contains(&stall.start_ns)
+            && stall.excess_ns <= 3 * self.mean_ns.max(self.excess_ns / self.calls)
     }
 }
 
@@ -76,7 +77,11 @@ impl CallSums {
     }
 
     fn mean(&self) -> Option<Usage> {
-        let sum = Usage { duration_ns: self.duration_ns, parts: Some(self.parts).filter(|parts| parts.total() > 0), ..Usage::default() };
+        let sum = Usage {
+            duration_ns: self.duration_ns,
+            parts: Some(self.parts).filter(|parts| parts.total() > 0),
+            ..Usage::default()
+        };
         (self.calls > 0).then(|| sum.scaled(1.0 / self.scale))
     }
 }
@@ -85,7 +90,8 @@ impl SlowPeriodFinder {
     #[inline]
     pub fn add(&mut self, function: &ProcessFunction, call: &Call, expected: &Expectation<'_>) {
         let previous = self.previous.replace((call.end_ns(), call.step));
-        if expected.judged_ns <= expected.quick_ns.saturating_add(LEAST_EXCESS_NS.max(expected.quick_ns / 4)) {
+        if expected.judged_ns <= expected.quick_ns.saturating_add(LEAST_EXCESS_NS.max(expected.quick_ns / 4))
+        {
             self.low.add(call, expected);
             self.current.score = self.current.score.saturating_sub(2);
             return;
@@ -117,14 +123,17 @@ impl SlowPeriodFinder {
     pub fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64) -> Option<SlowPeriod> {
         let Candidate { score, high, first, last } = self.best;
         let elsewhere = calls.saturating_sub(high.calls);
-        let stands_out = (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_CALLS.max(high.calls / 10);
+        let stands_out =
+            (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_CALLS.max(high.calls / 10);
         if score < LEAST_CALLS || !stands_out {
             return None;
         }
         let (slow, usual) = (high.mean()?, self.low.mean().unwrap_or(function.baseline.typical));
         let cause = slow.cause(&usual);
         // A core's speed varies this much with its clock and its neighbours.
-        if (cause.may_be_more_work() || cause == Cause::Unknown) && slow.duration_ns < usual.duration_ns / 2 * 3 {
+        if (cause.may_be_more_work() || cause == Cause::Unknown)
+            && slow.duration_ns < usual.duration_ns / 2 * 3
+        {
             return None;
         }
         Some(SlowPeriod {

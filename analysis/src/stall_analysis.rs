@@ -52,7 +52,9 @@ pub struct StallAnalysis {
 impl StallAnalysis {
     /// Without the ranks that waited for a straggler, which would fill any list.
     pub fn worst_calls(&self) -> impl Iterator<Item = &Stall> {
-        self.stalls.iter().filter(|stall| !stall.is_echo() || matches!(stall.waited_for, Some(Wait::Thread { .. })))
+        self.stalls
+            .iter()
+            .filter(|stall| !stall.is_echo() || matches!(stall.waited_for, Some(Wait::Thread { .. })))
     }
 }
 
@@ -123,14 +125,17 @@ pub fn stall_analysis(run: &Run, ranks: &Ranks) -> Result<StallAnalysis> {
 
     let unrecorded = FunctionSums::default();
     let summary = |id| sums.functions.get(&id).unwrap_or(&unrecorded).summary(run, id);
-    let with_calls = (0..run.functions.len()).filter(|id| run.functions[*id].all.calls > 0 && run.is_monitored(*id));
+    let with_calls =
+        (0..run.functions.len()).filter(|id| run.functions[*id].all.calls > 0 && run.is_monitored(*id));
     let mut functions: Vec<_> = with_calls.map(summary).collect();
     functions.sort_by_key(|function| (Reverse(function.total_ns), run.name(function.id)));
     let unmonitored = summary(run.unmonitored);
     let mut stalls = sums.stalls.into_sorted();
     stalls.sort_by_key(|stall| Reverse(stall.excess_ns));
     let mut costs: Vec<_> = sums.costs.into_values().collect();
-    costs.sort_by_key(|cost| (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause, cost.role as u8));
+    costs.sort_by_key(|cost| {
+        (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause, cost.role as u8)
+    });
     Ok(StallAnalysis {
         functions,
         unmonitored,
@@ -169,20 +174,27 @@ impl FunctionTally {
         }
         if function.baseline.is_slow(call.duration_ns) {
             self.slow_records += 1;
-            self.slow_excess_ns = self.slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
+            self.slow_excess_ns =
+                self.slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
         }
         self.sums.add_counts(process, call);
     }
 
     fn slow_period(&self, process: ProcessId, function: &ProcessFunction) -> Option<SlowPeriod> {
         let class = function.classes.get(usize::from(self.main_class))?;
-        self.slow_period.finish(process, function, if class.baseline.is_some() { class.calls } else { function.calls() })
+        self.slow_period.finish(
+            process,
+            function,
+            if class.baseline.is_some() { class.calls } else { function.calls() },
+        )
     }
 
     fn unrecorded_slow(&self, function: &ProcessFunction, lacks_records: bool) -> Option<UnrecordedSlow> {
         // Totals know no classes, so a call that they show to be slow may only be of another class.
         let is_one_class = function.classes.iter().all(|class| class.baseline.is_none());
-        let all = function.unrecorded.filter(|all| all.slow_calls > self.slow_records && is_one_class && (lacks_records || all.calls > 0))?;
+        let all = function.unrecorded.filter(|all| {
+            all.slow_calls > self.slow_records && is_one_class && (lacks_records || all.calls > 0)
+        })?;
         Some(UnrecordedSlow {
             function: function.id,
             calls: all.slow_calls - self.slow_records,
@@ -246,10 +258,22 @@ impl StallSums {
             if self.stalls.wants(order(&stall)) {
                 self.stalls.push(order(&stall), stall.clone());
             }
-            let waits_for_workers = || process.find(stall.function).is_some_and(|it| it.classes.iter().any(|class| class.workers > 0));
-            let (mut delays, waits_for_others) = (Delays::default(), stall.waited_for.is_some() || waits_for_workers());
+            let waits_for_workers = || {
+                process
+                    .find(stall.function)
+                    .is_some_and(|it| it.classes.iter().any(|class| class.workers > 0))
+            };
+            let (mut delays, waits_for_others) =
+                (Delays::default(), stall.waited_for.is_some() || waits_for_workers());
             delays.add(stall.excess_ns, counted_ns, stall.typical_ns, stall.cause, waits_for_others);
-            let cost = Cost { role, calls: 1, excess_ns: stall.excess_ns, growth: stall.growth, delays, worst: stall };
+            let cost = Cost {
+                role,
+                calls: 1,
+                excess_ns: stall.excess_ns,
+                growth: stall.growth,
+                delays,
+                worst: stall,
+            };
             add_cost(&mut costs, cost, u64::saturating_add);
         };
 
@@ -299,19 +323,26 @@ impl StallSums {
         let mut periods = Vec::new();
         for (function, tally) in process.functions.iter().zip(&functions) {
             self.functions.entry(function.id).or_default().merge(&tally.sums);
-            periods.extend(tally.slow_period(id, function).filter(|_| !ranks.sync_points.contains(&function.id)));
-            let unlisted = if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
-            unlisted.extend(tally.unrecorded_slow(function, process.lacks_records()).filter(|_| !run.calls_filtered));
+            periods.extend(
+                tally.slow_period(id, function).filter(|_| !ranks.sync_points.contains(&function.id)),
+            );
+            let unlisted =
+                if process.lacks_records() { &mut self.lost_slow } else { &mut self.unrecorded_slow };
+            unlisted.extend(
+                tally.unrecorded_slow(function, process.lacks_records()).filter(|_| !run.calls_filtered),
+            );
         }
         // One burst among many of the same cause is no period of its own, nor is the wait for a straggler.
         let period = slow_periods::main_one(periods).filter(|period| {
-            let of_cause = total(stalls.iter().filter(|stall| stall.cause == period.cause).map(|stall| stall.excess_ns));
+            let of_cause =
+                total(stalls.iter().filter(|stall| stall.cause == period.cause).map(|stall| stall.excess_ns));
             own_role == Role::Own
                 && floor::is_much(period.excess_ns, process.timeline.busy_ns())
                 && period.excess_ns > of_cause / 2
                 && period.excess_ns / 2 > total(ranks.groups.iter().map(|group| group.cost_ns))
         });
-        let apart: Vec<_> = stalls.iter().filter(|stall| !period.as_ref().is_some_and(|it| it.includes(stall))).collect();
+        let apart: Vec<_> =
+            stalls.iter().filter(|stall| !period.as_ref().is_some_and(|it| it.includes(stall))).collect();
         for pattern in patterns::of_stalls(process, &apart) {
             self.patterns.push((pattern.excess_ns, Reverse(id)), pattern);
         }

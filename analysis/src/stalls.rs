@@ -28,7 +28,7 @@ pub struct Stall {
     pub waited_for: Option<Wait>,
     /// For unmonitored time: the calls before and after its longest gap.
     pub between: [Option<FunctionId>; 2],
-    /// Where its tags and details lie: see [`super::run::Run::pairs`].
+    /// Where its tags and details lie: see [`super::labels::Labels`].
     pub text: (u32, u32),
     /// For a late batch: the worker's call that made it. The stall has that one's cause.
     pub fetch: Option<Fetch>,
@@ -67,6 +67,13 @@ impl Stall {
 
     /// Whether its time is another stall's, seen from the side of one who waited.
     pub fn is_echo(&self) -> bool {
-        matches!(self.waited_for, Some(Wait::Rank(_) | Wait::OtherRanks { some_did_not: true } | Wait::Thread { counted_there: true, .. }))
+        matches!(
+            self.waited_for,
+            Some(
+                Wait::Rank(_)
+                    | Wait::OtherRanks { some_did_not: true }
+                    | Wait::Thread { counted_there: true, .. }
+            )
+        )
     }
 }

@@ -77,7 +77,9 @@ pub(super) fn link_threads(stalls: &mut [Stall], mut blocking_calls: Vec<Blockin
         let later =
             &blocking_calls[blocking_calls.partition_point(|blocking| blocking.end_ns <= stall.start_ns)..];
         let culprit = (later.iter().take(MOST_TRIED))
-            .filter(|blocking| blocking.explains(stall) && (blocking.tid, blocking.start_ns) != (stall.tid, stall.start_ns))
+            .filter(|blocking| {
+                blocking.explains(stall) && (blocking.tid, blocking.start_ns) != (stall.tid, stall.start_ns)
+            })
             .max_by_key(|blocking| (blocking.stall.is_some(), std::cmp::Reverse(blocking.end_ns)));
         stall.waited_for = match culprit {
             Some(BlockingCall { tid, function, stall, .. }) => {

@@ -6,11 +6,11 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::call::Call;
 use super::cause::Cause;
 use super::classify::Classifier;
 use super::read::{ProcessKey, Record};
 use super::run::{ALL_STEPS, ProcessId, Run};
-use super::call::Call;
 use super::stalls::Stall;
 
 #[derive(Clone, Copy, Debug)]
@@ -35,10 +35,18 @@ impl Verdicts {
         let of_process = |id: ProcessId| {
             let (process, mut classifier) = (&run.processes[id], Classifier::new(run, id)?);
             let mut slow = HashMap::default();
-            let mut add = |Stall { function, start_ns, duration_ns, tid, cause, typical_ns, excess_ns, .. }| {
-                slow.insert((start_ns, duration_ns, tid), (names[function].clone(), SlowCall { cause, typical_ns, excess_ns }));
-            };
-            run.for_each_call_and_step(process, &ALL_STEPS, |call| if call.duration_ns >= run.min_ns { classifier.classify(call, &mut add) })?;
+            let mut add =
+                |Stall { function, start_ns, duration_ns, tid, cause, typical_ns, excess_ns, .. }| {
+                    slow.insert(
+                        (start_ns, duration_ns, tid),
+                        (names[function].clone(), SlowCall { cause, typical_ns, excess_ns }),
+                    );
+                };
+            run.for_each_call_and_step(process, &ALL_STEPS, |call| {
+                if call.duration_ns >= run.min_ns {
+                    classifier.classify(call, &mut add)
+                }
+            })?;
             classifier.finish(&mut add);
             Ok((process.key(), Self { process: id, worker: process.worker, slow }))
         };

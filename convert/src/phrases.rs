@@ -2,9 +2,10 @@
 
 use analysis::cause::Cause;
 use analysis::format::{duration, few, numbered, quoted, shortened};
+use analysis::labels::Labels;
 use analysis::ranks::RankGroup;
 use analysis::run::{FunctionId, Process, Run};
-use analysis::stalls::{Stall, Wait};
+use analysis::stalls::{Fetch, Stall, Wait};
 use log_format::{Part, Parts};
 
 /// What time went to, with the cause's own name.
@@ -19,10 +20,16 @@ pub fn cause(cause: Cause) -> String {
         Cause::Part(Part::Io) => "waiting for storage",
         Cause::Part(Part::Device) => "waiting for the device",
         Cause::Part(Part::Blocked) => "sleeping",
+        Cause::Compile => "compiling with torch.compile",
         Cause::Cache => "cache misses",
         Cause::Unknown => "a cause that the logs do not show",
     };
     format!("{words} ({})", cause.name())
+}
+
+/// The same for time that is in every call, and so is not more than usual.
+pub fn activity(of: Cause) -> String {
+    if of == Cause::Part(Part::Cpu) { "work on the CPU (cpu)".into() } else { cause(of) }
 }
 
 pub fn because(of: Cause) -> String {
@@ -99,9 +106,16 @@ pub fn parts(parts: &Parts, mut amount: impl FnMut(u64) -> String) -> String {
 }
 
 /// What else is known of a slow call.
-pub fn evidence(run: &Run, stall: &Stall) -> String {
+pub fn evidence(run: &Run, labels: &Labels, stall: &Stall) -> String {
     let seen = &stall.evidence;
-    let mut facts = Vec::new();
+    let mut facts = Vec::from_iter(between(run, stall));
+    facts.extend(stall.fetch.map(|fetch| format!("made by {}", process(&run.processes[fetch.process]))));
+    facts.extend(
+        stall
+            .fetch
+            .and_then(|fetch| samples(labels, &fetch))
+            .map(|samples| format!("samples {}", shortened(samples))),
+    );
     facts.extend(stall.waited_for.map(|wait| format!("waited for {}", awaited(run, stall, wait))));
     facts.extend(stall.inside.map(|function| format!("in {}", quoted(run.name(function)))));
     let bytes = |verb: &str, bytes| (bytes > 0).then(|| format!("{verb} {}", indicatif::DecimalBytes(bytes)));
@@ -126,12 +140,35 @@ pub fn evidence(run: &Run, stall: &Stall) -> String {
     // One part that fills the call says no more than the cause did.
     let mixed = stall.parts.filter(|parts| parts.iter().all(|(_, ns)| ns < parts.total() / 10 * 9));
     facts.extend(mixed.filter(|_| !stall.is_echo()).map(|mixed| parts(&mixed, duration)));
+    facts.extend(tags(labels, stall));
     facts.join("; ")
+}
+
+/// Where in its step unmonitored time lay: `` between `optimizer` and `data` ``.
+pub fn between(run: &Run, stall: &Stall) -> Option<String> {
+    match stall.between.map(|function| function.map(|id| quoted(run.name(id)))) {
+        [Some(before), Some(after)] => Some(format!("between {before} and {after}")),
+        [Some(before), None] => Some(format!("after {before}")),
+        [None, after] => after.map(|after| format!("before {after}")),
+    }
+}
+
+/// The first few of a stall's tags and details: `tokens=512 and shard=a`.
+pub fn tags(labels: &Labels, stall: &Stall) -> Option<String> {
+    let labels = labels.get(stall.process, stall.text)?;
+    let pairs = labels.tags.iter().chain(&labels.details);
+    Some(few(pairs.map(|(key, value)| format!("{}={}", shortened(key), shortened(value)))))
+        .filter(|text| !text.is_empty())
+}
+
+/// Which of the dataset's samples were in a worker's batch.
+pub fn samples<'a>(labels: &'a Labels, fetch: &Fetch) -> Option<&'a str> {
+    Some(labels.get(fetch.process, fetch.text)?.tags.get("indices")?)
 }
 
 pub fn awaited(run: &Run, stall: &Stall, wait: Wait) -> String {
     match wait {
-        Wait::OtherRanks => "the other ranks".into(),
+        Wait::OtherRanks { .. } => "the other ranks".into(),
         Wait::Rank(id) => process(&run.processes[id]),
         Wait::Thread { tid, function, .. } => {
             let name = run.processes[stall.process].threads.get(&tid);

@@ -102,7 +102,8 @@ impl<'a> Parser<'a> {
     /// The same for a whole `META` line. One that was cut short and runs into the next has a second `[`.
     fn clean_meta(&self, at: usize, visit: &mut impl FnMut(usize, Line<'_>)) -> Option<usize> {
         let json = self.text[at..].strip_prefix('[')?.get(DATE_BYTES..)?.strip_prefix("][META][funcmon] ")?;
-        let length = memchr::memchr3(b'\n', 0, b'[', json.as_bytes()).filter(|end| json.as_bytes()[*end] == b'\n')?;
+        let length =
+            memchr::memchr3(b'\n', 0, b'[', json.as_bytes()).filter(|end| json.as_bytes()[*end] == b'\n')?;
         visit(at, Line::Meta(trim_end(&json[..length])));
         Some(self.text.len() - json.len() + length + 1)
     }

@@ -38,13 +38,15 @@ pub struct Hang {
 
 pub fn hang(run: &Run, ranks: &Ranks) -> Option<Hang> {
     let mut by_name: BTreeMap<(bool, String), Stuck> = BTreeMap::new();
-    let mut all: Vec<_> = run.processes.iter().enumerate().filter_map(|(id, process)| stuck(run, ranks, id, process)).collect();
+    let mut all: Vec<_> =
+        run.processes.iter().enumerate().filter_map(|(id, process)| stuck(run, ranks, id, process)).collect();
     all.sort_by_key(|stuck| Reverse(stuck.open_ns));
     for stuck in all {
         let key = (run.processes[stuck.processes[0]].worker, stuck.name.clone());
         by_name.entry(key).and_modify(|first| first.processes.extend(&stuck.processes)).or_insert(stuck);
     }
-    let (mut in_workers, mut places): (Vec<_>, Vec<_>) = by_name.into_values().partition(|it| run.processes[it.processes[0]].worker);
+    let (mut in_workers, mut places): (Vec<_>, Vec<_>) =
+        by_name.into_values().partition(|it| run.processes[it.processes[0]].worker);
     if places.is_empty() {
         // A main process that has ended waits for no worker.
         let has_ended = run.processes.iter().any(|process| !process.worker && process.ended_in_order);
@@ -53,18 +55,25 @@ pub fn hang(run: &Run, ranks: &Ranks) -> Option<Hang> {
     places.sort_by_key(|stuck| (stuck.waits, stuck.processes.len(), Reverse(stuck.open_ns)));
 
     let first = places.first()?;
-    let mains = || (0..run.processes.len()).filter(|id| !run.processes[*id].worker && run.processes[*id].rank >= 0);
+    let mains =
+        || (0..run.processes.len()).filter(|id| !run.processes[*id].worker && run.processes[*id].rank >= 0);
     let guilty: Vec<_> = match first.waits {
         false => first.processes.clone(),
         // A rank that has gone on to later steps holds nobody up.
         true if places.len() == 1 && mains().count() < 2 * first.processes.len() + 1 => {
             let stuck: foldhash::HashSet<_> = first.processes.iter().collect();
-            mains().filter(|id| !stuck.contains(id) && run.processes[*id].steps().map(|(_, last)| last) <= Some(first.step)).collect()
+            mains()
+                .filter(|id| {
+                    !stuck.contains(id)
+                        && run.processes[*id].steps().map(|(_, last)| last) <= Some(first.step)
+                })
+                .collect()
         }
         true if first.processes.len() < places[places.len() - 1].processes.len() => first.processes.clone(),
         true => Vec::new(),
     };
-    let mut guilty: Vec<_> = guilty.iter().map(|id| run.processes[*id].rank).filter(|rank| *rank >= 0).collect();
+    let mut guilty: Vec<_> =
+        guilty.iter().map(|id| run.processes[*id].rank).filter(|rank| *rank >= 0).collect();
     guilty.sort_unstable();
     guilty.dedup();
     Some(Hang { places, guilty, in_workers })
@@ -74,23 +83,46 @@ pub fn hang(run: &Run, ranks: &Ranks) -> Option<Hang> {
 fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<Stuck> {
     let place = |name: &str, step, start_ns: u64| {
         let is_sync_point = ranks.sync_points.iter().any(|id| run.name(*id) == name);
-        let waits = run.processes.last().is_some_and(|last| last.rank > 0 && last.rank != run.processes[0].rank) && name != UNMONITORED && (is_sync_point || matches!(Phase::of(name), Some(Phase::Collective | Phase::Backward)));
-        Stuck { name: name.into(), processes: vec![id], step, start_ns, open_ns: process.last_seen_ns.saturating_sub(start_ns), waits }
+        let waits =
+            run.processes.last().is_some_and(|last| last.rank > 0 && last.rank != run.processes[0].rank)
+                && name != UNMONITORED
+                && (is_sync_point || matches!(Phase::of(name), Some(Phase::Collective | Phase::Backward)));
+        Stuck {
+            name: name.into(),
+            processes: vec![id],
+            step,
+            start_ns,
+            open_ns: process.last_seen_ns.saturating_sub(start_ns),
+            waits,
+        }
     };
     let was_interrupted = process.exception.as_deref().is_some_and(is_interrupt);
-    if let Some((step, since_ns)) = stopped_loop(run, process).filter(|_| !process.ended_in_order || was_interrupted) {
+    if let Some((step, since_ns)) =
+        stopped_loop(run, process).filter(|_| !process.ended_in_order || was_interrupted)
+    {
         return Some(place(UNMONITORED, step, since_ns));
     }
     let last_step_ns = process.loop_state.as_ref().map_or(0, |state| state.last_boundary_ns);
-    let progress_ns = |tid| process.last_ends_ns.get(&tid).copied().unwrap_or(0).max(if process.timeline.steps > 0 { last_step_ns.max(process.last_ends_ns.get(&process.main_tid).copied().unwrap_or(0)) } else { 0 });
+    let progress_ns = |tid| {
+        process.last_ends_ns.get(&tid).copied().unwrap_or(0).max(if process.timeline.steps > 0 {
+            last_step_ns.max(process.last_ends_ns.get(&process.main_tid).copied().unwrap_or(0))
+        } else {
+            0
+        })
+    };
     let stands_still = process.open.iter().filter(|open| {
         let (open_ns, last_ns) = (process.last_seen_ns.saturating_sub(open.start_ns), progress_ns(open.tid));
         let function = process.functions.iter().find(|function| run.name(function.id) == open.function);
         let is_overdue = function.is_none_or(|function| open_ns / 2 > function.baseline.median_ns);
-        let is_innermost = process.open.iter().all(|other| other.tid != open.tid || other.start_ns <= open.start_ns);
-        is_innermost && is_overdue && (last_ns <= open.start_ns || process.last_seen_ns.saturating_sub(last_ns) > PROGRESS_NS)
+        let is_innermost =
+            process.open.iter().all(|other| other.tid != open.tid || other.start_ns <= open.start_ns);
+        is_innermost
+            && is_overdue
+            && (last_ns <= open.start_ns || process.last_seen_ns.saturating_sub(last_ns) > PROGRESS_NS)
     });
-    let open = stands_still.filter(|_| !process.ended_in_order).max_by_key(|open| (open.tid == process.main_tid, Reverse(open.start_ns)))?;
+    let open = stands_still
+        .filter(|_| !process.ended_in_order)
+        .max_by_key(|open| (open.tid == process.main_tid, Reverse(open.start_ns)))?;
     Some(place(&open.function, open.step, open.start_ns))
 }
 
@@ -98,11 +130,25 @@ fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<S
 fn stopped_loop(run: &Run, process: &Process) -> Option<(i64, u64)> {
     let last_ns = process.last_ends_ns.get(&process.main_tid).copied().unwrap_or(0);
     let (step, since_ns, longest_ns) = match &process.loop_state {
-        Some(state) => (state.step, state.stopped_since_ns.filter(|ns| state.boundaries > 1 && ns.saturating_add(1_000_000) > last_ns)?, state.unmonitored.max_ns),
+        Some(state) => (
+            state.step,
+            state
+                .stopped_since_ns
+                .filter(|ns| state.boundaries > 1 && ns.saturating_add(1_000_000) > last_ns)?,
+            state.unmonitored.max_ns,
+        ),
         None => {
-            let records_all = |function: &ProcessFunction| run.is_monitored(function.id) && function.calls() == function.records && function.records >= process.recorded_steps;
-            let is_silent = process.status.is_some() && process.open.is_empty() && process.last_seen_ns.saturating_sub(last_ns) > LEAST_SILENCE_NS;
-            let (_, last) = process.busy_steps().filter(|_| is_silent && !run.filtered && process.functions.iter().any(records_all))?;
+            let records_all = |function: &ProcessFunction| {
+                run.is_monitored(function.id)
+                    && function.calls() == function.records
+                    && function.records >= process.recorded_steps
+            };
+            let is_silent = process.status.is_some()
+                && process.open.is_empty()
+                && process.last_seen_ns.saturating_sub(last_ns) > LEAST_SILENCE_NS;
+            let (_, last) = process
+                .busy_steps()
+                .filter(|_| is_silent && !run.filtered && process.functions.iter().any(records_all))?;
             (last.saturating_add(1), last_ns, run.functions[run.step].all.max_ns)
         }
     };

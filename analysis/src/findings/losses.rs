@@ -42,14 +42,25 @@ impl Loss {
         let mut positions = foldhash::HashMap::default();
         for cost in stalls.costs.iter().filter(|cost| cost.role == role) {
             let (cause, worst) = (cost.worst.cause, &cost.worst);
-            let is_anywhere = matches!(cause, Cause::Part(part) if strikes_anywhere(part)) || cause == Cause::Compile;
-            let position = *positions.entry((cause, (!is_anywhere).then_some(worst.function))).or_insert(losses.len());
+            let is_anywhere =
+                matches!(cause, Cause::Part(part) if strikes_anywhere(part)) || cause == Cause::Compile;
+            let position =
+                *positions.entry((cause, (!is_anywhere).then_some(worst.function))).or_insert(losses.len());
             if position == losses.len() {
                 let (growth, delays, functions) = Default::default();
-                losses.push(Self { cause, calls: 0, excess_ns: 0, growth, delays, functions, worst: worst.clone() });
+                losses.push(Self {
+                    cause,
+                    calls: 0,
+                    excess_ns: 0,
+                    growth,
+                    delays,
+                    functions,
+                    worst: worst.clone(),
+                });
             }
             let loss = &mut losses[position];
-            (loss.calls, loss.excess_ns) = (loss.calls + cost.calls, loss.excess_ns.saturating_add(cost.excess_ns));
+            (loss.calls, loss.excess_ns) =
+                (loss.calls + cost.calls, loss.excess_ns.saturating_add(cost.excess_ns));
             loss.growth.add(&cost.growth);
             loss.delays.merge(&cost.delays, u64::saturating_add);
             loss.functions.push(cost.clone());

@@ -10,11 +10,6 @@ mod typical_step;
 
 use std::cmp::Reverse;
 
-pub use endings::{Hang, Stuck};
-pub use input::InputWait;
-pub use losses::Loss;
-pub use typical_step::device_waits;
-
 use crate::cause::Cause;
 use crate::floor;
 use crate::ranks::Ranks;
@@ -24,6 +19,10 @@ use crate::run_time::RunTime;
 use crate::slow_periods::SlowPeriod;
 use crate::stall_analysis::{Role, StallAnalysis, UnrecordedSlow};
 use crate::total;
+pub use endings::{Hang, Stuck};
+pub use input::InputWait;
+pub use losses::Loss;
+pub use typical_step::device_waits;
 
 /// A hang that began this long before a crash did not come from it.
 const HANG_BEFORE_CRASH_NS: i64 = 1_000_000_000;
@@ -62,7 +61,13 @@ pub enum Trouble {
 
 impl Finding {
     fn new(trouble: Trouble, function: FunctionId, cause: Cause, cost_ns: u64) -> Self {
-        Self { trouble, function: Some(function), cause: Some(cause), cost_ns: Some(cost_ns), ranks: Vec::new() }
+        Self {
+            trouble,
+            function: Some(function),
+            cause: Some(cause),
+            cost_ns: Some(cost_ns),
+            ranks: Vec::new(),
+        }
     }
 
     pub fn kind(&self) -> &'static str {
@@ -101,7 +106,12 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
         findings.push(Finding { ranks: group.ranks.clone(), ..finding });
     }
     if let Some(period) = stalls.slow_periods.first() {
-        findings.push(Finding::new(Trouble::SlowPeriod(period.clone()), period.function, period.cause, period.excess_ns));
+        findings.push(Finding::new(
+            Trouble::SlowPeriod(period.clone()),
+            period.function,
+            period.cause,
+            period.excess_ns,
+        ));
     }
     let mut losses = Loss::all(stalls, Role::Own);
     findings.extend(typical_step::find(run, time, ranks, stalls, &mut losses));
@@ -110,7 +120,8 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
         findings.push(Finding::new(Trouble::Stalls(loss.into()), function, cause, cost_ns));
     }
     if let Some((calls, function)) = UnrecordedSlow::summed(run, &stalls.unrecorded_slow) {
-        let cost_ns = total(stalls.unrecorded_slow.iter().map(|slow| slow.excess_ns)) / run.job_processes().count().max(1) as u64;
+        let cost_ns = total(stalls.unrecorded_slow.iter().map(|slow| slow.excess_ns))
+            / run.job_processes().count().max(1) as u64;
         let finding = Finding::new(Trouble::UnrecordedStalls(calls), function, Cause::Unknown, cost_ns);
         findings.extend(floor::is_much(cost_ns, time.busy_ns).then_some(finding));
     }
@@ -124,11 +135,14 @@ fn ending(run: &Run, ranks: &Ranks) -> Vec<Finding> {
     let first = crashed.first().map(|id| &run.processes[*id]);
     let hang_came_first = hang.as_ref().zip(first).is_some_and(|(hang, first)| {
         let began_ns = run.processes[hang.places[0].processes[0]].epoch_ns(hang.places[0].start_ns);
-        began_ns.zip(first.epoch_ns(first.last_seen_ns)).is_some_and(|(began_ns, crash_ns)| crash_ns.saturating_sub(began_ns) > HANG_BEFORE_CRASH_NS)
+        began_ns
+            .zip(first.epoch_ns(first.last_seen_ns))
+            .is_some_and(|(began_ns, crash_ns)| crash_ns.saturating_sub(began_ns) > HANG_BEFORE_CRASH_NS)
     });
     let ending = |trouble, cost_ns, ranks| Finding { trouble, function: None, cause: None, cost_ns, ranks };
     let ranks = first.map(|process| process.rank).into_iter().filter(|rank| *rank >= 0).collect();
     let crash = first.map(|_| ending(Trouble::Crash(crashed), None, ranks));
-    let hang = hang.map(|hang| ending(Trouble::Hang(hang.clone()), Some(hang.places[0].open_ns), hang.guilty));
+    let hang =
+        hang.map(|hang| ending(Trouble::Hang(hang.clone()), Some(hang.places[0].open_ns), hang.guilty));
     if hang_came_first { [hang, crash] } else { [crash, hang] }.into_iter().flatten().collect()
 }

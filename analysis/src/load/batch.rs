@@ -7,9 +7,9 @@ use log_format::{MAX_EVENTS, Parts};
 
 use super::workload::Workload;
 use crate::call::Call;
-use crate::run::STEP_LINE;
 use crate::cause::believable;
 use crate::read::{Batch, Filter, Kind, ProcessKey, Record};
+use crate::run::STEP_LINE;
 
 /// The name that PyTorch gives a `DataLoader`'s workers.
 const LOADER_WORKER: &str = "pt_data_worker";
@@ -81,7 +81,8 @@ impl ParsedBatch {
 
 fn interval(json: &str) -> Option<Call> {
     let is_step = Interval::is_step(json.as_bytes())?;
-    let Interval { tid, step, start_ns, duration_ns, unmonitored_ns, parts_ns, evidence } = serde_json::from_str(json).ok()?;
+    let Interval { tid, step, start_ns, duration_ns, unmonitored_ns, parts_ns, evidence } =
+        serde_json::from_str(json).ok()?;
     (start_ns.max(duration_ns) < 1 << 61).then(|| Call {
         tid,
         step: Some(step),
@@ -159,7 +160,9 @@ impl ProcessBatch {
                         workload.add_tag(field, call);
                     }
                     if duration_ns > LEAST_EXCESS_NS {
-                        [field.raw_key, ":", field.raw_value, ";"].iter().for_each(|text| self.text.extend_from_slice(text.as_bytes()));
+                        [field.raw_key, ":", field.raw_value, ";"]
+                            .iter()
+                            .for_each(|text| self.text.extend_from_slice(text.as_bytes()));
                     }
                 }
                 _ => {}

@@ -70,7 +70,9 @@ impl FunctionLoader {
             return 0;
         }
         let mut height = 0;
-        while let Some((_, _, inner)) = self.heights.pop_if(|(tid, start_ns, _)| *tid == call.tid && *start_ns >= call.start_ns) {
+        while let Some((_, _, inner)) =
+            self.heights.pop_if(|(tid, start_ns, _)| *tid == call.tid && *start_ns >= call.start_ns)
+        {
             height = height.max(inner + 1);
         }
         if self.heights.len() == MOST_PENDING {
@@ -95,10 +97,12 @@ impl FunctionLoader {
             function.first_ns = function.first_ns.max(stats.first_ns().unwrap_or(0));
         }
         let totals = log.metadata.totals.get(&function.name);
-        let unrecorded = stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
+        let unrecorded =
+            stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
 
         // Totals know no classes, and records alone may be only the slow calls.
-        let records_serve = self.is_recursive || unrecorded.is_none_or(|unrecorded| unrecorded.calls <= records / 10);
+        let records_serve =
+            self.is_recursive || unrecorded.is_none_or(|unrecorded| unrecorded.calls <= records / 10);
         let are_several = self.classes.len() > 1;
         let class = |builder: ClassBuilder| {
             let baseline = builder.baseline();
@@ -107,6 +111,15 @@ impl FunctionLoader {
         };
         let stats = run.keeps_process_stats.then(|| Box::new((all.clone(), stats.first_ns())));
         let classes = self.classes.into_iter().map(class).collect();
-        ProcessFunction { id: self.id, phase: self.phase, baseline, quick_ns, records, unrecorded, classes, stats }
+        ProcessFunction {
+            id: self.id,
+            phase: self.phase,
+            baseline,
+            quick_ns,
+            records,
+            unrecorded,
+            classes,
+            stats,
+        }
     }
 }

@@ -75,7 +75,10 @@ impl RunLoader<'_> {
             loading.take(piece, log, self.filter, &mut self.names, &mut self.run)?;
         }
         let own = log.process();
-        if !parsed.intervals.is_empty() && self.filter.ranks.contains(own.rank) && self.filter.names.is_empty() {
+        if !parsed.intervals.is_empty()
+            && self.filter.ranks.contains(own.rank)
+            && self.filter.names.is_empty()
+        {
             (self.loading.entry(own))
                 .or_insert_with(|| ProcessLoader::new(log, own, self.filter, &mut self.names, &mut self.run))
                 .take_intervals(&parsed.intervals, self.filter, &self.run)?;

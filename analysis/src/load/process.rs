@@ -6,14 +6,14 @@ use log_format::{Counts, MAX_EVENTS};
 
 use super::Names;
 use super::batch::ProcessBatch;
-use super::unrecorded::Coverage;
 use super::function::FunctionLoader;
+use super::unrecorded::Coverage;
 use super::workload::WorkloadTracker;
-use crate::store::BlockWriter;
 use crate::call::Call;
 use crate::phases::Phase;
 use crate::read::{Filter, Log, ProcessKey};
 use crate::run::{FunctionId, Process, Run};
+use crate::store::BlockWriter;
 use crate::total;
 
 /// Events past this many different names in a run are left out.
@@ -85,7 +85,8 @@ impl ProcessLoader {
         process.compilations = metadata.compilations.clone();
         process.collections.sort_by_key(|collection| collection.start_ns);
         process.compilations.sort_by_key(|compilation| compilation.start_ns);
-        (process.loop_state, process.exception) = (metadata.loop_state.clone(), metadata.exception.clone().map(Box::new));
+        (process.loop_state, process.exception) =
+            (metadata.loop_state.clone(), metadata.exception.clone().map(Box::new));
         process.open = metadata.open_regions.clone();
         process.open.retain(|open| filter.keeps_name(&open.function) && filter.keeps_step(Some(open.step)));
         process.open.iter().for_each(|open| _ = names.id(&open.function, run));
@@ -146,7 +147,12 @@ impl ProcessLoader {
             call.warm_up |= !marks_warm_up && function.stats.records() == 0;
             call.text.0 = if call.text.1 > 0 { self.process.texts.len() as u32 } else { 0 };
             let (mut work, later) = (piece.workloads[index], &piece.calls[index + 1..]);
-            self.workloads.complete(function.phase, &mut call, &mut work, later.iter().map(|call| phases[call.function as usize]));
+            self.workloads.complete(
+                function.phase,
+                &mut call,
+                &mut work,
+                later.iter().map(|call| phases[call.function as usize]),
+            );
             function.add(&mut call, &work, |call| run.usage(&self.process, call));
             if filter.keeps_step(call.step) {
                 if run.calls_filtered && call.duration_ns >= filter.min_ns {
@@ -229,8 +235,17 @@ impl ProcessLoader {
         process.interval_blocks = std::mem::take(&mut self.intervals).finish(&run.store)?;
         process.last_ends_ns.insert(self.last.0, self.last.2);
         *self.thread_ns.entry(self.last.0).or_default() += self.last_thread_ns;
-        let busiest = self.thread_ns.iter().filter(|(_, ns)| **ns > 0).max_by_key(|(tid, ns)| (**tid == process.pid, **ns, **tid));
-        process.main_tid = process.loop_state.as_ref().map(|state| state.tid).or(busiest.map(|(tid, _)| *tid)).unwrap_or(process.pid);
+        let busiest = self
+            .thread_ns
+            .iter()
+            .filter(|(_, ns)| **ns > 0)
+            .max_by_key(|(tid, ns)| (**tid == process.pid, **ns, **tid));
+        process.main_tid = process
+            .loop_state
+            .as_ref()
+            .map(|state| state.tid)
+            .or(busiest.map(|(tid, _)| *tid))
+            .unwrap_or(process.pid);
         process.first_call_ns = process.first_call_ns.min(process.end_ns);
         process.start_ns = process.start_ns.min(process.first_call_ns);
         process.records_from_ns = process.start_ns;

@@ -77,7 +77,13 @@ pub struct WorkloadTracker {
 impl WorkloadTracker {
     /// `later` are the next records of the process, by their phases.
     #[inline]
-    pub fn complete(&mut self, phase: Option<Phase>, call: &mut Call, work: &mut Workload, later: impl Iterator<Item = Option<Phase>>) {
+    pub fn complete(
+        &mut self,
+        phase: Option<Phase>,
+        call: &mut Call,
+        work: &mut Workload,
+        later: impl Iterator<Item = Option<Phase>>,
+    ) {
         let bit = |key: u64| 1 << (key % 64);
         match phase {
             Some(Phase::Forward) if work.key != 0 => {
@@ -86,7 +92,8 @@ impl WorkloadTracker {
                     work.mix(tag::EVAL);
                 }
                 if !work.evaluates {
-                    self.forwards = (self.forwards.0 | bit(work.key), self.forwards.1.saturating_add(call.size));
+                    self.forwards =
+                        (self.forwards.0 | bit(work.key), self.forwards.1.saturating_add(call.size));
                 }
             }
             Some(Phase::Backward) if self.forwards.0 != 0 => {
@@ -107,7 +114,12 @@ impl WorkloadTracker {
                 call.size = if call.size == 0 { inner.size } else { call.size };
             }
             let classes = bit(work.key.wrapping_add(call.function.into()));
-            let own = InnerWork { classes, size: call.size, duration_ns: call.duration_ns, parts: call.parts.unwrap_or_default() };
+            let own = InnerWork {
+                classes,
+                size: call.size,
+                duration_ns: call.duration_ns,
+                parts: call.parts.unwrap_or_default(),
+            };
             nesting.leave(call, if call.is_judged_apart { own } else { inner });
         }
         if work.depth > 0 {
@@ -120,7 +132,8 @@ impl WorkloadTracker {
 fn has_no_backward(later: impl Iterator<Item = Option<Phase>>) -> bool {
     const MOST_LOOKED_AT: usize = 256;
 
-    let mut telling = later.take(MOST_LOOKED_AT).flatten().filter(|phase| *phase == Phase::Backward || phase.is_data());
+    let mut telling =
+        later.take(MOST_LOOKED_AT).flatten().filter(|phase| *phase == Phase::Backward || phase.is_data());
     telling.next().is_some_and(Phase::is_data)
 }
 

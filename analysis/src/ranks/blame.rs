@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use super::comparison::LateStep;
 use super::members::ComparedRanks;
 use crate::cause::{Cause, Usage};
-use crate::run::{FunctionId, ProcessId, Run};
 use crate::floor::Delays;
+use crate::run::{FunctionId, ProcessId, Run};
 use crate::total;
 
 /// A stall that this many ranks have in turn, none of them mainly, moves.
@@ -109,9 +109,14 @@ fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Resul
             healthy,
         };
         // Its waits for the other ranks are no part of a rank's own time.
-        let classes = run.processes[healthy].find(function).into_iter().flat_map(|function| &function.classes);
-        let synchronised = classes.filter_map(|class| Some((class.calls, class.baseline.as_ref().filter(|it| it.sync_ns.is_some())?)));
-        let typical = synchronised.max_by_key(|(calls, _)| *calls).map_or(theirs.typical, |(_, baseline)| baseline.plain().typical);
+        let classes =
+            run.processes[healthy].find(function).into_iter().flat_map(|function| &function.classes);
+        let synchronised = classes.filter_map(|class| {
+            Some((class.calls, class.baseline.as_ref().filter(|it| it.sync_ns.is_some())?))
+        });
+        let typical = synchronised
+            .max_by_key(|(calls, _)| *calls)
+            .map_or(theirs.typical, |(_, baseline)| baseline.plain().typical);
         CauseVote { row, typical, votes: BTreeMap::new(), longest_ns: 0 }
     };
     let mut cause_votes: Vec<_> = lates.chunk_by(|a, b| a.function == b.function).map(vote).collect();
@@ -128,7 +133,9 @@ fn rows_of_rank(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Resul
             }
             let grown_ns = usage.growth(&vote.typical).map(|growth| growth.total());
             let weight = grown_ns.unwrap_or(call.duration_ns.saturating_sub(vote.typical.duration_ns));
-            let compiles = process.compilation_during(call.start_ns..call.end_ns()).is_some_and(|(_, ns)| ns > weight / 2);
+            let compiles = process
+                .compilation_during(call.start_ns..call.end_ns())
+                .is_some_and(|(_, ns)| ns > weight / 2);
             let cause = if compiles { Cause::Compile } else { usage.cause(&vote.typical) };
             let votes = vote.votes.entry(cause).or_default();
             *votes = votes.saturating_add(weight);
@@ -191,7 +198,8 @@ pub fn group(run: &Run, members: &ComparedRanks, stragglers: &[Straggler]) -> Ve
             |host: &String| ranks.len() > 1 && ranks_on.len() > 1 && ranks_on[host.as_str()] == ranks;
         let costs = cost_by_step(stragglers, &rows);
         let (mut delays, worst) = (Delays::default(), &stragglers[rows[0]]);
-        let typical_ns = run.processes[worst.healthy].find(worst.function).map_or(0, |it| it.baseline.median_ns);
+        let typical_ns =
+            run.processes[worst.healthy].find(worst.function).map_or(0, |it| it.baseline.median_ns);
         costs.values().for_each(|ns| delays.add(*ns, *ns, typical_ns, worst.cause, false));
         StragglerGroup {
             pattern,
@@ -215,7 +223,8 @@ pub fn drop_small(run: &Run, groups: &[StragglerGroup], stragglers: &mut Vec<Str
         StragglerPattern::Always => group.delays.pass_if_constant(busy_ns),
         _ => group.delays.pass(busy_ns),
     };
-    let (kept, mut row) = (groups.iter().filter(passes).flat_map(|group| &group.rows).collect::<BTreeSet<_>>(), 0..);
+    let (kept, mut row) =
+        (groups.iter().filter(passes).flat_map(|group| &group.rows).collect::<BTreeSet<_>>(), 0..);
     stragglers.retain(|_| row.next().is_some_and(|row| kept.contains(&row)));
 }
 

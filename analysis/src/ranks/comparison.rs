@@ -113,7 +113,12 @@ impl<'a> PeerComparison<'a> {
 
     /// At a synchronisation point: each step's position, and how much longer than usual even the quickest rank took.
     pub fn common_waits(&self) -> impl Iterator<Item = (usize, f32)> {
-        let waits = self.table.window.clone().zip(&self.peers).map(|(step, peers)| (step, peers.least_own - self.usual));
+        let waits = self
+            .table
+            .window
+            .clone()
+            .zip(&self.peers)
+            .map(|(step, peers)| (step, peers.least_own - self.usual));
         waits.filter(|(_, ms)| self.synchronises && *ms > LEAST_ONCE_MS)
     }
 

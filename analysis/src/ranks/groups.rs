@@ -58,7 +58,10 @@ pub fn of(
         let first = &run.processes[members.processes[ranks[0]]];
         let synchronises: Vec<_> = (0..members.functions.len())
             .into_par_iter()
-            .map(|function| is_known_sync_point(first, members.functions[function]) || is_sync_point(table, &ranks, function))
+            .map(|function| {
+                is_known_sync_point(first, members.functions[function])
+                    || is_sync_point(table, &ranks, function)
+            })
             .collect();
         let mut labels = vec![Vec::new(); ranks.len()];
         for function in (0..synchronises.len()).filter(|function| !synchronises[*function]) {
@@ -98,7 +101,9 @@ fn by_functions(table: &StepTable) -> Vec<Vec<usize>> {
 
 fn is_known_sync_point(process: &Process, id: FunctionId) -> bool {
     let waits = |class: &Class| class.baseline.as_ref().is_some_and(|baseline| baseline.sync_ns.is_some());
-    process.find(id).is_some_and(|function| function.phase == Some(Phase::Collective) || function.classes.iter().any(waits))
+    process.find(id).is_some_and(|function| {
+        function.phase == Some(Phase::Collective) || function.classes.iter().any(waits)
+    })
 }
 
 /// Ranks wait for each other in a function if they leave it more in step than they enter it, and its own time

@@ -30,8 +30,13 @@ pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerG
     // Ranks start and end at their own pace.
     let first = &run.processes[members.processes[ranks[0]]];
     let busy_steps = first.busy_steps().filter(|_| first.timeline.is_measured && !run.calls_filtered);
-    let is_busy = |step: i64| busy_steps.is_none_or(|(from, to)| step >= from && (step <= to || !first.ended_in_order));
-    let mut found = Lateness { lates: Vec::new(), common_waits: Vec::new(), behind_ms: vec![f32::NAN; ranks.len() * steps] };
+    let is_busy =
+        |step: i64| busy_steps.is_none_or(|(from, to)| step >= from && (step <= to || !first.ended_in_order));
+    let mut found = Lateness {
+        lates: Vec::new(),
+        common_waits: Vec::new(),
+        behind_ms: vec![f32::NAN; ranks.len() * steps],
+    };
     for comparison in &comparisons {
         let excess = comparison.excess();
         for (behind, ms) in found.behind_ms.iter_mut().zip(&excess).filter(|(_, ms)| !ms.is_nan()) {

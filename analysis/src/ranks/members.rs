@@ -69,7 +69,8 @@ impl ComparedRanks {
             warnings.push(RankWarning::FewSharedSteps);
             return Ok(None);
         }
-        let run_by_mains = mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0 && f.id != run.step);
+        let run_by_mains =
+            mains.iter().flat_map(|process| &process.functions).filter(|f| f.records > 0 && f.id != run.step);
         let mut functions: Vec<_> = run_by_mains.map(|f| f.id).collect::<HashSet<_>>().into_iter().collect();
         functions.sort_by_key(|id| (Reverse(run.functions[*id].all.total_ns), run.name(*id)));
         functions.truncate(MOST_FUNCTIONS);

@@ -103,7 +103,9 @@ pub fn compare(run: &Run) -> Result<Ranks> {
     let guilty: HashSet<_> = ranks.stragglers.iter().map(|row| row.process).collect();
     let examples = ranks.stragglers.iter().map(|row| row.healthy).chain(members.processes.iter().copied());
     ranks.healthy = examples.into_iter().find(|process| !guilty.contains(process));
-    ranks.sees_all_time = ranks.warnings.is_empty() && !run.ranks_filtered && members.processes.iter().all(|id| run.processes[*id].timeline.is_measured);
+    ranks.sees_all_time = ranks.warnings.is_empty()
+        && !run.ranks_filtered
+        && members.processes.iter().all(|id| run.processes[*id].timeline.is_measured);
     ranks.heat_map = Some(heat_map);
     Ok(ranks)
 }

@@ -126,7 +126,8 @@ impl RankRow {
             }
             // The gaps beside a save or an epoch's start belong to that work.
             let is_compared = !call.asynchronous && (!is_unmonitored || call.class == 0);
-            let Some((function, unrecorded_call)) = columns[call.function as usize].filter(|_| is_compared) else {
+            let Some((function, unrecorded_call)) = columns[call.function as usize].filter(|_| is_compared)
+            else {
                 return;
             };
             let inner = (!is_unmonitored).then(|| nesting.take_inner(call)).flatten().unwrap_or_default();
@@ -154,13 +155,20 @@ impl RankRow {
                 if cell.own.is_nan() {
                     (cell.own, cell.waiting) = (0.0, 0.0);
                     let before = previous[function].replace((position, start_ns, end_ns));
-                    if let Some((_, start_before_ns, end_before_ns)) = before.filter(|(at, ..)| at + 1 == position) {
+                    if let Some((_, start_before_ns, end_before_ns)) =
+                        before.filter(|(at, ..)| at + 1 == position)
+                    {
                         cell.since_start = ms(start_ns.abs_diff(start_before_ns));
                         cell.since_end = ms(end_ns.abs_diff(end_before_ns));
                     }
                 }
                 cell.own += taken.ms - inner.ms - by_size_ms;
-                cell.waiting += taken.waiting_ms - if inner.waiting_ms.is_nan() || call.sync_ns.is_some() { 0.0 } else { inner.waiting_ms };
+                cell.waiting += taken.waiting_ms
+                    - if inner.waiting_ms.is_nan() || call.sync_ns.is_some() {
+                        0.0
+                    } else {
+                        inner.waiting_ms
+                    };
                 number += 1;
                 if !is_unmonitored && (position + 1 < steps.len() || row.order[function] == 0) {
                     row.order[function] = number;
@@ -181,7 +189,11 @@ impl RankRow {
         for (function, column) in process.functions.iter().zip(columns) {
             let Some((at, unrecorded_call)) = column else { continue };
             // Start-up and wind-down have no unmonitored time to compare.
-            let lived = |step: &i64| lived(step) && (function.id != run.unmonitored || busy_steps.is_some_and(|(first, last)| (first..=last).contains(step)));
+            let lived = |step: &i64| {
+                lived(step)
+                    && (function.id != run.unmonitored
+                        || busy_steps.is_some_and(|(first, last)| (first..=last).contains(step)))
+            };
             let cells = &mut row.cells[at * steps.len()..][..steps.len()];
             let calls_a_step = function.calls() as f32 / all_steps;
             add_unrecorded(

@@ -47,7 +47,12 @@ impl Batch<'_> {
 
     /// Also gives the JSON of each `META` line to `visit_meta`.
     #[inline]
-    pub fn for_each_with_metas(&self, filter: &Filter, mut visit: impl FnMut(&Record<'_>), mut visit_meta: impl FnMut(&str)) {
+    pub fn for_each_with_metas(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(&Record<'_>),
+        mut visit_meta: impl FnMut(&str),
+    ) {
         let mut problems = Problems::default();
         let mut lines = LineCounter::new(self.text.as_bytes(), self.chunk.first_line);
         let mut report = |problem, at, remark: &str| {

@@ -22,7 +22,8 @@ use crate::total;
 
 pub fn add(run: &mut Run, filter: &Filter) -> Result<()> {
     (run.step, run.unmonitored) = (run.functions.len(), run.functions.len() + 1);
-    run.functions.extend([STEP, UNMONITORED].map(|name| Function { name: name.into(), ..Function::default() }));
+    run.functions
+        .extend([STEP, UNMONITORED].map(|name| Function { name: name.into(), ..Function::default() }));
     let mut processes = std::mem::take(&mut run.processes);
     let ids: HashMap<_, _> = run.functions.iter().map(|function| function.name.as_str()).zip(0..).collect();
     let add_to = |process: &mut Process| {
@@ -46,7 +47,12 @@ pub fn add(run: &mut Run, filter: &Filter) -> Result<()> {
     Ok(())
 }
 
-fn account(run: &Run, process: &Process, filter: &Filter, ids: &HashMap<&str, FunctionId>) -> Result<(Timeline, synthetic::Synthetic)> {
+fn account(
+    run: &Run,
+    process: &Process,
+    filter: &Filter,
+    ids: &HashMap<&str, FunctionId>,
+) -> Result<(Timeline, synthetic::Synthetic)> {
     let is_whole = filter.steps.is_all() && !process.clipped;
     let mut windows = Windows::new(Accounts::new(run, process), filter, is_whole);
     run.merged(process, &process.interval_blocks, &ALL_STEPS, Call::end_ns, |call, is_interval| {
@@ -69,7 +75,8 @@ fn account(run: &Run, process: &Process, filter: &Filter, ids: &HashMap<&str, Fu
         accounts.steps += u64::from(is_whole);
     }
     share_out_unrecorded(&mut accounts, &inner, ids);
-    let unseen_ns = busy.end.saturating_sub(busy.start).saturating_sub(total(accounts.breakdown.values().copied()));
+    let unseen_ns =
+        busy.end.saturating_sub(busy.start).saturating_sub(total(accounts.breakdown.values().copied()));
     accounts.spend(Activity::NotRecorded, if filter.steps.is_all() { unseen_ns } else { 0 });
 
     if is_whole {
@@ -81,7 +88,11 @@ fn account(run: &Run, process: &Process, filter: &Filter, ids: &HashMap<&str, Fu
         let is_under_way = process.status.is_some() && !process.ended_in_order || was_interrupted;
         let on_thread = process.open.iter().filter(|open| open.tid == process.main_tid && !stopped);
         let open = on_thread.max_by_key(|open| open.start_ns).and_then(|open| ids.get(&*open.function));
-        let last = if is_under_way { Activity::Function(*open.unwrap_or(&run.unmonitored)) } else { Activity::WindDown };
+        let last = if is_under_way {
+            Activity::Function(*open.unwrap_or(&run.unmonitored))
+        } else {
+            Activity::WindDown
+        };
         accounts.spend(last, process.end_ns.saturating_sub(busy.end));
         busy.end = if is_under_way { process.end_ns.max(busy.end) } else { busy.end };
     }
@@ -91,7 +102,8 @@ fn account(run: &Run, process: &Process, filter: &Filter, ids: &HashMap<&str, Fu
 /// When the process began, on its raw clock.
 fn birth_ns(process: &Process) -> u64 {
     let started = process.header.as_ref().map(|header| header.started_epoch_ns).filter(|ns| *ns > 0);
-    let born = started.zip(process.clock.as_ref()).map(|(epoch_ns, clock)| clock.raw_ns(epoch_ns.cast_signed()));
+    let born =
+        started.zip(process.clock.as_ref()).map(|(epoch_ns, clock)| clock.raw_ns(epoch_ns.cast_signed()));
     born.unwrap_or(process.start_ns).min(process.start_ns)
 }
 
@@ -102,7 +114,9 @@ fn share_out_unrecorded(accounts: &mut Accounts<'_>, inner: &[bool], ids: &HashM
     let mut left_ns = std::mem::take(&mut accounts.unrecorded_ns);
     if let Some(state) = process.loop_state.as_ref().filter(|_| accounts.is_measured) {
         shares.extend(state.unrecorded_ns.iter().filter_map(|(name, ns)| Some((*ids.get(&**name)?, *ns))));
-    } else if !accounts.run.calls_filtered && process.functions.iter().all(|function| function.phase != Some(Phase::Forward)) {
+    } else if !accounts.run.calls_filtered
+        && process.functions.iter().all(|function| function.phase != Some(Phase::Forward))
+    {
         // Nothing says where these calls were, so they are taken to lie between the records, as far as there is room.
         let outer = process.functions.iter().zip(inner).filter(|(_, inner)| !**inner);
         shares.extend(outer.filter_map(|(function, _)| Some((function.id, function.unrecorded?.total_ns()))));

@@ -40,7 +40,16 @@ impl Window {
     pub fn of_line(line: &Call) -> Self {
         let &Call { start_ns, step, parts, evidence, .. } = line;
         let unmonitored_ns = Some(line.piece_ns);
-        Self { start_ns, end_ns: line.end_ns(), step, unmonitored_ns, parts, evidence, is_step: true, is_judged: true }
+        Self {
+            start_ns,
+            end_ns: line.end_ns(),
+            step,
+            unmonitored_ns,
+            parts,
+            evidence,
+            is_step: true,
+            is_judged: true,
+        }
     }
 
     pub fn unjudged(time: Range<u64>) -> Self {
@@ -135,7 +144,11 @@ impl<'a> Accounts<'a> {
             long_gaps: Histogram::default(),
             occurrences: Vec::new(),
             last_function: 0,
-            has_workers: process.functions.iter().flat_map(|function| &function.classes).any(|class| class.workers > 0),
+            has_workers: process
+                .functions
+                .iter()
+                .flat_map(|function| &function.classes)
+                .any(|class| class.workers > 0),
         }
     }
 
@@ -146,7 +159,9 @@ impl<'a> Accounts<'a> {
 
     /// Whether at least two steps had an ordinary gap of about this length.
     pub fn has_seen_gaps_of(&self, ns: u64) -> bool {
-        total(self.long_gaps.iter().filter(|(seen_ns, _)| seen_ns.abs_diff(ns) < ns / 4).map(|(_, gaps)| gaps)) >= 2
+        total(
+            self.long_gaps.iter().filter(|(seen_ns, _)| seen_ns.abs_diff(ns) < ns / 4).map(|(_, gaps)| gaps),
+        ) >= 2
     }
 
     /// A collection between the calls of a job that takes no steps.
@@ -164,19 +179,35 @@ impl<'a> Accounts<'a> {
     pub fn add(&mut self, window: &Window, calls: &[Outermost], gaps: &[Call]) {
         let (time, duration_ns) = (window.start_ns..window.end_ns, window.end_ns - window.start_ns);
         if let Some(unmonitored_ns) = window.unmonitored_ns.filter(|_| window.is_step) {
-            self.logged_ns = (self.logged_ns.0.saturating_add(duration_ns), self.logged_ns.1.saturating_add(unmonitored_ns));
+            self.logged_ns = (
+                self.logged_ns.0.saturating_add(duration_ns),
+                self.logged_ns.1.saturating_add(unmonitored_ns),
+            );
         }
         self.steps += u64::from(window.is_step);
-        if self.busy.is_none() && window.is_step && self.steps <= MOST_WARM_UP_STEPS && self.process.compilation_during(time.clone()).is_some() {
+        if self.busy.is_none()
+            && window.is_step
+            && self.steps <= MOST_WARM_UP_STEPS
+            && self.process.compilation_during(time.clone()).is_some()
+        {
             self.warm_until_ns = window.end_ns;
             return;
         }
         self.busy.get_or_insert(time).end = window.end_ns;
 
-        let Division { mut step, mut ordinary, occasional, evaluation_gaps_ns, occasional_gaps_ns, covered_ns, known_parts } =
-            self.divide(window, calls, gaps);
+        let Division {
+            mut step,
+            mut ordinary,
+            occasional,
+            evaluation_gaps_ns,
+            occasional_gaps_ns,
+            covered_ns,
+            known_parts,
+        } = self.divide(window, calls, gaps);
         let between_ns = duration_ns.saturating_sub(covered_ns + evaluation_gaps_ns);
-        let unmonitored_ns = window.unmonitored_ns.map_or(between_ns, |ns| ns.saturating_sub(evaluation_gaps_ns).min(between_ns));
+        let unmonitored_ns = window
+            .unmonitored_ns
+            .map_or(between_ns, |ns| ns.saturating_sub(evaluation_gaps_ns).min(between_ns));
         self.spend(Activity::Function(self.run.unmonitored), unmonitored_ns);
         self.unrecorded_ns = self.unrecorded_ns.saturating_add(between_ns - unmonitored_ns);
         if step.piece_ns > 0 {
@@ -203,20 +234,35 @@ impl<'a> Accounts<'a> {
             self.long_gaps.add(ordinary.piece_ns);
         }
         if window.is_judged {
-            self.keep(|synthetic, run| synthetic.add_step(window.is_step.then_some(step), ordinary, occasional, run));
+            self.keep(|synthetic, run| {
+                synthetic.add_step(window.is_step.then_some(step), ordinary, occasional, run)
+            });
         }
     }
 
     fn divide(&mut self, window: &Window, calls: &[Outermost], mut gaps: &[Call]) -> Division {
         self.classify(window, calls);
         let (tid, step, start_ns) = (self.process.main_tid, window.step, window.start_ns);
-        let blank = Call { tid, step, start_ns, parts: (window.parts.is_some() || !self.is_measured).then(Parts::default), ..Call::default() };
-        let step = Call { duration_ns: window.end_ns - start_ns, parts: window.parts, evidence: window.evidence, ..blank };
+        let blank = Call {
+            tid,
+            step,
+            start_ns,
+            parts: (window.parts.is_some() || !self.is_measured).then(Parts::default),
+            ..Call::default()
+        };
+        let step = Call {
+            duration_ns: window.end_ns - start_ns,
+            parts: window.parts,
+            evidence: window.evidence,
+            ..blank
+        };
         let mut division = Division { step, ordinary: blank, ..Division::default() };
         let mut from_ns = start_ns;
         for index in 0..=calls.len() {
             let until_ns = calls.get(index).map_or(window.end_ns, |call| call.start_ns.max(from_ns));
-            let (inside, later) = gaps.split_at(gaps.partition_point(|gap| gap.start_ns.saturating_add(gap.duration_ns / 2) < until_ns));
+            let (inside, later) = gaps.split_at(
+                gaps.partition_point(|gap| gap.start_ns.saturating_add(gap.duration_ns / 2) < until_ns),
+            );
             gaps = later;
             if window.is_judged {
                 self.add_space(&mut division, from_ns..until_ns, inside, (calls, index), &blank);
@@ -229,7 +275,8 @@ impl<'a> Accounts<'a> {
             match self.occurrences[index] {
                 Occurrence::InEvaluation => {
                     division.step.piece_ns += ns;
-                    *self.timeline.in_evaluation.entry(self.process.functions[function].id).or_default() += ns;
+                    *self.timeline.in_evaluation.entry(self.process.functions[function].id).or_default() +=
+                        ns;
                 }
                 _ => self.call_ns[function] += ns,
             }
@@ -251,7 +298,9 @@ impl<'a> Accounts<'a> {
         let class = |call: &Outermost| &function(call).classes[usize::from(call.class)];
         let occurrence = |call: &Outermost| {
             let unrecorded = function(call).calls() - function(call).records;
-            match class(call).steps.saturating_add(unrecorded).saturating_mul(2) > process.recorded_steps || !window.is_judged {
+            match class(call).steps.saturating_add(unrecorded).saturating_mul(2) > process.recorded_steps
+                || !window.is_judged
+            {
                 true => Occurrence::Regular,
                 false if class(call).evaluates => Occurrence::InEvaluation,
                 false => Occurrence::Occasional,
@@ -260,19 +309,38 @@ impl<'a> Accounts<'a> {
         occurrences.clear();
         occurrences.extend(calls.iter().map(occurrence));
         let evaluates = |occurrence: &Occurrence| *occurrence == Occurrence::InEvaluation;
-        let (Some(first), Some(last)) = (occurrences.iter().position(evaluates), occurrences.iter().rposition(evaluates)) else { return };
+        let (Some(first), Some(last)) =
+            (occurrences.iter().position(evaluates), occurrences.iter().rposition(evaluates))
+        else {
+            return;
+        };
         let is_data = |call: &Outermost| function(call).phase.is_some_and(Phase::is_data);
         let saves = |call: &Outermost| function(call).phase == Some(Phase::Checkpoint);
         let before = calls[..first].iter().rev().take_while(|call| is_data(call)).count();
-        let goes_on = |index: &usize| occurrences[*index] == Occurrence::Occasional && !is_data(&calls[*index]) && !saves(&calls[*index]);
+        let goes_on = |index: &usize| {
+            occurrences[*index] == Occurrence::Occasional
+                && !is_data(&calls[*index])
+                && !saves(&calls[*index])
+        };
         let after = (last + 1..calls.len()).take_while(goes_on).count();
-        (first - before..=last + after).filter(|index| !saves(&calls[*index])).for_each(|index| occurrences[index] = Occurrence::InEvaluation);
+        (first - before..=last + after)
+            .filter(|index| !saves(&calls[*index]))
+            .for_each(|index| occurrences[index] = Occurrence::InEvaluation);
     }
 
     /// The time before the call at `index`, with the long gaps that the job logged in it.
-    fn add_space(&mut self, division: &mut Division, time: Range<u64>, logged: &[Call], (calls, index): (&[Outermost], usize), blank: &Call) {
-        let neighbours = [index.wrapping_sub(1), index].map(|index| Some((*self.occurrences.get(index)?, index)));
-        let (occurrence, neighbour) = neighbours.into_iter().flatten().max().unwrap_or((Occurrence::Regular, 0));
+    fn add_space(
+        &mut self,
+        division: &mut Division,
+        time: Range<u64>,
+        logged: &[Call],
+        (calls, index): (&[Outermost], usize),
+        blank: &Call,
+    ) {
+        let neighbours =
+            [index.wrapping_sub(1), index].map(|index| Some((*self.occurrences.get(index)?, index)));
+        let (occurrence, neighbour) =
+            neighbours.into_iter().flatten().max().unwrap_or((Occurrence::Regular, 0));
         let duration_ns = time.end - time.start;
         if occurrence == Occurrence::Regular && duration_ns < LEAST_GAP_NS {
             return;
@@ -280,14 +348,17 @@ impl<'a> Accounts<'a> {
         let derived = (!self.is_measured).then(|| self.gap_between_records(time.clone()));
         let gaps = || logged.iter().chain(&derived);
         gaps().for_each(|gap| division.known_parts.add(&gap.parts.unwrap_or_default()));
-        let between = [index.wrapping_sub(1), index].map(|index| calls.get(index).map_or(0, |call| call.function + 1));
+        let between =
+            [index.wrapping_sub(1), index].map(|index| calls.get(index).map_or(0, |call| call.function + 1));
         let between = [if index == 0 { self.last_function } else { between[0] }, between[1]];
         if occurrence == Occurrence::Regular {
             return gaps().for_each(|gap| add_gap(&mut division.ordinary, &Call { between, ..*gap }));
         }
 
-        let phase = |(_, index): (Occurrence, usize)| self.process.functions[calls[index].function as usize].phase;
-        let is_beside = |is_it: fn(Phase) -> bool| neighbours.into_iter().flatten().filter_map(phase).any(is_it);
+        let phase =
+            |(_, index): (Occurrence, usize)| self.process.functions[calls[index].function as usize].phase;
+        let is_beside =
+            |is_it: fn(Phase) -> bool| neighbours.into_iter().flatten().filter_map(phase).any(is_it);
         let sleep_by_design_ns = match neighbours[0] {
             Some((Occurrence::InEvaluation, _)) => u64::MAX,
             _ if self.has_workers && is_beside(Phase::is_data) => WORKERS_EXIT_NS,
@@ -297,9 +368,13 @@ impl<'a> Accounts<'a> {
         for gap in gaps() {
             let (all, mut moved) = (gap.parts.unwrap_or_default(), Parts::default());
             (moved[Part::Gc], moved[Part::Gil]) = (all[Part::Gc], all[Part::Gil]);
-            moved[Part::Blocked] = if all[Part::Blocked] > sleep_by_design_ns { all[Part::Blocked] } else { 0 };
+            moved[Part::Blocked] =
+                if all[Part::Blocked] > sleep_by_design_ns { all[Part::Blocked] } else { 0 };
             let moved_ns = moved.total().min(rest.duration_ns);
-            add_gap(&mut division.ordinary, &Call { duration_ns: moved_ns, parts: Some(moved), between, ..*gap });
+            add_gap(
+                &mut division.ordinary,
+                &Call { duration_ns: moved_ns, parts: Some(moved), between, ..*gap },
+            );
             rest.duration_ns -= moved_ns;
             rest.parts.iter_mut().for_each(|parts| parts.add(&all.minus(&moved)));
             rest.evidence = gap.evidence;
@@ -328,7 +403,8 @@ impl<'a> Accounts<'a> {
         let parts = gap.parts.insert(Parts::default());
         for collection in &self.process.collections[self.process.collections_during(time.clone())] {
             let end_ns = collection.start_ns.saturating_add(collection.duration_ns).min(time.end);
-            parts[Part::Gc] = (parts[Part::Gc] + end_ns.saturating_sub(collection.start_ns.max(time.start))).min(gap.duration_ns);
+            parts[Part::Gc] = (parts[Part::Gc] + end_ns.saturating_sub(collection.start_ns.max(time.start)))
+                .min(gap.duration_ns);
             gap.evidence.gc_generation = gap.evidence.gc_generation.max(Some(collection.generation));
         }
         gap
@@ -338,7 +414,10 @@ impl<'a> Accounts<'a> {
         self.breakdown.retain(|_, ns| *ns > 0);
         let mut breakdown: Vec<_> = self.breakdown.into_iter().collect();
         breakdown.sort_unstable();
-        (Timeline { busy, steps: self.steps, is_measured: self.is_measured, breakdown, ..self.timeline }, self.synthetic)
+        (
+            Timeline { busy, steps: self.steps, is_measured: self.is_measured, breakdown, ..self.timeline },
+            self.synthetic,
+        )
     }
 
     /// Moves the calls' time into the breakdown, once all steps are in.

@@ -49,17 +49,30 @@ impl Synthetic {
             self.beside.push(function);
             self.gaps.push(ClassBuilder::default());
         }
-        self.beside.iter().position(|known| *known == function).map_or(MOST_CLASSES - 1, |position| position + 1) as u8
+        self.beside
+            .iter()
+            .position(|known| *known == function)
+            .map_or(MOST_CLASSES - 1, |position| position + 1) as u8
     }
 
-    pub fn add_step(&mut self, step: Option<Call>, ordinary: Call, mut gaps: Vec<Call>, run: &Run) -> Result<()> {
+    pub fn add_step(
+        &mut self,
+        step: Option<Call>,
+        ordinary: Call,
+        mut gaps: Vec<Call>,
+        run: &Run,
+    ) -> Result<()> {
         if let Some(mut step) = step {
             step.function = self.position;
-            self.adjacent_steps += u64::from(self.last_end_ns == 0 || step.start_ns.abs_diff(self.last_end_ns) < ADJACENT_NS);
+            self.adjacent_steps +=
+                u64::from(self.last_end_ns == 0 || step.start_ns.abs_diff(self.last_end_ns) < ADJACENT_NS);
             self.last_end_ns = step.end_ns();
             self.stats[0].add(step.duration_ns.saturating_sub(step.piece_ns));
-            self.stats[1].add(gaps.iter().fold(ordinary.duration_ns, |sum, gap| sum.saturating_add(gap.duration_ns)));
-            for (totals, call) in self.totals.iter_mut().zip([&step, &ordinary]).filter(|(totals, _)| totals.has_totals()) {
+            self.stats[1]
+                .add(gaps.iter().fold(ordinary.duration_ns, |sum, gap| sum.saturating_add(gap.duration_ns)));
+            for (totals, call) in
+                self.totals.iter_mut().zip([&step, &ordinary]).filter(|(totals, _)| totals.has_totals())
+            {
                 totals.add_record(step.end_ns(), call.duration_ns, false, || (0, usage(call)));
             }
             learn(&mut self.steps, &step);
@@ -92,13 +105,18 @@ impl Synthetic {
             return Ok(Default::default());
         }
         process.step_blocks = self.blocks.finish(&run.store)?;
-        let has_every_step = steps > 0 && self.adjacent_steps * 10 >= steps * 9 && (process.clipped || run.calls_filtered || steps * 2 > self.totals[0].all_calls().calls);
+        let has_every_step = steps > 0
+            && self.adjacent_steps * 10 >= steps * 9
+            && (process.clipped || run.calls_filtered || steps * 2 > self.totals[0].all_calls().calls);
         let by_totals = has_totals && !has_every_step && process.timeline.is_measured;
         let mut sums = <[Function; 2]>::default();
         for (index, classes) in [vec![self.steps], self.gaps].into_iter().enumerate() {
             let records = classes[0].class.calls;
             let (baseline, all) = match &self.totals[index] {
-                totals if by_totals => (totals.baseline(), if run.calls_filtered { &self.stats[index] } else { totals.all_calls() }),
+                totals if by_totals => (
+                    totals.baseline(),
+                    if run.calls_filtered { &self.stats[index] } else { totals.all_calls() },
+                ),
                 _ if steps == 0 => (no_pause(), &self.stats[index]),
                 _ => (classes[0].baseline().plain(), &self.stats[index]),
             };
@@ -113,10 +131,15 @@ impl Synthetic {
                 baseline,
                 quick_ns: all.quantile_ns(0.1),
                 records,
-                unrecorded: Some(Unrecorded { calls: unrecorded, mean_ns: if unrecorded > 0 { baseline.median_ns } else { 0 }, ..Unrecorded::default() }),
+                unrecorded: Some(Unrecorded {
+                    calls: unrecorded,
+                    mean_ns: if unrecorded > 0 { baseline.median_ns } else { 0 },
+                    ..Unrecorded::default()
+                }),
                 ..ProcessFunction::default()
             });
-            sums[index] = Function { all: all.clone(), recorded: self.stats[index].calls, ..Function::default() };
+            sums[index] =
+                Function { all: all.clone(), recorded: self.stats[index].calls, ..Function::default() };
         }
         Ok(sums)
     }
@@ -133,5 +156,9 @@ fn learn(class: &mut ClassBuilder, call: &Call) {
 
 /// Without steps, the only unmonitored time that is judged is a collection, and none of that is usual.
 fn no_pause() -> Baseline {
-    Baseline { median_ns: 0, slow_limit_ns: LEAST_EXCESS_NS, typical: Usage { parts: Some(Parts::default()), ..Usage::default() } }
+    Baseline {
+        median_ns: 0,
+        slow_limit_ns: LEAST_EXCESS_NS,
+        typical: Usage { parts: Some(Parts::default()), ..Usage::default() },
+    }
 }

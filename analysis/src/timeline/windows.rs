@@ -39,25 +39,46 @@ pub struct Windows<'a> {
 enum StepSource {
     Lines,
     /// The step of the last record, when it began, and the function whose call ended the step before.
-    Numbers { step: Option<i64>, since_ns: Option<u64>, ended_by: u32 },
+    Numbers {
+        step: Option<i64>,
+        since_ns: Option<u64>,
+        ended_by: u32,
+    },
     None,
 }
 
 impl<'a> Windows<'a> {
     pub fn new(mut accounts: Accounts<'a>, filter: &Filter, is_whole: bool) -> Self {
         let process = accounts.process;
-        let has_lines = !process.interval_blocks.is_empty() || process.loop_state.as_ref().is_some_and(|state| state.boundaries > 1);
+        let has_lines = !process.interval_blocks.is_empty()
+            || process.loop_state.as_ref().is_some_and(|state| state.boundaries > 1);
         let source = match () {
             () if process.worker || !filter.names.is_empty() => StepSource::None,
             () if has_lines => StepSource::Lines,
-            () if process.takes_steps() && process.loop_state.is_none() => StepSource::Numbers { step: None, since_ns: None, ended_by: 0 },
+            () if process.takes_steps() && process.loop_state.is_none() => {
+                StepSource::Numbers { step: None, since_ns: None, ended_by: 0 }
+            }
             () => StepSource::None,
         };
         accounts.is_measured = matches!(source, StepSource::Lines);
-        let has_all_calls = filter.steps.is_all() && process.functions.iter().all(|function| function.calls() == function.records);
-        let (inner, covered) = (vec![false; process.functions.len()], vec![!filter.is_all(); process.collections.len()]);
+        let has_all_calls = filter.steps.is_all()
+            && process.functions.iter().all(|function| function.calls() == function.records);
+        let (inner, covered) =
+            (vec![false; process.functions.len()], vec![!filter.is_all(); process.collections.len()]);
         let (calls, gaps) = Default::default();
-        Self { accounts, process, calls, gaps, last: None, settled_ns: 0, inner, covered, source, is_whole, has_all_calls }
+        Self {
+            accounts,
+            process,
+            calls,
+            gaps,
+            last: None,
+            settled_ns: 0,
+            inner,
+            covered,
+            source,
+            is_whole,
+            has_all_calls,
+        }
     }
 
     pub fn add_interval(&mut self, interval: &Call) {
@@ -76,7 +97,10 @@ impl<'a> Windows<'a> {
             self.covered[overlapping].fill(true);
         }
         // A call around whole steps, such as `main`, would hide all that is in them.
-        let is_around_steps = self.last.as_ref().is_some_and(|last| call.start_ns < last.start_ns && last.end_ns <= call.end_ns());
+        let is_around_steps = self
+            .last
+            .as_ref()
+            .is_some_and(|last| call.start_ns < last.start_ns && last.end_ns <= call.end_ns());
         if call.tid != self.process.main_tid || call.asynchronous && has_steps || is_around_steps {
             return;
         }
@@ -89,7 +113,11 @@ impl<'a> Windows<'a> {
         if self.calls.len() > MOST_PENDING {
             self.settle_last();
             let until_ns = self.calls.get(MOST_PENDING / 2).map_or(self.settled_ns, |call| call.end_ns);
-            let from_ns = if has_steps { self.accounts.busy.as_ref().map_or(until_ns, |busy| busy.end) } else { self.first_ns() };
+            let from_ns = if has_steps {
+                self.accounts.busy.as_ref().map_or(until_ns, |busy| busy.end)
+            } else {
+                self.first_ns()
+            };
             self.settle(Window::unjudged(from_ns..until_ns));
         }
     }
@@ -107,7 +135,8 @@ impl<'a> Windows<'a> {
         let (ended, start_ns) = (std::mem::replace(step, call.step), since_ns.replace(end_ns));
         *ended_by = function;
         // Steps in between may have had no record, or have been left out.
-        let is_next = self.has_all_calls && self.process.dropped == 0 || ended.zip(call.step).is_some_and(|(a, b)| a.abs_diff(b) == 1);
+        let is_next = self.has_all_calls && self.process.dropped == 0
+            || ended.zip(call.step).is_some_and(|(a, b)| a.abs_diff(b) == 1);
         if let Some(start_ns) = start_ns {
             self.end_step(self.numbered_window(start_ns..end_ns, ended));
         }
@@ -126,7 +155,8 @@ impl<'a> Windows<'a> {
     fn numbered_window(&self, time: std::ops::Range<u64>, step: Option<i64>) -> Window {
         // The time between records is unmonitored only if no long call can lack its record.
         let threshold = self.process.status.as_ref().map(|status| status.threshold_ns);
-        let has_long_calls = self.has_all_calls || threshold.is_none_or(|ns| ns.is_some_and(|ns| ns <= LEAST_EXCESS_NS));
+        let has_long_calls =
+            self.has_all_calls || threshold.is_none_or(|ns| ns.is_some_and(|ns| ns <= LEAST_EXCESS_NS));
         let is_judged = has_long_calls && (self.process.dropped == 0 || self.process.clipped);
         Window { step, is_step: true, is_judged, ..Window::unjudged(time) }
     }
@@ -147,7 +177,11 @@ impl<'a> Windows<'a> {
         let gaps = self.gaps.make_contiguous();
         let gaps = &gaps[..gaps.partition_point(|gap| gap.start_ns < window.end_ns)];
         let before = calls.partition_point(|call| call.end_ns <= window.start_ns);
-        self.accounts.add(&window, &calls[before..], &gaps[gaps.partition_point(|gap| gap.end_ns() <= window.start_ns)..]);
+        self.accounts.add(
+            &window,
+            &calls[before..],
+            &gaps[gaps.partition_point(|gap| gap.end_ns() <= window.start_ns)..],
+        );
         while self.calls.pop_front_if(|call| call.end_ns <= window.end_ns).is_some() {}
         while self.gaps.pop_front_if(|gap| gap.start_ns < window.end_ns).is_some() {}
         self.settled_ns = self.settled_ns.max(window.end_ns);
@@ -164,20 +198,32 @@ impl<'a> Windows<'a> {
                 self.settle_last();
                 // What follows the last step is wind-down, but for a pause like those that followed earlier steps.
                 let follows = |gap: &&Call| gap.start_ns < self.settled_ns.saturating_add(LEAST_EXCESS_NS);
-                if let Some(gap) = self.gaps.front().filter(follows).filter(|gap| self.accounts.has_seen_gaps_of(gap.duration_ns)) {
+                if let Some(gap) = self
+                    .gaps
+                    .front()
+                    .filter(follows)
+                    .filter(|gap| self.accounts.has_seen_gaps_of(gap.duration_ns))
+                {
                     self.settle(Window { is_step: false, ..Window::of_line(gap) });
                 }
             }
             StepSource::Numbers { step, since_ns, ended_by } => {
-                let ends_step = |call: &&Outermost| call.function == ended_by && Some(call.start_ns) >= since_ns;
-                let end_ns = self.calls.iter().rfind(ends_step).or(self.calls.back().filter(|_| self.last.is_none())).map(|call| call.end_ns);
+                let ends_step =
+                    |call: &&Outermost| call.function == ended_by && Some(call.start_ns) >= since_ns;
+                let end_ns = self
+                    .calls
+                    .iter()
+                    .rfind(ends_step)
+                    .or(self.calls.back().filter(|_| self.last.is_none()))
+                    .map(|call| call.end_ns);
                 if let (Some(start_ns), Some(end_ns)) = (since_ns, end_ns) {
                     self.end_step(self.numbered_window(start_ns..end_ns, step));
                 }
                 self.settle_last();
             }
             StepSource::None => {
-                let last_call_ns = self.process.last_ends_ns.values().copied().max().filter(|_| self.has_all_calls);
+                let last_call_ns =
+                    self.process.last_ends_ns.values().copied().max().filter(|_| self.has_all_calls);
                 let time = self.first_ns()..last_call_ns.unwrap_or(self.process.end_ns).max(self.first_ns());
                 self.settle(Window::unjudged(time));
                 self.add_uncovered_collections();
@@ -188,13 +234,25 @@ impl<'a> Windows<'a> {
     }
 
     fn add_uncovered_collections(&mut self) {
-        let busy = self.accounts.busy.clone().filter(|_| !self.process.functions.is_empty()).unwrap_or_default();
+        let busy =
+            self.accounts.busy.clone().filter(|_| !self.process.functions.is_empty()).unwrap_or_default();
         let during = self.process.collections_during(busy);
-        for (collection, _) in self.process.collections[during.clone()].iter().zip(&self.covered[during]).filter(|(_, covered)| !**covered) {
+        for (collection, _) in self.process.collections[during.clone()]
+            .iter()
+            .zip(&self.covered[during])
+            .filter(|(_, covered)| !**covered)
+        {
             let mut parts = Parts::default();
             parts[Part::Gc] = collection.duration_ns;
             let (tid, start_ns, duration_ns) = (collection.tid, collection.start_ns, collection.duration_ns);
-            let mut call = Call { tid, start_ns, duration_ns, piece_ns: duration_ns, parts: Some(parts), ..Call::default() };
+            let mut call = Call {
+                tid,
+                start_ns,
+                duration_ns,
+                piece_ns: duration_ns,
+                parts: Some(parts),
+                ..Call::default()
+            };
             call.evidence.gc_generation = Some(collection.generation);
             self.accounts.add_pause(call);
         }

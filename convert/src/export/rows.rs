@@ -62,7 +62,7 @@ pub fn call(
     row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(record.start_ns)));
 
     row.required(call.warm_up).required(record.asynchronous).optional(record.error());
-    row.required(process.function(call).baseline.median_ns);
+    row.required(process.typical_ns(call));
     row.required(slow.is_some()).optional(slow.map(|slow| slow.cause.name()));
     Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
 

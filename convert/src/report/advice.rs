@@ -5,6 +5,7 @@ use analysis::advice::{Advice, Remedy};
 use analysis::cause::Cause;
 use analysis::format::{counted, quoted};
 use analysis::profiles::ftrace::scheduler::CoreOwner;
+use analysis::resources::Resources;
 use indicatif::DecimalBytes;
 use log_format::{Evidence, Part};
 
@@ -32,8 +33,18 @@ fn line(remedy: &Remedy, logs: &str) -> Option<String> {
             format!("echo CORES > /proc/irq/{number}/smp_affinity_list")
         }
         Remedy::LoaderWorkers(workers) => {
-            format!("DataLoader(..., num_workers={workers}, prefetch_factor=4, persistent_workers=True)")
+            format!("DataLoader(..., num_workers={workers}, persistent_workers=True)")
         }
+        Remedy::DeeperPrefetch => "DataLoader(..., prefetch_factor=8)".into(),
+        Remedy::KeepWorkers => "DataLoader(..., persistent_workers=True)".into(),
+        Remedy::UnbindWorkers => {
+            "DataLoader(..., worker_init_fn=lambda _: os.sched_setaffinity(0, range(os.cpu_count())))".into()
+        }
+        Remedy::CheaperSamples | Remedy::InspectSamples => {
+            "python -m cProfile -s cumtime SCRIPT  # with num_workers=0".into()
+        }
+        Remedy::MoveOffLoop => "concurrent.futures.ThreadPoolExecutor(1).submit(send, metrics)".into(),
+        Remedy::ShowRecompiles => "TORCH_LOGS=recompiles python ...".into(),
         Remedy::SaveInBackground => {
             "torch.distributed.checkpoint.async_save(state, checkpoint_id=path)".into()
         }
@@ -43,7 +54,7 @@ fn line(remedy: &Remedy, logs: &str) -> Option<String> {
         Remedy::ViewTrace => format!("funcmon convert {logs}"),
         Remedy::TagSize => r#"with funcmon.region("part", tags={"tokens": n}): ..."#.into(),
         Remedy::MarkWaits => r#"with funcmon.region("wait"): ..."#.into(),
-        Remedy::MarkMoreOfStep => r#"with funcmon.region("part"): ..."#.into(),
+        Remedy::MarkMoreOfStep | Remedy::MarkParts => r#"with funcmon.region("part"): ..."#.into(),
     })
 }
 
@@ -68,8 +79,12 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
             format!("{name} makes so many objects that young ones are collected often. Collect less often:")
         }
         Remedy::RaiseQuota { .. } => format!(
-            "{} Even one busy thread needs more: raise it (resources.limits.cpu in Kubernetes):",
+            "{} Its threads and workers need more: raise it (resources.limits.cpu in Kubernetes):",
             used_quota(&case.evidence)
+        ),
+        Remedy::LimitThreads(_) if case.cause == Cause::Part(Part::Preempted) => format!(
+            "{} Run no more of them than there are cores:",
+            Resources::of(run, process).map(|resources| demand(&resources)).unwrap_or_default()
         ),
         Remedy::LimitThreads(_) => format!(
             "{} Raise the quota (docker --cpus, or resources.limits.cpu in Kubernetes), or run no more \
@@ -98,11 +113,48 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
             "{name} waited for storage{}. Keep the data on a local disk, and read ahead in workers:",
             amount("read", case.evidence.read_bytes)
         ),
-        Remedy::LoaderWorkers(_) => {
-            format!(
-                "{name} waited for its next batch. Give the loader more workers, and let them work ahead:"
-            )
+        Remedy::LoaderWorkers(_) => format!(
+            "{name} waited for its batches. Have {} make them while the model runs{}:",
+            if Resources::of(run, process).is_some_and(|it| it.workers > 0) {
+                "more workers"
+            } else {
+                "workers"
+            },
+            Resources::of(run, process)
+                .map(|it| format!("; the process has {}", counted(it.cores_each().into(), "core")))
+                .unwrap_or_default(),
+        ),
+        Remedy::DeeperPrefetch => format!(
+            "{name} waited for a batch now and then, and each core has a worker already. Let them work further ahead:"
+        ),
+        Remedy::KeepWorkers => {
+            "Each epoch starts new workers, and waits for their first batch. Keep them:".into()
         }
+        Remedy::UnbindWorkers => {
+            "The workers have one core between them. They inherit that from a bound thread \
+             (OMP_PROC_BIND, KMP_AFFINITY, taskset), or their start-up code sets it. Give them all cores:"
+                .into()
+        }
+        Remedy::CheaperSamples => {
+            "More workers would find no free core. Give the job more cores, or do the costly part of \
+             a sample once, ahead of training. To see which part that is:"
+                .into()
+        }
+        Remedy::InspectSamples => format!(
+            "{name} waited for a worker whose batch took far longer than the others. Look at its samples, and at what \
+             the dataset does for them:"
+        ),
+        Remedy::MoveOffLoop => {
+            "The loop slept between its monitored calls: in a logger, a request, a lock or a timer. \
+             Hand that work to a thread, so that the next step need not wait for it:"
+                .into()
+        }
+        Remedy::ShowRecompiles => {
+            "torch.compile compiles again whenever a guard fails. Pass a number that changes as a tensor, \
+             and mark sizes that change with torch._dynamo.mark_dynamic. To see every guard that fails:"
+                .into()
+        }
+        Remedy::MarkParts => format!("To see which code in {name} took that time, mark its parts:"),
         Remedy::SaveInBackground => format!(
             "{name} waited for storage{}. Write from another thread or process; for a checkpoint:",
             amount("wrote", case.evidence.written_bytes)
@@ -123,7 +175,7 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
             awaited.unwrap_or_default()
         ),
         Remedy::TagSize => format!(
-            "{name} ran on the CPU for longer: a larger input, a recompilation or a rare branch{}. \
+            "{name} ran on the CPU for longer: a larger input or a rare branch{}. \
              Tag its calls with the size of their input, and mark its parts, to see which:",
             match process.functions.iter().any(|function| function.baseline.typical.parts.is_some()) {
                 true => "",
@@ -138,6 +190,19 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
             "Ranks wait for each other in {name}, so either the network was slow or a rank was late in \
              code that is not monitored, or that only it runs. Mark more of the step:"
         ),
+    }
+}
+
+/// `The job has 2 processes on 4 cores, each with 8 threads and 2 workers.`
+fn demand(resources: &Resources) -> String {
+    let count = |number: u32, noun| counted(number.into(), noun);
+    let workers = (resources.workers > 0).then(|| format!(" and {}", count(resources.workers, "worker")));
+    let each = format!("{}{}", count(resources.threads, "thread"), workers.unwrap_or_default());
+    match resources.processes {
+        1 => format!("The job has {each} on {}.", count(resources.cores, "core")),
+        many => {
+            format!("The job has {many} processes on {}, each with {each}.", count(resources.cores, "core"))
+        }
     }
 }
 

@@ -40,7 +40,7 @@ pub fn write(
     plots: &[Plot],
     out: &mut impl Write,
 ) -> Result<()> {
-    let causes = Part::ALL.map(Cause::Part).into_iter().chain([Cause::Cache, Cause::Unknown]);
+    let causes = Part::ALL.map(Cause::Part).into_iter().chain([Cause::Compile, Cause::Cache, Cause::Unknown]);
     let data = json!({
         "document": document,
         "warnings": warnings,

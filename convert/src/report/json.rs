@@ -1,18 +1,22 @@
 //! `report --json`. Scripts read these keys, so each is kept for ever.
 
+mod findings;
 mod profiled;
 
 use std::collections::BTreeMap;
 
 use analysis::Analysis;
 use analysis::cause::Cause;
-use analysis::run::{Process, Run};
-use analysis::stalls::{Stall, Wait};
+use analysis::run::Process;
+use analysis::stalls::{Fetch, Stall, Wait};
 use log_format::Parts;
+use log_format::steps::Frame;
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
+    findings: Vec<findings::FindingJson<'a>>,
+    time: findings::TimeJson<'a>,
     functions: Vec<FunctionJson<'a>>,
     slow_calls: Vec<SlowCallJson<'a>>,
     open_regions: Vec<OpenRegionJson<'a>>,
@@ -52,14 +56,31 @@ struct SlowCallJson<'a> {
     place: PlaceJson<'a>,
     step: Option<i64>,
     start_ns: u64,
+    epoch_ns: Option<i64>,
+    role: &'static str,
     duration_ms: f64,
     typical_ms: f64,
     excess_ms: f64,
     cause: Cause,
     parts_ms: PartsMs,
     waited_for: Option<AwaitedJson<'a>>,
+    tags: &'a BTreeMap<String, String>,
+    details: &'a BTreeMap<String, String>,
+    holder: Option<HolderJson<'a>>,
     #[serde(flatten)]
     profiled: profiled::ProfiledCall<'a>,
+}
+
+/// The worker whose batch was late.
+#[derive(Serialize)]
+struct HolderJson<'a> {
+    pid: u32,
+    tid: u32,
+    thread: Option<&'a str>,
+    #[serde(rename = "where")]
+    frame: Option<&'a Frame>,
+    /// Of its `data.fetch`.
+    tags: Option<&'a BTreeMap<String, String>>,
 }
 
 #[derive(Serialize)]
@@ -92,6 +113,8 @@ struct AdviceJson {
     cause: Cause,
     text: String,
 }
+
+static NONE: BTreeMap<String, String> = BTreeMap::new();
 
 pub type PartsMs = BTreeMap<&'static str, f64>;
 
@@ -133,13 +156,15 @@ impl<'a> Report<'a> {
         let advice = super::advice::all(analysis, "LOGS").into_iter();
         let advice = advice.map(|(cause, text, line)| AdviceJson { cause, text: format!("{text} {line}") });
         Self {
+            findings: findings::all(analysis),
+            time: findings::time(analysis),
             functions: functions.collect(),
             slow_calls: analysis
                 .stall_analysis
                 .stalls
                 .iter()
                 .zip(profiled::slow_calls(analysis))
-                .map(|(stall, profiled)| slow_call(run, stall, profiled))
+                .map(|(stall, profiled)| slow_call(analysis, stall, profiled))
                 .collect(),
             open_regions: open_regions.collect(),
             stragglers: stragglers.collect(),
@@ -156,10 +181,22 @@ fn place(process: &Process, tid: u32) -> PlaceJson<'_> {
     PlaceJson { host: process.host.as_deref(), rank: process.rank, pid: process.pid, tid }
 }
 
-fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::ProfiledCall<'a>) -> SlowCallJson<'a> {
-    let process = &run.processes[stall.process];
+fn slow_call<'a>(
+    analysis: &'a Analysis<'a>,
+    stall: &Stall,
+    profiled: profiled::ProfiledCall<'a>,
+) -> SlowCallJson<'a> {
+    let (run, process) = (analysis.run, &analysis.run.processes[stall.process]);
+    let labels = analysis.labels.get(stall.process, stall.text);
+    let holder = |fetch: Fetch| HolderJson {
+        pid: run.processes[fetch.process].pid,
+        tid: fetch.tid,
+        thread: run.processes[fetch.process].threads.get(&fetch.tid).map(String::as_str),
+        frame: None,
+        tags: analysis.labels.get(fetch.process, fetch.text).map(|labels| &labels.tags),
+    };
     let awaited = |wait| match wait {
-        Wait::OtherRanks => None,
+        Wait::OtherRanks { .. } => None,
         Wait::Rank(id) => Some(AwaitedJson { rank: run.processes[id].rank, tid: None, name: None }),
         Wait::Thread { tid, function, .. } => {
             Some(AwaitedJson { rank: process.rank, tid: Some(tid), name: function.map(|id| run.name(id)) })
@@ -170,12 +207,17 @@ fn slow_call<'a>(run: &'a Run, stall: &Stall, profiled: profiled::ProfiledCall<'
         place: place(process, stall.tid),
         step: stall.step,
         start_ns: stall.start_ns,
+        epoch_ns: process.epoch_ns(stall.start_ns),
+        role: if process.worker { "worker" } else { "main" },
         duration_ms: ms(stall.duration_ns),
         typical_ms: ms(stall.typical_ns),
         excess_ms: ms(stall.excess_ns),
         cause: stall.cause,
         parts_ms: parts_ms(&stall.parts.unwrap_or_default()),
         waited_for: stall.waited_for.and_then(awaited),
+        tags: labels.map_or(&NONE, |labels| &labels.tags),
+        details: labels.map_or(&NONE, |labels| &labels.details),
+        holder: stall.fetch.map(holder),
         profiled,
     }
 }

@@ -3,12 +3,13 @@
 mod advice;
 mod cores;
 mod device_idle;
+pub mod findings;
 pub mod html;
 pub mod json;
-mod opening;
-mod patterns;
+pub mod opening;
 mod ranks;
 mod sections;
+mod time;
 
 use analysis::Analysis;
 

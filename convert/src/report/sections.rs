@@ -1,6 +1,7 @@
 //! What follows the answer: the tables and the advice.
 
 use analysis::Analysis;
+use analysis::findings;
 use analysis::format::{duration, percent, shortened};
 use analysis::functions::{CountSummary, FunctionSummary};
 use analysis::run::FunctionId;
@@ -25,6 +26,7 @@ pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
         crate::warnings::unmeasured(analysis.run).into_iter().map(|text| Block::Paragraph { text });
     let [devices, idle_by_region, effects] = super::device_idle::tables(analysis);
     let sections = [
+        super::time::section(analysis),
         table("Open regions", open_regions(analysis)),
         ranks::section(analysis, logs),
         table("Functions", functions(analysis)),
@@ -94,11 +96,11 @@ fn worst_calls(analysis: &Analysis<'_>) -> Table {
             duration(stall.duration_ns),
             duration(stall.typical_ns),
             stall.cause.name().into(),
-            phrases::evidence(run, stall),
+            phrases::evidence(run, &analysis.labels, stall),
         ]
     });
     let titles = ["function", "process", ">step", ">took", ">usual", "cause", "evidence"];
-    let table = Table::new(titles, if analysis.is_steady() { 3 } else { 10 }, rows);
+    let table = Table::new(titles, if analysis.findings.is_empty() { 3 } else { 10 }, rows);
     let all = analysis
         .stall_analysis
         .costs
@@ -109,9 +111,10 @@ fn worst_calls(analysis: &Analysis<'_>) -> Table {
 }
 
 fn device_waits(analysis: &Analysis<'_>) -> Table {
-    let losses = &analysis.losses;
-    let rows = losses.device_waits.iter().map(|(function, ns)| {
-        [shortened(analysis.run.name(*function)).into(), duration(*ns), percent(*ns, losses.span_ns.max(*ns))]
+    let (waits, _) = findings::device_waits(analysis.run, &analysis.stall_analysis);
+    let whole_ns = analysis.time.run_ns.saturating_mul(analysis.run.job_processes().count() as u64);
+    let rows = waits.iter().map(|(function, ns)| {
+        [shortened(analysis.run.name(*function)).into(), duration(*ns), percent(*ns, whole_ns.max(*ns))]
     });
     Table::new(["function", ">waited", ">of the run"], 5, rows)
 }

@@ -241,7 +241,7 @@ fn slow_calls(state: &JobState) -> Section {
                 String::new()
             },
             phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
-            phrases::evidence(run, stall),
+            phrases::evidence(run, &Default::default(), stall),
         ]
     });
     let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];

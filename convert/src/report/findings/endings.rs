@@ -1,0 +1,92 @@
+//! What the report says of a hang and of a crash.
+
+use analysis::findings::{Hang, Stuck};
+use analysis::format::{counted, duration, numbered, quoted};
+use analysis::run::{ProcessId, Run};
+use log_format::steps::UNMONITORED;
+
+use crate::document::Sentence;
+use crate::phrases;
+
+const MOST_PLACES: usize = 4;
+const LONGEST_MESSAGE: usize = 300;
+
+pub fn hang(run: &Run, hang: &Hang) -> Sentence {
+    let (first, others) = (&hang.places[0], &hang.places[1..]);
+    let guilty = numbered("rank", &hang.guilty);
+    let text = match () {
+        () if hang.guilty.is_empty() || run.is_alone(&run.processes[first.processes[0]]) => stuck(run, first),
+        () if ranks_of(run, &first.processes) != hang.guilty => {
+            format!("{} It waits for {guilty}, which never came there.", stuck(run, first))
+        }
+        () if others.iter().any(|place| place.waits) => {
+            format!("{} The other ranks wait for {guilty}.", stuck(run, first))
+        }
+        () => stuck(run, first),
+    };
+    let mut details: Vec<_> = others.iter().chain(&hang.in_workers).map(|place| stuck(run, place)).collect();
+    if details.len() > MOST_PLACES {
+        let more = details.split_off(MOST_PLACES).len();
+        details.push(format!("The open regions show {}.", counted(more as u64, "more place")));
+    }
+    Sentence { text: format!("The job hangs. {text}"), details }
+}
+
+fn stuck(run: &Run, stuck: &Stuck) -> String {
+    let (place, step, open) = (place(run, &stuck.processes), stuck.step, duration(stuck.open_ns));
+    match stuck.name.as_str() {
+        UNMONITORED => format!(
+            "Its loop stopped {place} in step {step}, outside all monitored calls, and had stood still for {open} when the log stops."
+        ),
+        name => format!(
+            "{} never ended {place}: it began in step {step}, and was still open {open} later, when the log stops.",
+            quoted(name)
+        ),
+    }
+}
+
+fn ranks_of(run: &Run, processes: &[ProcessId]) -> Vec<i64> {
+    let mut ranks: Vec<_> =
+        processes.iter().map(|id| run.processes[*id].rank).filter(|rank| *rank >= 0).collect();
+    ranks.sort_unstable();
+    ranks.dedup();
+    ranks
+}
+
+fn place(run: &Run, processes: &[ProcessId]) -> String {
+    let (first, ranks) = (&run.processes[processes[0]], ranks_of(run, processes));
+    match ranks.len() {
+        2.. if first.worker => format!("in workers of {}", numbered("rank", &ranks)),
+        2.. => format!("on {}", numbered("rank", &ranks)),
+        _ if first.rank < 0 || first.worker => format!("in {}", phrases::process(first)),
+        _ => format!("on {}", phrases::process(first)),
+    }
+}
+
+pub fn crash(run: &Run, processes: &[ProcessId]) -> Sentence {
+    let first = &run.processes[processes[0]];
+    let exception = first.exception.as_deref().cloned().unwrap_or_default();
+    let step = first
+        .loop_state
+        .as_ref()
+        .filter(|state| state.boundaries > 0)
+        .map(|state| format!(" in step {}", state.step));
+    let line = exception
+        .frame
+        .map(|frame| format!(", at {}:{} ({})", frame.file, frame.line, quoted(&frame.function)));
+    // The last line of a worker's or a compiler's long message is the one that says what went wrong.
+    let mut lines = exception.message.lines().filter(|line| !line.trim().is_empty());
+    let ends = lines.next().into_iter().chain(lines.next_back());
+    let text = format!(
+        "An exception ended the job{}{}: {}{}.",
+        phrases::on_process(run, first),
+        step.unwrap_or_default(),
+        exception.type_name,
+        line.unwrap_or_default(),
+    );
+    let mut details: Vec<String> = ends.map(|line| line.chars().take(LONGEST_MESSAGE).collect()).collect();
+    if processes.len() > 1 {
+        details.push(format!("Exceptions followed {}.", place(run, &processes[1..])));
+    }
+    Sentence { text, details }
+}
