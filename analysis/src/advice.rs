@@ -234,6 +234,7 @@ impl Case {
             }
             Part::Io => Remedy::SaveInBackground,
             Part::Blocked if self.awaited.is_some() => Remedy::ViewTrace,
+            Part::Blocked if self.function == run.step => Remedy::MarkParts,
             Part::Blocked if self.function == run.unmonitored => Remedy::MoveOffLoop,
             Part::Blocked
                 if ranks.sync_points.contains(&self.function)

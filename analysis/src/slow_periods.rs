@@ -1,15 +1,18 @@
 //! Times in which all calls of a function, or all steps, were slower.
 
-use log_format::Parts;
+use anyhow::Result;
 use log_format::histogram::LEAST_EXCESS_NS;
+use log_format::{Part, Parts};
 
 use super::call::Call;
 use super::cause::{Cause, Usage};
 use super::classes::Expectation;
-use super::run::{FunctionId, ProcessFunction, ProcessId};
+use super::run::{ALL_STEPS, FunctionId, ProcessFunction, ProcessId, Run};
 use super::stalls::Stall;
 
 const LEAST_CALLS: u64 = 10;
+/// A core runs at about half its speed while its other hardware thread is busy, which may be another machine's doing.
+const MOST_CORE_SLOWDOWN: f64 = 2.2;
 
 #[derive(Clone, Debug)]
 pub struct SlowPeriod {
@@ -29,6 +32,39 @@ pub struct SlowPeriod {
 }
 
 impl SlowPeriod {
+    /// Whether it is more than a change in the speed of a core, its own or that of a rank which it waits for.
+    pub fn is_marked(&self) -> bool {
+        self.mean_ns >= (self.otherwise_ns / 2).saturating_mul(3)
+    }
+
+    /// Whether the core was slower, as far as the logs can tell: all that the process ran took longer, by a factor
+    /// that a core's speed explains. More work leaves some other function as quick as before.
+    pub(super) fn is_a_slower_core(&self, run: &Run) -> Result<bool> {
+        let factor = self.mean_ns as f64 / self.otherwise_ns.max(1) as f64;
+        if !self.cause.may_be_more_work() || factor > MOST_CORE_SLOWDOWN {
+            return Ok(false);
+        }
+        // By function, outside and inside the period: the calls, and the sum of their logarithms, which stalls hardly move.
+        let process = &run.processes[self.process];
+        let mut sums = vec![[(0u64, 0f64); 2]; process.functions.len()];
+        run.for_each_call_and_step(process, &ALL_STEPS, |call| {
+            let expected = process.function(call).expect(call);
+            let runs = call.parts.is_some_and(|parts| parts[Part::Cpu] > call.duration_ns / 2);
+            if runs && !call.warm_up {
+                let sum = &mut sums[call.function as usize][usize::from((self.start_ns..self.end_ns).contains(&call.start_ns))];
+                *sum = (sum.0 + 1, sum.1 + (expected.judged_ns.max(1) as f64 / expected.typical_ns.max(1) as f64).ln());
+            }
+        })?;
+        let is_witness = |(function, sums): &(&ProcessFunction, [(u64, f64); 2])| {
+            ![self.function, run.step].contains(&function.id)
+                && function.records >= function.calls() / 10 * 9
+                && sums.iter().all(|(calls, _)| *calls >= LEAST_CALLS / 2)
+        };
+        let rise = |(_, [outside, inside]): (_, [(u64, f64); 2])| inside.1 / inside.0 as f64 - outside.1 / outside.0 as f64;
+        let least_rise = process.functions.iter().zip(sums).filter(is_witness).map(rise).min_by(f64::total_cmp);
+        Ok(least_rise.is_some_and(|rise| rise > factor.ln() / 4.0))
+    }
+
     /// Whether the stall is just one of the period's slow calls.
     pub fn includes(&self, stall: &Stall) -> bool {
         (self.start_ns..self.end_ns).contains(&stall.start_ns)
@@ -38,14 +74,24 @@ impl SlowPeriod {
 
 /// Finds one function's longest run of calls that are mostly well above its quicker ones.
 ///
-/// The measure is the quicker calls and not the median, which a long period takes with it.
+/// The measure is the quicker calls and not the median, which a long period takes with it. A core's speed varies with
+/// its clock and its neighbours, so more running must rise further than more waiting, and each is looked for apart.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SlowPeriodFinder {
+    in_all: Rise,
+    in_waits: Rise,
+    /// The function has no more calls than the run has steps.
+    is_once_a_step: bool,
+    /// The end and the step of the last call.
+    previous: Option<(u64, Option<i64>)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Rise {
     current: Candidate,
     best: Candidate,
     high_calls: u64,
     low: CallSums,
-    previous: Option<(u64, Option<i64>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,7 +115,7 @@ struct CallSums {
 impl CallSums {
     #[inline]
     fn add(&mut self, call: &Call, expected: &Expectation<'_>) {
-        let parts = if expected.by_class { call.own_parts() } else { call.parts };
+        let parts = judged_parts(call, expected);
         self.calls += 1;
         self.duration_ns = self.duration_ns.saturating_add(expected.judged_ns);
         self.scale += expected.scale();
@@ -87,21 +133,47 @@ impl CallSums {
 }
 
 impl SlowPeriodFinder {
+    pub fn new(function: &ProcessFunction, steps: u64) -> Self {
+        Self { is_once_a_step: function.calls() <= steps.saturating_add(steps / 4), ..Self::default() }
+    }
+
     #[inline]
     pub fn add(&mut self, function: &ProcessFunction, call: &Call, expected: &Expectation<'_>) {
-        let previous = self.previous.replace((call.end_ns(), call.step));
-        if expected.judged_ns <= expected.quick_ns.saturating_add(LEAST_EXCESS_NS.max(expected.quick_ns / 4))
-        {
+        let (judged_ns, quick_ns) = (expected.judged_ns, expected.quick_ns);
+        // Where few calls are recorded, quick ones may lie between two records.
+        let follows = self.previous.replace((call.end_ns(), call.step)).is_some_and(|(end_ns, step)| {
+            function.calls() == function.records
+                || call.start_ns.saturating_sub(end_ns) < quick_ns.max(call.duration_ns / 20)
+                || self.is_once_a_step && step.zip(call.step).is_some_and(|(before, now)| now.abs_diff(before) == 1)
+        });
+        let is_above = |ns: u64, by_ns: u64| ns > quick_ns.saturating_add(LEAST_EXCESS_NS.max(by_ns));
+        self.in_all.add(call, expected, is_above(judged_ns, quick_ns / 5 * 2), follows);
+        if let Some(parts) = judged_parts(call, expected) {
+            let without_more_running_ns = judged_ns.saturating_sub(parts[Part::Cpu].saturating_sub(quick_ns));
+            self.in_waits.add(call, expected, is_above(without_more_running_ns, quick_ns / 4), follows);
+        }
+    }
+
+    /// `calls` are those of the class that it was given, recorded or not.
+    pub fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64) -> Option<SlowPeriod> {
+        let last_end_ns = self.previous?.0;
+        [&self.in_waits, &self.in_all].into_iter().find_map(|rise| rise.finish(process, function, calls, last_end_ns))
+    }
+}
+
+#[inline]
+fn judged_parts(call: &Call, expected: &Expectation<'_>) -> Option<Parts> {
+    if expected.by_class { call.own_parts() } else { call.parts }
+}
+
+impl Rise {
+    #[inline]
+    fn add(&mut self, call: &Call, expected: &Expectation<'_>, is_high: bool, follows: bool) {
+        if !is_high {
             self.low.add(call, expected);
             self.current.score = self.current.score.saturating_sub(2);
             return;
         }
-        // Where few calls are recorded, quick ones may lie between two records.
-        let follows = previous.is_some_and(|(end_ns, step)| {
-            function.calls() == function.records
-                || call.start_ns.saturating_sub(end_ns) < expected.quick_ns.max(call.duration_ns / 20)
-                || step.zip(call.step).is_some_and(|(before, now)| now.abs_diff(before) == 1)
-        });
         if self.current.score == 0 || !follows {
             self.current = Candidate { first: (call.start_ns, call.step), ..Candidate::default() };
         }
@@ -119,8 +191,7 @@ impl SlowPeriodFinder {
         }
     }
 
-    /// `calls` are those of the class that it was given, recorded or not.
-    pub fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64) -> Option<SlowPeriod> {
+    fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64, last_end_ns: u64) -> Option<SlowPeriod> {
         let Candidate { score, high, first, last } = self.best;
         let elsewhere = calls.saturating_sub(high.calls);
         let stands_out =
@@ -130,13 +201,7 @@ impl SlowPeriodFinder {
         }
         let (slow, usual) = (high.mean()?, self.low.mean().unwrap_or(function.baseline.typical));
         let cause = slow.cause(&usual);
-        // A core's speed varies this much with its clock and its neighbours.
-        if (cause.may_be_more_work() || cause == Cause::Unknown)
-            && slow.duration_ns < usual.duration_ns / 2 * 3
-        {
-            return None;
-        }
-        Some(SlowPeriod {
+        let period = SlowPeriod {
             process,
             function: function.id,
             cause,
@@ -145,10 +210,11 @@ impl SlowPeriodFinder {
             steps: first.1.zip(last.1).filter(|(first, last)| first < last),
             start_ns: first.0,
             end_ns: last.0,
-            lasts: self.previous.is_some_and(|(end_ns, _)| end_ns == last.0) && calls == function.records,
+            lasts: last_end_ns == last.0 && calls == function.records,
             mean_ns: slow.duration_ns,
             otherwise_ns: usual.duration_ns,
-        })
+        };
+        Some(period).filter(|period| period.is_marked() || !cause.may_be_more_work() && cause != Cause::Unknown)
     }
 }
 

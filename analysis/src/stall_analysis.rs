@@ -161,9 +161,9 @@ struct FunctionTally {
 }
 
 impl FunctionTally {
-    fn new(function: &ProcessFunction) -> Self {
+    fn new(function: &ProcessFunction, steps: u64) -> Self {
         let main_class = (0..function.classes.len()).max_by_key(|class| function.classes[*class].calls);
-        Self { main_class: main_class.unwrap_or(0) as u8, ..Self::default() }
+        Self { main_class: main_class.unwrap_or(0) as u8, slow_period: SlowPeriodFinder::new(function, steps), ..Self::default() }
     }
 
     #[inline]
@@ -277,7 +277,7 @@ impl StallSums {
             add_cost(&mut costs, cost, u64::saturating_add);
         };
 
-        let mut functions: Vec<_> = process.functions.iter().map(FunctionTally::new).collect();
+        let mut functions: Vec<_> = process.functions.iter().map(|function| FunctionTally::new(function, process.timeline.steps)).collect();
         let (mut classifier, mut nesting) = (Classifier::new(run, id)?, Nesting::<Parts>::default());
         let (mut stalls, mut blocking_calls) = (TopK::new(MOST_EXAMINED), TopK::new(MOST_LISTED));
         let mut take = |mut stall: Stall| {
@@ -337,10 +337,12 @@ impl StallSums {
             let of_cause =
                 total(stalls.iter().filter(|stall| stall.cause == period.cause).map(|stall| stall.excess_ns));
             own_role == Role::Own
+                && (period.is_marked() || ranks.sync_points.is_empty() || !period.cause.may_be_a_wait())
                 && floor::is_much(period.excess_ns, process.timeline.busy_ns())
                 && period.excess_ns > of_cause / 2
                 && period.excess_ns / 2 > total(ranks.groups.iter().map(|group| group.cost_ns))
         });
+        let is_a_slower_core = period.as_ref().map_or(Ok(false), |period| period.is_a_slower_core(run))?;
         let apart: Vec<_> =
             stalls.iter().filter(|stall| !period.as_ref().is_some_and(|it| it.includes(stall))).collect();
         for pattern in patterns::of_stalls(process, &apart) {
@@ -350,7 +352,9 @@ impl StallSums {
             count(stall, counted_ns, period.as_ref());
         }
         costs.into_values().for_each(|cost| add_cost(&mut self.costs, cost, u64::max));
-        period.into_iter().for_each(|period| self.slow_periods.push((period.excess_ns, Reverse(id)), period));
+        if let Some(period) = period.filter(|_| !is_a_slower_core) {
+            self.slow_periods.push((period.excess_ns, Reverse(id)), period);
+        }
         Ok(())
     }
 

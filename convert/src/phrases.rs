@@ -153,12 +153,14 @@ pub fn between(run: &Run, stall: &Stall) -> Option<String> {
     }
 }
 
-/// The first few of a stall's tags and details: `tokens=512 and shard=a`.
+/// The first few of a stall's tags and details: `shard=a, tokens=512`.
 pub fn tags(labels: &Labels, stall: &Stall) -> Option<String> {
+    const MOST_SHOWN: usize = 6;
     let labels = labels.get(stall.process, stall.text)?;
-    let pairs = labels.tags.iter().chain(&labels.details);
-    Some(few(pairs.map(|(key, value)| format!("{}={}", shortened(key), shortened(value)))))
-        .filter(|text| !text.is_empty())
+    // DDP's wait is a measurement, which the parts show already.
+    let pairs = labels.tags.iter().filter(|(key, _)| *key != "sync_us").chain(&labels.details);
+    let shown = pairs.take(MOST_SHOWN).map(|(key, value)| format!("{}={}", shortened(key), shortened(value)));
+    Some(shown.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
 /// Which of the dataset's samples were in a worker's batch.

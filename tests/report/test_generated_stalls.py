@@ -23,7 +23,8 @@ def loop(extra=lambda step: {}, steps=100, name="work", usual=None):
 def test_json_has_the_interfaces_keys_even_with_nothing_to_say(job, report):
     write(job, loop())
     found = report()
-    assert {key: value for key, value in found.json.items() if key != "functions"} == {
+    assert {key: value for key, value in found.json.items() if key not in ("functions", "time")} == {
+        "findings": [],
         "slow_calls": [],
         "open_regions": [],
         "stragglers": [],
@@ -46,7 +47,7 @@ def test_json_has_the_interfaces_keys_even_with_nothing_to_say(job, report):
         }
         | {"parts_ms": {"cpu": 1000}}
     ]
-    assert found.opening == "The run is steady: no stall in 100 calls.\n"
+    assert found.opening == "The run is steady: no stall in 100 steps.\n"
 
 
 def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
@@ -74,12 +75,13 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
             "excess_ms": pytest.approx(200, abs=0.1),
         },
         **{"cause": "gc", "parts_ms": {"cpu": 10, "gc": 200}, "waited_for": None},
+        **{"epoch_ns": None, "role": "main", "tags": {}, "details": {}, "holder": None},
         **{"core_taken_by": None, "device_idle_ms": None, "starved_device": None},
     }
-    assert found.opening.splitlines()[:2] == [
-        "Stalls cost 401 ms, 14% of the 2.79 s run, in 3 slow calls.",
-        "  - 300 ms went to garbage collection (gc) in `work`: "
-        "2 calls, the worst 210 ms instead of 10.0 ms in step 20.",
+    assert found.opening.splitlines()[:3] == [
+        "Stalls cost 300 ms, 16% of the 1.89 s of steps: garbage collection (gc) in `work`.",
+        "  - 2 stalls: the worst took 210 ms instead of 10.0 ms in step 20.",
+        "Stalls cost 101 ms, 5% of the 1.89 s of steps: sleeping (blocked) in `work`.",
     ]
     assert "gc.freeze()" in found["advice"][0]["text"]
     assert "warm-up" in found.text and "900 ms" in found.text
@@ -114,7 +116,7 @@ def test_a_stall_is_counted_once_at_the_innermost_call(job, report, outer_first)
     [
         (
             lambda step: {"gc": 60} if step % 12 == 5 else {},
-            "The gc stalls in `work` are periodic: every 12 steps",
+            "They are periodic: every 12 steps",
         ),
         (
             lambda step: {"gc": step * 2} if step in (9, 30, 37, 61, 70, 95) else {},
@@ -126,8 +128,9 @@ def test_a_stall_is_counted_once_at_the_innermost_call(job, report, outer_first)
         ),
         (
             lambda step: {"throttled": 9} if step >= 30 else {},
-            "from step 30 to step 99, `work` took 19.0 ms instead of 10.0 ms",
+            "from step 30 on, `work` took 19.0 ms instead of 10.0 ms",
         ),
+        (lambda step: {"gc": 60} if step in (20, 37, 65, 85) else {}, None),
         (lambda step: {"gc": 160 - step} if step in (9, 30, 37, 61, 70, 95) else {}, None),
     ],
 )
@@ -195,7 +198,7 @@ def test_advice_on_a_quota_follows_from_its_size(job, report):
 def test_the_device_is_called_the_limit_when_the_host_mostly_waits_for_it(job, report):
     write(job, loop(name="item", usual={"cpu": 1, "device": 50}))
     assert (
-        "The device is the limit: the host waits for the device for 89% of the time, in `item`"
+        "The device is the limit: the host waits for it in `item` for 4.95 s, 89% of"
         in report().opening
     )
     write(job, loop(name="item", usual={"cpu": 50, "device": 1}))
@@ -218,7 +221,7 @@ def test_open_regions_dropped_records_and_what_was_not_measured_are_told(job, re
         {"name": name, "host": "node3", "rank": 0, "pid": 7, "tid": 7, "open_ms": ms}
         for name, ms in [("step", 7000), ("all_reduce", 6000)]
     ]
-    assert found.opening.startswith("`all_reduce` never ended on rank 0") and "steady" not in found.opening
+    assert found.opening.startswith("The job hangs. `all_reduce` never ended on rank 0")
     assert found["dropped"] == 12 and "12 records dropped" in found["warnings"][0]
     assert "gil: no slot was found" in found.text
 
@@ -238,7 +241,7 @@ def test_only_the_thousand_worst_calls_are_listed_but_all_are_counted(job, repor
     write(job, loop(lambda step: {"gc": 5 + step / 100} if step % 4 == 1 else {}, steps=12_000))
     found = report()
     assert [call["step"] for call in found["slow_calls"]] == list(range(11_997, 7_997, -4))
-    assert "in 3,000 slow calls" in found.opening
+    assert "3,000 stalls" in found.opening
 
 
 def test_names_stay_text_and_too_many_share_a_row(job, report):

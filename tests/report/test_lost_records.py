@@ -88,7 +88,7 @@ def test_a_filter_on_steps_does_not_crowd_unrecorded_calls_into_them(job, report
 
 
 def test_shares_are_of_the_time_that_records_cover(job, report):
-    write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700)
+    write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700, stall_ns=200 * MS)
     with (job.log_dir / "0.log").open("a") as log:
         log.write(record("whole", 0, 50_000 * MS, pid=1))
     assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))

@@ -18,7 +18,10 @@ use crate::run::{FunctionId, ProcessId, Run};
 use crate::run_time::RunTime;
 use crate::slow_periods::SlowPeriod;
 use crate::stall_analysis::{Role, StallAnalysis, UnrecordedSlow};
+use crate::stalls::Stall;
 use crate::total;
+use log_format::Part;
+
 pub use endings::{Hang, Stuck};
 pub use input::InputWait;
 pub use losses::Loss;
@@ -90,6 +93,12 @@ impl Finding {
         }
     }
 
+    /// Whether other tasks had the job's cores.
+    pub fn is_crowding(&self) -> bool {
+        self.cause == Some(Cause::Part(Part::Preempted))
+            && matches!(self.trouble, Trouble::Stalls(_) | Trouble::SlowPeriod(_) | Trouble::Overhead(_))
+    }
+
     pub fn loss(&self) -> Option<&Loss> {
         match &self.trouble {
             Trouble::Stalls(loss) | Trouble::Overhead(Some(loss)) => Some(loss),
@@ -114,6 +123,15 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
         ));
     }
     let mut losses = Loss::all(stalls, Role::Own);
+    // A straggler's stall after the last step has no other rank's step to be held against.
+    for (finding, group) in findings.iter_mut().zip(&ranks.groups) {
+        let rows = || group.rows.iter().map(|row| &ranks.stragglers[*row]);
+        let is_its_own = |loss: &mut Loss| {
+            let is_in = |worst: &Stall| rows().any(|row| (row.process, row.function, row.cause) == (worst.process, worst.function, worst.cause));
+            loss.calls == 1 && is_in(&loss.worst)
+        };
+        finding.cost_ns = Some(losses.extract_if(.., is_its_own).fold(group.cost_ns, |sum, loss| sum.saturating_add(loss.delays.all_ns)));
+    }
     findings.extend(typical_step::find(run, time, ranks, stalls, &mut losses));
     for loss in losses.into_iter().filter(|loss| loss.delays.pass(time.busy_ns)) {
         let (function, cause, cost_ns) = (loss.functions[0].worst.function, loss.cause, loss.delays.all_ns);
@@ -125,9 +143,19 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
         let finding = Finding::new(Trouble::UnrecordedStalls(calls), function, Cause::Unknown, cost_ns);
         findings.extend(floor::is_much(cost_ns, time.busy_ns).then_some(finding));
     }
+    merge_crowding(&mut findings);
     findings.sort_by_key(|finding| Reverse(finding.cost_ns));
     findings.splice(0..0, ending(run, ranks));
     findings
+}
+
+/// A crowded host shows as stalls, slow periods and overhead at once. It is one trouble, told in its widest form.
+fn merge_crowding(findings: &mut Vec<Finding>) {
+    let is_preempted = |finding: &mut Finding| finding.is_crowding() || matches!(finding.trouble, Trouble::TooManyThreads(_));
+    let crowding: Vec<_> = findings.extract_if(.., is_preempted).collect();
+    let cost_ns = Some(total(crowding.iter().filter_map(|finding| finding.cost_ns)));
+    let widest = crowding.into_iter().max_by_key(|finding| (finding.kind() == "overhead", finding.cost_ns));
+    findings.extend(widest.map(|widest| Finding { cost_ns, ..widest }));
 }
 
 fn ending(run: &Run, ranks: &Ranks) -> Vec<Finding> {

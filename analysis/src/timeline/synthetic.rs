@@ -107,7 +107,7 @@ impl Synthetic {
         process.step_blocks = self.blocks.finish(&run.store)?;
         let has_every_step = steps > 0
             && self.adjacent_steps * 10 >= steps * 9
-            && (process.clipped || run.calls_filtered || steps * 2 > self.totals[0].all_calls().calls);
+            && (process.clipped || steps * 2 > self.totals[0].all_calls().calls);
         let by_totals = has_totals && !has_every_step && process.timeline.is_measured;
         let mut sums = <[Function; 2]>::default();
         for (index, classes) in [vec![self.steps], self.gaps].into_iter().enumerate() {

@@ -34,6 +34,8 @@ pub struct Windows<'a> {
     /// No records are missing at the start, so what comes before the first boundary is start-up.
     is_whole: bool,
     has_all_calls: bool,
+    /// The start of a step whose records before it are missing. It lacks its first gap, so it is not judged.
+    cut_at_ns: Option<u64>,
 }
 
 enum StepSource {
@@ -76,9 +78,7 @@ impl<'a> Windows<'a> {
             inner,
             covered,
             source,
-            is_whole,
-            has_all_calls,
-        }
+            is_whole, has_all_calls, cut_at_ns: None }
     }
 
     pub fn add_interval(&mut self, interval: &Call) {
@@ -127,6 +127,7 @@ impl<'a> Windows<'a> {
         let StepSource::Numbers { step, since_ns, ended_by } = &mut self.source else { return };
         let Some(&Outermost { end_ns, function, .. }) = self.calls.back().filter(|_| step.is_some()) else {
             (*step, *since_ns) = (call.step, since_ns.or((!self.is_whole).then_some(call.start_ns)));
+            self.cut_at_ns = *since_ns;
             return;
         };
         if call.step == *step || call.start_ns < end_ns {
@@ -149,6 +150,7 @@ impl<'a> Windows<'a> {
             if let StepSource::Numbers { since_ns, .. } = &mut self.source {
                 *since_ns = Some(call.start_ns);
             }
+            self.cut_at_ns = Some(call.start_ns);
         }
     }
 
@@ -157,7 +159,7 @@ impl<'a> Windows<'a> {
         let threshold = self.process.status.as_ref().map(|status| status.threshold_ns);
         let has_long_calls =
             self.has_all_calls || threshold.is_none_or(|ns| ns.is_some_and(|ns| ns <= LEAST_EXCESS_NS));
-        let is_judged = has_long_calls && (self.process.dropped == 0 || self.process.clipped);
+        let is_judged = has_long_calls && self.cut_at_ns != Some(time.start) && (self.process.dropped == 0 || self.process.clipped);
         Window { step, is_step: true, is_judged, ..Window::unjudged(time) }
     }
 

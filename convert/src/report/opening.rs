@@ -80,11 +80,8 @@ fn no_finding(analysis: &Analysis<'_>) -> String {
 /// Says how much of the run was not judged.
 fn coverage(analysis: &Analysis<'_>) -> Option<Sentence> {
     let time = &analysis.time;
-    if time.judges_gaps
-        || time.busy_ns == 0
-        || analysis.run.calls_filtered
-        || analysis.stall_analysis.functions.is_empty()
-    {
+    let is_unknown = analysis.run.calls_filtered || analysis.run.processes.iter().any(Process::lacks_records);
+    if time.steps > 0 && time.sees_all() || is_unknown || time.busy_ns == 0 || analysis.stall_analysis.functions.is_empty() {
         return None;
     }
     let covered = format!(

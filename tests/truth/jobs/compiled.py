@@ -1,6 +1,7 @@
 """A model under torch.compile. The argument chooses a fault."""
 
 import argparse
+import gc
 import time
 
 import cost
@@ -39,6 +40,8 @@ for step in range(200):
     optimizer.step()
     optimizer.zero_grad()
     (slow if recompiles else usual).append(time.perf_counter() - began)
+    if step == 0:
+        gc.collect()  # The compiler's imports have made a full collection due, which would be a true stall.
 
 if slow:
     cost.add_excess(slow, usual)

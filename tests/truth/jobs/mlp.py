@@ -22,18 +22,19 @@ STEPS = {
     "collect": 40,
     "gil-thread": 90,
     "checkpoints": 100,
-    "anomaly-mode": 120,
+    "anomaly-mode": 160,
     "fresh-memory": 50,
     "16-threads": 50,
     "hang": 60,
     "crash": 60,
 }
-BATCH, FEATURES = 128, 256
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("fault", choices=STEPS)
 fault = parser.parse_args().fault
 steps = STEPS[fault]
+# Anomaly mode adds a fixed time to each operator, so it shows where the operators are small.
+BATCH, FEATURES = (8, 32) if fault == "anomaly-mode" else (128, 256)
 
 torch.manual_seed(0)
 torch.set_num_threads(16 if fault == "16-threads" else 1)

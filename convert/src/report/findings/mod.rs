@@ -15,17 +15,21 @@ pub use stragglers::waiting;
 
 /// One for each of [`Analysis::findings`].
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
-    analysis.findings.iter().map(|finding| sentence(analysis, finding)).collect()
+    let mut sentences: Vec<_> = analysis.findings.iter().map(|finding| sentence(analysis, finding)).collect();
+    if let Some(first) = analysis.findings.iter().position(Finding::is_crowding) {
+        sentences[first].details.push("The host is crowded: other tasks had the cores while the job was ready to run.".into());
+    }
+    sentences
 }
 
 fn sentence(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     match &finding.trouble {
         Trouble::Hang(hang) => endings::hang(analysis.run, hang),
         Trouble::Crash(processes) => endings::crash(analysis.run, processes),
-        Trouble::Straggler(group) => stragglers::sentence(analysis, *group),
+        Trouble::Straggler(group) => stragglers::sentence(analysis, finding, *group),
         Trouble::Stalls(loss) => stalls::sentence(analysis, finding, loss),
         Trouble::UnrecordedStalls(calls) => stalls::unrecorded(analysis, finding, *calls),
-        Trouble::SlowPeriod(period) => stalls::slow_period(analysis, period),
+        Trouble::SlowPeriod(period) => stalls::slow_period(analysis, finding, period),
         Trouble::InputBound(wait) => typical_step::input_bound(analysis, finding, wait),
         Trouble::Overhead(loss) => typical_step::overhead(analysis, finding, loss.as_deref()),
         Trouble::TooManyThreads(resources) => typical_step::too_many_threads(analysis, finding, resources),
@@ -35,8 +39,8 @@ fn sentence(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
 }
 
 /// `1.20 s, 38% of the 3.16 s of steps`.
-pub fn cost(analysis: &Analysis<'_>, cost_ns: u64) -> String {
-    let (run, busy_ns) = (analysis.run, analysis.time.busy_ns);
+fn cost(analysis: &Analysis<'_>, finding: &Finding) -> String {
+    let (run, busy_ns, cost_ns) = (analysis.run, analysis.time.busy_ns, finding.cost_ns.unwrap_or(0));
     let busy = duration(busy_ns);
     let whole = match () {
         () if cost_ns > busy_ns => return duration(cost_ns),
@@ -48,8 +52,4 @@ pub fn cost(analysis: &Analysis<'_>, cost_ns: u64) -> String {
         () => format!("the {busy} run"),
     };
     format!("{}, {} of {whole}", duration(cost_ns), percent(cost_ns, busy_ns))
-}
-
-fn cost_of(analysis: &Analysis<'_>, finding: &Finding) -> String {
-    cost(analysis, finding.cost_ns.unwrap_or(0))
 }

@@ -12,14 +12,14 @@ use analysis::stall_analysis::Role;
 use analysis::stalls::{Stall, Wait};
 use log_format::Part;
 
-use super::{cost, cost_of};
+use super::cost;
 use crate::document::Sentence;
 use crate::phrases;
 
 const MOST_IN_WORKERS: usize = 3;
 
 pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, loss: &Loss) -> Sentence {
-    let text = format!("Stalls cost {}: {}.", cost_of(analysis, finding), what(analysis, loss));
+    let text = format!("Stalls cost {}: {}.", cost(analysis, finding), what(analysis, loss));
     let mut details = details(analysis, loss);
     let between_ns = finding.cost_ns.unwrap_or(0).saturating_sub(loss.delays.all_ns);
     if between_ns > loss.delays.all_ns / 10 {
@@ -96,7 +96,7 @@ fn recompilation(analysis: &Analysis<'_>, Loss { cause, worst, .. }: &Loss) -> O
 fn patterns(analysis: &Analysis<'_>, loss: &Loss) -> Vec<String> {
     let is_its_own = |pattern: &&Pattern| {
         let has = |function| loss.functions.iter().any(|cost| cost.worst.function == function);
-        pattern.cause == loss.cause
+        pattern.cause == loss.cause && pattern.calls <= loss.calls
             && pattern.function.is_none_or(has)
             && pattern.excess_ns >= loss.delays.all_ns / 2
     };
@@ -165,7 +165,7 @@ pub fn in_workers(analysis: &Analysis<'_>) -> Option<Sentence> {
 pub fn unrecorded(analysis: &Analysis<'_>, finding: &Finding, calls: u64) -> Sentence {
     let text = format!(
         "Stalls cost at least {}: the totals show {}, most of all in {}.",
-        cost_of(analysis, finding),
+        cost(analysis, finding),
         counted(calls, "slow call"),
         phrases::functions(analysis.run, finding.function.into_iter()),
     );
@@ -175,7 +175,7 @@ pub fn unrecorded(analysis: &Analysis<'_>, finding: &Finding, calls: u64) -> Sen
     }
 }
 
-pub fn slow_period(analysis: &Analysis<'_>, period: &SlowPeriod) -> Sentence {
+pub fn slow_period(analysis: &Analysis<'_>, finding: &Finding, period: &SlowPeriod) -> Sentence {
     let (run, process) = (analysis.run, &analysis.run.processes[period.process]);
     let since = |ns: u64| duration(ns.saturating_sub(process.first_call_ns));
     let when = match (period.steps, period.lasts) {
@@ -194,5 +194,6 @@ pub fn slow_period(analysis: &Analysis<'_>, period: &SlowPeriod) -> Sentence {
         duration(period.otherwise_ns),
         phrases::because(period.cause),
     );
-    Sentence { text, details: vec![format!("That cost {}.", cost(analysis, period.excess_ns))] }
+    let with_more = if finding.cost_ns > Some(period.excess_ns) { "With the same at other times, that" } else { "That" };
+    Sentence { text, details: vec![format!("{with_more} cost {}.", cost(analysis, finding))] }
 }

@@ -1,6 +1,7 @@
 //! What the report says of the ranks that hold the others up.
 
 use analysis::Analysis;
+use analysis::findings::Finding;
 use analysis::format::{counted, duration, numbered, shortened};
 use analysis::ranks::StragglerPattern;
 use analysis::stall_analysis::Role;
@@ -9,7 +10,7 @@ use crate::document::Sentence;
 use crate::phrases;
 
 /// `position` is the group's among all.
-pub fn sentence(analysis: &Analysis<'_>, position: usize) -> Sentence {
+pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, position: usize) -> Sentence {
     let (run, group) = (analysis.run, &analysis.ranks.groups[position]);
     let rows = || group.rows.iter().map(|row| &analysis.ranks.stragglers[*row]);
     let worst = &analysis.ranks.stragglers[group.rows[0]];
@@ -22,8 +23,13 @@ pub fn sentence(analysis: &Analysis<'_>, position: usize) -> Sentence {
         }
         _ => format!("{ranks} holds"),
     };
+    // The ranks are also compared in what follows their last step.
+    let steps = match analysis.time.steps {
+        0 => analysis.ranks.steps as u64,
+        taken => taken.min(analysis.ranks.steps as u64).max(group.steps as u64),
+    };
     let which = if analysis.ranks.skips_steps { " with records" } else { "" };
-    let of_steps = format!("{} of {}{which}", group.steps, counted(analysis.ranks.steps as u64, "step"));
+    let of_steps = format!("{} of {}{which}", group.steps, counted(steps, "step"));
     let lead = match group.pattern {
         StragglerPattern::Always => format!("{who} the job up all the time, in {of_steps}"),
         StragglerPattern::NowAndThen if group.steps == 1 => {
@@ -41,7 +47,7 @@ pub fn sentence(analysis: &Analysis<'_>, position: usize) -> Sentence {
         duration(group.cost_ns / group.steps as u64),
         phrases::because(worst.cause),
     );
-    let mut details = vec![format!("That cost the job {}.", super::cost(analysis, group.cost_ns))];
+    let mut details = vec![format!("That cost the job {}.", super::cost(analysis, finding))];
     details.extend(waiting(analysis).filter(|_| position == 0));
     Sentence { text, details }
 }

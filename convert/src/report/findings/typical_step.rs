@@ -7,7 +7,7 @@ use analysis::format::{counted, duration, quoted};
 use analysis::resources::Resources;
 use log_format::Part;
 
-use super::{cost_of, stalls};
+use super::{cost, stalls};
 use crate::document::Sentence;
 use crate::phrases;
 
@@ -15,7 +15,7 @@ pub fn input_bound(analysis: &Analysis<'_>, finding: &Finding, wait: &InputWait)
     let text = format!(
         "The job is input-bound: it waits in {} for {}.",
         quoted(analysis.run.name(wait.function)),
-        cost_of(analysis, finding)
+        cost(analysis, finding)
     );
     let because = (wait.cause != Cause::Unknown)
         .then(|| format!(" Most of that time goes to {}.", phrases::activity(wait.cause)))
@@ -59,7 +59,7 @@ pub fn overhead(analysis: &Analysis<'_>, finding: &Finding, loss: Option<&Loss>)
         "Most {} lose time to {}, mainly in {function}: {}.",
         if analysis.time.steps > 0 { "steps" } else { "calls" },
         phrases::cause(cause),
-        cost_of(analysis, finding),
+        cost(analysis, finding),
     );
     let loss = loss.filter(|loss| loss.delays.pass(analysis.time.busy_ns));
     let mut details = loss.map(|loss| stalls::details(analysis, loss)).unwrap_or_default();
@@ -74,13 +74,13 @@ pub fn too_many_threads(analysis: &Analysis<'_>, finding: &Finding, resources: &
         "PyTorch runs {} on {} (OMP_NUM_THREADS), so they wait for a core (preempted): {}.",
         counted(resources.threads.into(), "thread"),
         counted(resources.cores.into(), "core"),
-        cost_of(analysis, finding),
+        cost(analysis, finding),
     );
     text.into()
 }
 
 pub fn checkpoints(analysis: &Analysis<'_>, finding: &Finding, saves: u64) -> Sentence {
-    let text = format!("Checkpoints take {}, in {}.", cost_of(analysis, finding), counted(saves, "save"));
+    let text = format!("Checkpoints take {}, in {}.", cost(analysis, finding), counted(saves, "save"));
     let cause = finding.cause.filter(|cause| *cause != Cause::Unknown);
     Sentence {
         text,
@@ -97,7 +97,7 @@ pub fn device_bound(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     let text = format!(
         "The device is the limit: the host waits for it in {} for {}.",
         phrases::functions(analysis.run, main),
-        cost_of(analysis, finding)
+        cost(analysis, finding)
     );
     Sentence { text, details: vec!["Faster host code would mostly wait longer.".into()] }
 }
