@@ -98,6 +98,8 @@ struct Rise {
 struct Candidate {
     score: u64,
     high: CallSums,
+    /// The quick calls since it began. In the best one, those are the ones within it.
+    low_calls: u64,
     first: (u64, Option<i64>),
     last: (u64, Option<i64>),
 }
@@ -172,6 +174,7 @@ impl Rise {
         if !is_high {
             self.low.add(call, expected);
             self.current.score = self.current.score.saturating_sub(2);
+            self.current.low_calls += 1;
             return;
         }
         if self.current.score == 0 || !follows {
@@ -192,8 +195,8 @@ impl Rise {
     }
 
     fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64, last_end_ns: u64) -> Option<SlowPeriod> {
-        let Candidate { score, high, first, last } = self.best;
-        let elsewhere = calls.saturating_sub(high.calls);
+        let Candidate { score, high, low_calls, first, last } = self.best;
+        let elsewhere = calls.saturating_sub(high.calls + low_calls);
         let stands_out =
             (self.high_calls - high.calls) * 5 < elsewhere && elsewhere >= LEAST_CALLS.max(high.calls / 10);
         if score < LEAST_CALLS || !stands_out {

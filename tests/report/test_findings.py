@@ -172,3 +172,9 @@ def test_tags_and_details_reach_the_text_and_stay_text(job, report):
         ({"shard": "a;b\x1b[31m"}, {"rows": "7"})
     ]
     assert "shard=a;b" in found.opening and "rows=7" in found.opening and "\x1b" not in found.text
+
+
+def test_calls_that_vary_all_the_time_make_no_slow_period(job, report):
+    rng = random.Random(2)
+    train(job, lambda loop, n: plain(loop, n, forward={"cpu": 20 * rng.choice([1, 3, 3, 4, 4, 5])}))
+    assert "slow-period" not in [kind for kind, _, _ in summary(report())]

@@ -51,7 +51,7 @@ def write_rank(job, rank, kept, *, part=0, quick_ns=MS // 2, steps=1000, ended=T
         return meta("totals", function=name, at_ns=end_ns, buckets=[[bucket(ns), calls]], **sums)
 
     def layer(n):
-        ns = (12 if n == stall_at else 10) * MS
+        ns = (90 if n == stall_at else 10) * MS
         return record("layer", n * 12_500_000, ns, {"step": n // 4}, rank=rank, pid=rank + 1)
 
     write_log(
@@ -88,7 +88,7 @@ def test_a_filter_on_steps_does_not_crowd_unrecorded_calls_into_them(job, report
 
 
 def test_shares_are_of_the_time_that_records_cover(job, report):
-    write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700, stall_ns=200 * MS)
+    write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700)
     with (job.log_dir / "0.log").open("a") as log:
         log.write(record("whole", 0, 50_000 * MS, pid=1))
     assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))

@@ -9,9 +9,10 @@ from support.simulated import record
 PID = 7
 
 
-def totals(name, durations_ns):
+def totals(name, durations_ns, at_ns):
     return {
         "function": name,
+        "at_ns": at_ns,
         "calls": len(durations_ns),
         "recorded": len(durations_ns),
         "total_ns": sum(durations_ns),
@@ -54,8 +55,8 @@ class Loop:
             "loop",
             **{"at_ns": at_ns, "tid": PID, "step": self.step, "boundaries": len(self.boundaries)},
             **{"first_boundary_ns": self.boundaries[0], "last_boundary_ns": self.boundaries[-1]},
-            steps=totals("(step)", self.steps_ns),
-            unmonitored=totals("(unmonitored)", self.unmonitored_ns),
+            steps=totals("(step)", self.steps_ns, at_ns),
+            unmonitored=totals("(unmonitored)", self.unmonitored_ns, at_ns),
         )
         return [*self.written, state, meta("end", at_ns=at_ns)]
 
