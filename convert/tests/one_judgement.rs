@@ -109,7 +109,7 @@ fn of_export(folder: &Path) -> Verdicts {
 /// The screen has room for only some of the slow calls, so this takes them from what it draws.
 fn of_top(folder: &Path) -> Verdicts {
     let logs = Logs::open(&[folder.join("a.log")], &RunChoice::All).unwrap();
-    let state = JobState::of(&logs, &mut Default::default(), |_| {}).unwrap();
+    let state = JobState::of(&logs, &mut Default::default(), |_| {}, |_| {}).unwrap();
     let calls = state.slow_calls.iter();
     calls
         .map(|call| (state.run.name(call.function).into(), call.start_ns, call.cause.name().into()))

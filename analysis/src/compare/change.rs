@@ -4,7 +4,8 @@ use log_format::Part;
 use log_format::events::EventClass;
 use serde::Serialize;
 
-use super::noise::{BESIDE_A_NEIGHBOUR, MedianEstimate, absorbs_waits, running_share};
+use super::mean::CoreWaits;
+use super::noise::{BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, running_share};
 use super::profile::FunctionProfile;
 use crate::cause::{Cause, Usage};
 
@@ -36,6 +37,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug)]
 pub struct Figures {
     pub calls: u64,
+    pub mean_ns: u64,
     pub p50_ns: u64,
     pub p99_ns: u64,
 }
@@ -59,6 +61,8 @@ pub struct Change {
     pub through: Option<String>,
     /// A host that ran evenly slower or faster would look the same.
     pub may_be_the_host: bool,
+    /// The verdict, `own_ratio` and [`Self::ratio`] are those of the mean, as only a step's can be.
+    pub by_mean: bool,
     /// Most of a typical call runs on the CPU.
     pub(super) computes: bool,
     /// By how much the median moved, without waits for a core.
@@ -72,18 +76,29 @@ pub struct Conditions {
     pub crowding: [f64; 2],
     /// The runs were set up to share cores differently, so waits for a core count.
     pub waits_count: bool,
+    /// The job has several processes, which may wait for each other.
+    pub many_processes: bool,
 }
 
 impl Figures {
     pub fn of(profile: &FunctionProfile) -> Self {
         let p50_ns = profile.median_ns();
-        Self { calls: profile.all.calls, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
+        let mean_ns = profile.all.total_ns / profile.all.calls.max(1);
+        Self { calls: profile.all.calls, mean_ns, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
     }
 }
 
 impl Change {
     pub fn ratio(&self) -> f64 {
+        if self.by_mean { self.mean_ratio() } else { self.median_ratio() }
+    }
+
+    pub fn median_ratio(&self) -> f64 {
         self.new.p50_ns.max(1) as f64 / self.base.p50_ns.max(1) as f64
+    }
+
+    pub fn mean_ratio(&self) -> f64 {
+        self.new.mean_ns.max(1) as f64 / self.base.mean_ns.max(1) as f64
     }
 
     pub fn tail_ratio(&self) -> f64 {
@@ -103,6 +118,7 @@ impl Change {
             count: None,
             through: None,
             may_be_the_host: false,
+            by_mean: false,
             computes: running_share(base).min(running_share(new)) > 0.5,
             moved_ns: 0.0,
         };
@@ -114,6 +130,7 @@ impl Change {
             change.verdict = Verdict::Incomparable;
         } else {
             change.judge(base, new, conditions);
+            change.judge_mean(base, new, conditions);
         }
         change
     }
@@ -162,13 +179,41 @@ impl Change {
             Verdict::HostLoad => Some(Cause::Part(Part::Preempted)),
             _ => None,
         };
-        self.part = was.parts.zip(is.parts).and_then(|(was, is)| {
-            let moves =
-                Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
-            moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
-        });
+        self.part = most_changed_part(&was, &is);
         self.count = most_changed_count(base, new);
         self.may_be_the_host = self.has_moved() && self.looks_like_speed(&was, &is);
+    }
+
+    /// The mean has the last word where it shows a regression or more of one, or the only improvement.
+    fn judge_mean(&mut self, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) {
+        let (Some(before), Some(after)) = (&base.steps, &new.steps) else { return };
+        let waits = match () {
+            () if conditions.waits_count => CoreWaits::Counted,
+            () if conditions.many_processes => CoreWaits::PassedOn,
+            () => CoreWaits::LeftOut,
+        };
+        let by_median = self.own_ratio.filter(|_| self.has_moved()).unwrap_or(1.0);
+        let slower = after.ratio_over(before, waits).filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
+        let faster = before.ratio_over(after, waits).map(f64::recip);
+        let faster = faster.filter(|ratio| by_median <= 1.0 && *ratio < by_median / (1.0 + LEAST_CHANGE));
+        let Some(ratio) = slower.or(faster) else { return };
+        let mut means = [before.usage(), after.usage()];
+        if !conditions.waits_count {
+            means = means.map(without_waits_for_a_core);
+        }
+        let [was, is] = means;
+        (self.verdict, self.cause) = match slower {
+            Some(_) => (Verdict::Regression, Some(is.cause(&was))),
+            None => (Verdict::Improvement, Some(was.cause(&is))),
+        };
+        (self.by_mean, self.own_ratio, self.may_be_the_host) = (true, Some(ratio), false);
+        (self.part, self.moved_ns) = (most_changed_part(&was, &is), is.duration_ns as f64 - was.duration_ns as f64);
+    }
+
+    /// Takes back a verdict that the function alone would earn.
+    pub(super) fn dismiss(&mut self, verdict: Verdict) {
+        (self.verdict, self.own_ratio, self.cause) = (verdict, None, None);
+        (self.by_mean, self.may_be_the_host) = (false, false);
     }
 
     pub fn has_moved(&self) -> bool {
@@ -190,6 +235,12 @@ fn without_waits_for_a_core(mut usage: Usage) -> Usage {
         usage.duration_ns = usage.duration_ns.saturating_sub(std::mem::take(&mut parts[Part::Preempted]));
     }
     usage
+}
+
+fn most_changed_part(was: &Usage, is: &Usage) -> Option<(Part, i64)> {
+    let (was, is) = was.parts.zip(is.parts)?;
+    let moves = Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
+    moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
 }
 
 fn has_longer_tail(profile: &FunctionProfile, other: &FunctionProfile) -> bool {

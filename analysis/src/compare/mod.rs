@@ -1,12 +1,14 @@
 //! What changed between two runs.
 //!
 //! `profile` sums up each function in each run, `noise` says how far a median moves by itself, and `change`
-//! judges. [`Comparison`] is plain data, which `text` and `json` present.
+//! judges. The whole `step` is judged by its `mean` too. [`Comparison`] is plain data, which `text` and `json` present.
 
 mod change;
+mod mean;
 mod noise;
 mod profile;
 mod setup;
+mod step;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -20,8 +22,9 @@ use self::noise::LEAST_CHANGE;
 use self::profile::FunctionProfile;
 use self::setup::Difference;
 pub use self::setup::has_headers;
+pub use self::step::{Share, StepChange};
 use crate::read::{Filter, Logs};
-use crate::run::Run;
+use crate::run::{FunctionId, Run};
 
 /// A run whose calls waited for a core for this share of their time had a fully crowded host.
 const CROWDED_SHARE: f64 = 0.25;
@@ -33,6 +36,10 @@ pub struct RunProfile {
 }
 
 pub struct Comparison {
+    /// `None` unless both runs take steps.
+    pub step: Option<StepChange>,
+    /// The steps' time outside all calls.
+    pub unmonitored: Option<Change>,
     /// The functions of both runs: by verdict, and then by the time that their change comes to.
     pub changes: Vec<Change>,
     /// The functions of one run alone, the most time first.
@@ -49,18 +56,23 @@ impl RunProfile {
     }
 
     fn functions(&self) -> impl Iterator<Item = (&str, &FunctionProfile)> {
-        let all = self.run.functions.iter().map(|function| function.name.as_str()).zip(&self.profiles);
+        let monitored = (0..self.profiles.len()).filter(|id| self.run.is_monitored(*id));
+        let all = monitored.map(|id| (self.run.name(id), &self.profiles[id]));
         all.filter(|(name, profile)| profile.all.calls > 0 && *name != OTHER_NAMES)
     }
 
+    fn of_steps(&self, function: FunctionId) -> Option<&FunctionProfile> {
+        Some(&self.profiles[function]).filter(|profile| profile.all.calls > 0 && profile.steps.is_some())
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.functions().next().is_none()
+        self.functions().next().is_none() && self.of_steps(self.run.step).is_none()
     }
 
     /// From 0 to 1, by the records' waits for a core or the typical calls', whichever show more.
     fn crowding(&self) -> f64 {
         let (mut waited_ns, mut all_ns) = (0.0, 0.0);
-        for profile in &self.profiles {
+        for (_, profile) in self.functions() {
             let sum =
                 |calls: &Histogram| calls.iter().map(|(ns, calls)| ns as f64 * calls as f64).sum::<f64>();
             let typical = profile.middle.usage().parts.map_or(0.0, |parts| parts[Part::Preempted] as f64);
@@ -96,16 +108,22 @@ impl Comparison {
         let conditions = Conditions {
             crowding: [base, new].map(RunProfile::crowding),
             waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
+            many_processes: [base, new].iter().any(|side| side.run.processes.len() > 1 && !side.has_repeats()),
         };
         let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
         let judge = |(name, profile)| Some(Change::of(name, in_base.get(name)?, profile, conditions));
         let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
+        let of_steps = |id: fn(&Run) -> FunctionId| {
+            let (before, after) = (base.of_steps(id(&base.run))?, new.of_steps(id(&new.run))?);
+            Some(Change::of(new.run.name(id(&new.run)), before, after, conditions))
+        };
+        let (mut step, mut unmonitored) = (of_steps(|run| run.step), of_steps(|run| run.unmonitored));
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
         }
         let rules_out_the_host =
             base.has_repeats() && new.has_repeats() || changes.iter().any(kept_its_speed);
-        for change in &mut changes {
+        for change in changes.iter_mut().chain(&mut step).chain(&mut unmonitored) {
             change.may_be_the_host &= change.has_moved() && !rules_out_the_host;
         }
         let weight = |change: &Change| {
@@ -117,7 +135,13 @@ impl Comparison {
         });
 
         let (added, removed) = (new.not_in(&in_base), base.not_in(&in_new));
+        let mut step = step.map(|change| StepChange::of(change, [base, new]));
+        if let Some(step) = &mut step {
+            attribute(step, &changes, unmonitored.as_mut());
+        }
         Self {
+            step,
+            unmonitored,
             changes,
             added,
             removed,
@@ -126,8 +150,39 @@ impl Comparison {
         }
     }
 
+    /// `(step)` and `(unmonitored)`, and then the functions.
+    pub fn all(&self) -> impl Iterator<Item = &Change> + Clone {
+        self.step.iter().map(|step| &step.change).chain(&self.unmonitored).chain(&self.changes)
+    }
+
+    /// What `--fail-over` goes by, each with its ratio. `(unmonitored)` counts only through the step.
+    pub fn slowdowns(&self) -> impl Iterator<Item = (&Change, f64)> + Clone {
+        let step = self.step.iter().map(|step| &step.change);
+        let step = step.filter(|change| matches!(change.verdict, Verdict::Regression | Verdict::Inherited));
+        step.chain(self.with(Verdict::Regression)).filter_map(|change| Some((change, change.own_ratio?)))
+    }
+
     pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &Change> + Clone {
         self.changes.iter().filter(move |change| change.verdict == verdict)
+    }
+}
+
+/// One change gets one verdict: a step inherits that of the function that moved it, and the time between the calls
+/// has none unless it moved the step.
+fn attribute(step: &mut StepChange, changes: &[Change], unmonitored: Option<&mut Change>) {
+    let (mover, verdict) = (step.mover().map(|share| share.name.clone()), step.change.verdict);
+    if let Some(unmonitored) = unmonitored
+        && unmonitored.noise.is_some()
+        && (unmonitored.verdict != verdict || mover.as_ref() != Some(&unmonitored.name))
+    {
+        unmonitored.dismiss(Verdict::Same);
+    }
+    let source = changes.iter().find(|change| Some(&change.name) == mover.as_ref());
+    if step.change.has_moved()
+        && let Some(source) = source.filter(|it| it.verdict == verdict || it.verdict == Verdict::Inherited)
+    {
+        step.change.through = source.through.clone().or(mover);
+        step.change.verdict = Verdict::Inherited;
     }
 }
 

@@ -13,7 +13,7 @@ pub const LEAST_CHANGE: f64 = 0.05;
 const LEAST_CHANGE_NS: f64 = 1_000.0;
 /// Standard deviations allowed for sampling error, and for drift between the stretches of a run.
 const SAMPLING_DEVIATIONS: f64 = 3.5;
-const DRIFT_DEVIATIONS: f64 = 2.0;
+pub const DRIFT_DEVIATIONS: f64 = 2.0;
 /// The host's speed spreads calls within a run, and moves their median between runs by a like amount: this
 /// multiple of the spread, of which no more than the other is put down to the host.
 const HOST_SPREADS: f64 = 1.6;

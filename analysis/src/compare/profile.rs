@@ -8,6 +8,7 @@ use log_format::histogram::{Histogram, bucket_of};
 use log_format::meta::Typical;
 use log_format::{Part, Parts};
 
+use super::mean::StepSums;
 use crate::baseline::CallStats;
 use crate::call::Call;
 use crate::cause::{EventCounts, Usage};
@@ -38,6 +39,8 @@ pub struct FunctionProfile {
     pub slow: Means,
     /// The middle half of its calls, by duration.
     pub middle: Means,
+    /// Only for `(step)` and `(unmonitored)`.
+    pub steps: Option<StepSums>,
     quartiles_ns: [u64; 3],
     /// The sum and the number of the records in the median's bucket.
     at_median: (u128, u64),
@@ -175,6 +178,7 @@ pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<FunctionProfile>> {
                 *seen.entry(process.rank).and_modify(|earlier| *earlier += 1).or_default() % MOST_REPEATS;
         }
         add_process(&mut profiles, run, process, &logs[process.log], repeat)?;
+        add_steps(&mut profiles, run, process, repeat)?;
     }
     Ok(profiles)
 }
@@ -186,7 +190,7 @@ fn add_process(
     log: &Log,
     repeat: usize,
 ) -> Result<()> {
-    for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
+    for function in process.functions.iter().filter(|it| it.unrecorded.is_some() && run.is_monitored(it.id)) {
         let profile = &mut profiles[function.id];
         profile.has_totals = true;
         let Some(totals) = log.metadata.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
@@ -215,4 +219,67 @@ fn add_process(
         }
         nesting.leave(call, InnerCounts(vec![(function.id, 1)]));
     })
+}
+
+/// Fills in `(step)` and `(unmonitored)`, which have one call for each step.
+fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, repeat: usize) -> Result<()> {
+    let Some(steps) = process.find(run.step).filter(|steps| steps.calls() > 0) else { return Ok(()) };
+    let (first, mut recorded_ns) = (repeat * SEGMENTS as usize, [0u64; 2]);
+    let mut add = |call: Call, number: u64| {
+        let function = process.function(&call);
+        let segment = first + (number * SEGMENTS / steps.records.max(1)).min(SEGMENTS - 1) as usize;
+        let profile = &mut profiles[function.id];
+        profile.add_record(run, process, &call, segment);
+        let usage = Usage { duration_ns: call.duration_ns, parts: call.parts, ..Usage::default() };
+        profile.steps.get_or_insert_default().add(segment, &usage, &function.baseline.typical, 1.0);
+        let sum = &mut recorded_ns[usize::from(function.id != run.step)];
+        *sum = sum.saturating_add(call.duration_ns);
+    };
+    // A step's unmonitored time follows it, in several pieces if it had occasional calls.
+    let (mut number, mut gaps) = (0, None::<Call>);
+    for call in run.steps(process) {
+        let call = call?;
+        if process.function(&call).id == run.step {
+            gaps.take().into_iter().for_each(|gaps| add(gaps, number));
+            add(without_evaluation(call), number);
+            number += 1;
+        } else if let Some(gaps) = &mut gaps {
+            gaps.duration_ns = gaps.duration_ns.saturating_add(call.duration_ns);
+            gaps.parts.iter_mut().zip(&call.parts).for_each(|(sum, parts)| sum.add(parts));
+        } else {
+            gaps = Some(call);
+        }
+    }
+    gaps.into_iter().for_each(|gaps| add(gaps, number));
+
+    let Some(state) = &process.loop_state else { return Ok(()) };
+    for (index, (id, totals)) in [(run.step, &state.steps), (run.unmonitored, &state.unmonitored)].into_iter().enumerate() {
+        let (profile, Some(function)) = (&mut profiles[id], process.find(id)) else { continue };
+        let (typical, unrecorded) = (function.baseline.typical, function.calls() - function.records);
+        profile.has_totals = true;
+        if profile.needs_totals {
+            profile.segment(repeat).merge(&totals.buckets);
+            profile.middle.add(typical.duration_ns, typical.parts, std::iter::empty(), function.calls());
+        }
+        // Steps that were too short for a line have no place in time, so each stretch gets its share of them.
+        if let Some(mean_ns) = totals.total_ns.saturating_sub(recorded_ns[index]).checked_div(unrecorded) {
+            let usage = scaled(&typical, mean_ns.min(typical.duration_ns.saturating_mul(2)));
+            let (sums, share) = (profile.steps.get_or_insert_default(), unrecorded as f64 / SEGMENTS as f64);
+            (first..first + SEGMENTS as usize).for_each(|segment| sums.add(segment, &usage, &typical, share));
+        }
+    }
+    Ok(())
+}
+
+/// An evaluation's own parts are not known, so it takes its share of each.
+fn without_evaluation(step: Call) -> Call {
+    let whole = Usage { duration_ns: step.duration_ns, parts: step.parts, ..Usage::default() };
+    let Usage { duration_ns, parts, .. } = scaled(&whole, step.duration_ns.saturating_sub(step.piece_ns));
+    Call { duration_ns, parts, ..step }
+}
+
+fn scaled(usage: &Usage, duration_ns: u64) -> Usage {
+    let factor = duration_ns as f64 / usage.duration_ns.max(1) as f64;
+    let parts = usage.parts.map(|parts| Parts(parts.0.map(|ns| (ns as f64 * factor) as u64)));
+    Usage { duration_ns, parts, ..*usage }
 }

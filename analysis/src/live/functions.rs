@@ -14,7 +14,7 @@ use crate::read::Log;
 use crate::run::{Process, Run};
 
 /// How often totals are written, and so the stretch that counts as recent.
-const RECENT_NS: u64 = 10_000_000_000;
+pub(super) const RECENT_NS: u64 = 10_000_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct LiveFunction {
@@ -98,6 +98,9 @@ fn add_process(
 
     let records_all = process.status.as_ref().is_some_and(|status| status.threshold_ns == Some(0));
     for ((own, totals), records) in process.functions.iter().zip(totals).zip(records) {
+        if !run.is_monitored(own.id) {
+            continue;
+        }
         let function = &mut functions[own.id];
         let mut all = totals.map(CallStats::of_totals).unwrap_or_default();
         let all_recorded = totals.is_none_or(|totals| totals.recorded == totals.calls);

@@ -1,6 +1,7 @@
 //! A job at one moment, as plain data.
 
 pub mod functions;
+pub mod steps;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,7 +9,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use self::functions::{LiveFunction, TotalsHistory};
+use self::steps::Steps;
 use crate::Analysis;
+use crate::labels::Labels;
 use crate::ranks::{Ranks, Straggler};
 use crate::read::{Filter, Log, Logs};
 use crate::run::{Process, ProcessId, Run};
@@ -48,9 +51,12 @@ pub struct JobState {
     pub run: Run,
     /// One for each of the run's processes.
     pub liveness: Vec<Liveness>,
+    /// `None` if the job takes none.
+    pub steps: Option<Steps>,
     pub functions: Vec<LiveFunction>,
     /// The latest first, without those that only waited for another.
     pub slow_calls: Vec<Stall>,
+    pub labels: Labels,
     /// Those that only the totals show.
     pub unlisted: Vec<UnrecordedSlow>,
     /// Those of the fewest processes first: the many wait for the few.
@@ -68,7 +74,8 @@ pub fn span_ns(run: &Run, liveness: &[Liveness]) -> u64 {
 }
 
 impl JobState {
-    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync) -> Result<Self> {
+    /// `inspect` is shown the report's own analysis, which borrows the run and so cannot be kept with it.
+    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync, inspect: impl FnOnce(&Analysis<'_>)) -> Result<Self> {
         let mut run = crate::load(logs, &Filter::default(), progress)?;
         let liveness: Vec<_> = run.processes.iter().map(|it| life(it, &logs.logs[it.log])).collect();
         let functions = functions::of(&run, &logs.logs, &liveness, history)?;
@@ -76,8 +83,9 @@ impl JobState {
         run.under_way = liveness.iter().any(Liveness::is_live);
 
         let analysis = Analysis::of(&run, &Default::default())?;
-        let open = open_regions(&analysis);
-        let Analysis { stall_analysis, mut ranks, .. } = analysis;
+        inspect(&analysis);
+        let (open, steps) = (open_regions(&analysis), Steps::of(&run)?);
+        let Analysis { stall_analysis, mut ranks, labels, .. } = analysis;
         let mut slow_calls = stall_analysis.stalls;
         slow_calls.retain(|stall| !stall.is_echo());
         slow_calls.sort_by_cached_key(|stall| Reverse(ended_at(&run, stall)));
@@ -85,7 +93,7 @@ impl JobState {
             keep_steps(&mut ranks.stragglers, steps);
         }
         let unlisted = [stall_analysis.unrecorded_slow, stall_analysis.lost_slow].concat();
-        Ok(Self { run, liveness, functions, slow_calls, unlisted, open, whole_steps, ranks })
+        Ok(Self { run, liveness, steps, functions, slow_calls, labels, unlisted, open, whole_steps, ranks })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use analysis::compare::{Comparison, RunProfile, Verdict};
+use analysis::compare::{Comparison, RunProfile};
 use analysis::format::{counted, quoted};
 use analysis::read::{Filter, RunChoice};
 use anyhow::{Result, ensure};
@@ -16,7 +16,7 @@ use crate::compare::{json, text};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   funcmon compare good/ today/                    What changed since the good run
-  funcmon compare main/ branch/ --fail-over 10    Exit 1 if a function takes over 10% longer
+  funcmon compare main/ branch/ --fail-over 10    Exit 1 if the step or a function takes over 10% longer
   funcmon compare logs logs --base-run 4711       An earlier run against the newest of the same folder")]
 pub struct CompareArgs {
     /// The earlier run: a log, or a folder that is searched in depth
@@ -28,7 +28,7 @@ pub struct CompareArgs {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-    /// Exit 1 if a regression's median grew by more than this
+    /// Exit 1 if the step, or a function's median, grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_over: Option<f64>,
     #[command(flatten)]
@@ -70,7 +70,7 @@ pub fn run(arguments: CompareArgs) -> Outcome {
     }
     out.flush()?;
     ensure!(
-        !comparison.changes.is_empty(),
+        !comparison.changes.is_empty() || comparison.step.is_some() && comparison.added.is_empty(),
         "the two runs have no function in common, so nothing was compared; give two runs of the same job"
     );
     arguments.fail_over.map_or(Ok(SUCCESS), |percent| gate(&comparison, percent))
@@ -92,11 +92,10 @@ fn read(path: &Path, run: &RunChoice, filter: &Filter) -> Result<(RunProfile, Ve
 /// A gate that could judge nothing must not pass.
 fn gate(comparison: &Comparison, percent: f64) -> Outcome {
     ensure!(
-        comparison.changes.iter().any(|change| change.noise.is_some()),
+        comparison.all().any(|change| change.noise.is_some()),
         "--fail-over cannot judge: no function has enough calls in both runs; run the job for more steps"
     );
-    let own = comparison.with(Verdict::Regression).filter_map(|change| Some((change, change.own_ratio?)));
-    let over = own.filter(|(_, ratio)| *ratio > 1.0 + percent / 100.0);
+    let over = comparison.slowdowns().filter(|(_, ratio)| *ratio > 1.0 + percent / 100.0);
     let Some((worst, ratio)) = over.clone().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(SUCCESS) };
     let (count, how_much) = (counted(over.count() as u64, "regression"), text::how_much(ratio));
     console::fail(&format!("{count} over {percent}%: {} takes {how_much}", quoted(&worst.name)));

@@ -1,6 +1,7 @@
 //! `compare --json`. Scripts read these keys, so each is kept for ever.
 
-use analysis::compare::{Change, Comparison, Figures, Verdict};
+use analysis::compare::{Change, Comparison, Figures, Share, StepChange, Verdict};
+use log_format::steps::{STEP, UNMONITORED};
 use serde_json::{Value, json};
 
 use crate::report::json::ms;
@@ -10,10 +11,15 @@ pub fn of(comparison: &Comparison, warnings: &[String]) -> Value {
         |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause});
     let names =
         |functions: &[(String, Figures)]| functions.iter().map(|(name, _)| name.clone()).collect::<Value>();
+    let with = |verdict| comparison.all().filter(move |change| change.verdict == verdict);
+    // `step` has both of them in any case. Here they are for looking up a name in the two lists.
+    let listed = comparison.all().filter(|change| change.has_moved());
+    let of_steps = listed.filter(|change| [STEP, UNMONITORED].contains(&&*change.name));
     json!({
-        "regressions": comparison.with(Verdict::Regression).map(brief).collect::<Value>(),
-        "improvements": comparison.with(Verdict::Improvement).map(brief).collect::<Value>(),
-        "functions": comparison.changes.iter().map(function).collect::<Value>(),
+        "step": comparison.step.as_ref().map(|it| step(it, comparison.unmonitored.as_ref())),
+        "regressions": with(Verdict::Regression).map(brief).collect::<Value>(),
+        "improvements": with(Verdict::Improvement).map(brief).collect::<Value>(),
+        "functions": of_steps.chain(&comparison.changes).map(function).collect::<Value>(),
         "added": names(&comparison.added),
         "removed": names(&comparison.removed),
         "differences": comparison.differences,
@@ -21,13 +27,25 @@ pub fn of(comparison: &Comparison, warnings: &[String]) -> Value {
     })
 }
 
+fn step(step: &StepChange, unmonitored: Option<&Change>) -> Value {
+    let share = |it: &Share| json!({"name": it.name, "base_ms": ms(it.base_ns), "new_ms": ms(it.new_ns)});
+    let mut value = function(&step.change);
+    value["moved"] = json!(step.mover().map(|share| &share.name));
+    value["breakdown"] = step.breakdown.iter().map(share).collect();
+    value["unmonitored"] = json!(unmonitored.map(function));
+    value
+}
+
 fn function(change: &Change) -> Value {
-    let figures = |it: Figures| json!({"calls": it.calls, "p50_ms": ms(it.p50_ns), "p99_ms": ms(it.p99_ns)});
+    let figures = |it: Figures| {
+        json!({"calls": it.calls, "mean_ms": ms(it.mean_ns), "p50_ms": ms(it.p50_ns), "p99_ms": ms(it.p99_ns)})
+    };
     json!({
         "name": change.name,
         "verdict": change.verdict,
         "base": figures(change.base),
         "new": figures(change.new),
+        "judged_by": if change.by_mean { "mean" } else { "median" },
         "ratio": change.ratio(),
         "own_ratio": change.own_ratio,
         "p99_ratio": change.tail_ratio(),

@@ -1,4 +1,5 @@
 //! Presents a comparison of two runs.
 
 pub mod json;
+mod step;
 pub mod text;

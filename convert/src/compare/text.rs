@@ -6,6 +6,7 @@ use analysis::compare::{Change, Comparison, Figures, Verdict};
 use analysis::format::{counted, duration, few, quoted, shortened};
 use indicatif::HumanCount;
 
+use super::step;
 use crate::document::{Document, Section, Sentence, Table};
 use crate::phrases;
 
@@ -15,6 +16,7 @@ const LOUD_NOISE: f64 = 0.15;
 
 pub fn document(comparison: &Comparison) -> Document {
     let sections = [
+        comparison.step.as_ref().and_then(step::section),
         functions(comparison),
         only_in("Only in NEW", &comparison.added),
         only_in("Only in BASE", &comparison.removed),
@@ -57,7 +59,7 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
         let more = comparison.with(verdict).skip(MOST_NAMED).count() as u64;
         texts.extend((more > 0).then(|| format!("The table has {} besides.", counted(more, noun))));
     }
-    texts.extend(names(comparison.changes.iter().filter(|change| change.may_be_the_host)).map(|names| {
+    texts.extend(names(comparison.all().filter(|change| change.may_be_the_host)).map(|names| {
         format!(
             "A host that ran at another speed would look the same in {names}. To rule that out, run each \
              version four times into one folder and give --run all."
@@ -109,7 +111,7 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
     }
     let keys = few(comparison.differences.iter().map(|difference| shortened(&difference.key).into()));
     texts.extend((!keys.is_empty()).then(|| format!("The runs differ in {keys}.")));
-    texts.into_iter().map(Into::into).collect()
+    comparison.step.iter().map(step::sentence).chain(texts).map(Into::into).collect()
 }
 
 fn signed(ratio: f64) -> String {

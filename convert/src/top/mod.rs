@@ -1,4 +1,4 @@
-//! The live view. [`LiveSource`] turns the ends of growing logs into a [`JobState`], by the report's own analysis;
+//! The live view. [`LiveSource`] turns the ends of growing logs into a [`Look`], by the report's own analysis;
 //! `view` puts that into words, and `screen` draws it.
 
 mod screen;
@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use analysis::live::JobState;
 use analysis::live::functions::TotalsHistory;
 use analysis::read::{LogWatcher, Logs, RunChoice};
 use anyhow::{Result, bail};
 
 use self::screen::{Screen, Showing};
 use self::terminal::{Key, Terminal};
+use self::view::Look;
 use crate::document::Document;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -29,8 +29,8 @@ const MOST_BYTES: u64 = 2 << 20;
 
 /// One frame, from all of the logs.
 pub fn once(logs: &Logs, progress: impl Fn(u64) + Sync) -> Result<Document> {
-    let state = JobState::of(logs, &mut TotalsHistory::default(), progress)?;
-    Ok(view::document(&state, view::Order::default()))
+    let look = Look::of(logs, &mut TotalsHistory::default(), progress)?;
+    Ok(view::document(&look, view::Order::default()))
 }
 
 struct LiveSource {
@@ -39,11 +39,11 @@ struct LiveSource {
 }
 
 impl LiveSource {
-    fn poll(&mut self) -> Result<Option<JobState>> {
+    fn poll(&mut self) -> Result<Option<Look>> {
         let Some(mut logs) = self.watch.poll()? else { return Ok(None) };
         let bytes = (ALL_BYTES / logs.logs.len().max(1) as u64).clamp(LEAST_BYTES, MOST_BYTES);
         logs.logs.iter_mut().for_each(|log| log.keep_last(bytes));
-        JobState::of(&logs, &mut self.history, |_| {}).map(Some)
+        Look::of(&logs, &mut self.history, |_| {}).map(Some)
     }
 }
 

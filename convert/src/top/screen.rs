@@ -1,14 +1,13 @@
 //! Fits the view to the terminal.
 
 use analysis::format::escape_control;
-use analysis::live::JobState;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Borders, Paragraph, Row};
 
-use super::view::{self, Order};
+use super::view::{self, Look, Order};
 use crate::document::{Block, Column, Document, Section, Table};
 
 const GAP: usize = 2;
@@ -18,7 +17,7 @@ const NARROWEST_NAME: usize = 16;
 pub enum Showing {
     Nothing,
     NoLog,
-    State(Box<JobState>),
+    State(Box<Look>),
 }
 
 pub struct Screen {
@@ -74,13 +73,41 @@ impl Screen {
         if self.colour { Style::new().fg(colour) } else { Style::new() }
     }
 
+    /// The first line, and the other sentences wrapped. To leave the tables room, details give way, and then wrapping.
+    fn opening(&self, area: Rect) -> Vec<Line<'static>> {
+        let findings = if let Showing::State(look) = &self.showing { look.findings() } else { 0..0 };
+        let (room, width) = (usize::from(area.height / 2).max(1), usize::from(area.width.max(1)));
+        let lines = |with_details: bool, wraps: bool| {
+            let mut lines = Vec::new();
+            let mut add = |text: &str, indent: &str, style: Style, wraps: bool| {
+                let options = textwrap::Options::new(if wraps { width } else { u16::MAX.into() });
+                let text = escape_control(text);
+                let wrapped = textwrap::wrap(&text, options.initial_indent(indent).subsequent_indent("  "));
+                lines.extend(wrapped.iter().map(|line| Line::styled(line.to_string(), style)));
+            };
+            for (index, sentence) in self.document.opening.iter().enumerate() {
+                let style = match index {
+                    0 => Style::new().bold(),
+                    _ if findings.contains(&index) => self.tinted(Color::Yellow),
+                    _ => Style::new(),
+                };
+                add(&sentence.text, "", style, wraps && index > 0);
+                if index == 0 {
+                    self.trouble.iter().for_each(|text| add(text, "", self.tinted(Color::Yellow), wraps));
+                }
+                let details = sentence.details.iter().filter(|_| with_details);
+                details.for_each(|text| add(text, "  ", Style::new(), wraps));
+            }
+            lines
+        };
+        let mut fitting = [true, false].into_iter().map(|with_details| lines(with_details, true));
+        let mut lines = fitting.find(|lines| lines.len() <= room).unwrap_or_else(|| lines(false, false));
+        lines.truncate(room);
+        lines
+    }
+
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        let sentences = self.document.opening.iter().map(|sentence| &sentence.text).chain(&self.trouble);
-        let style = |index| if index == 0 { Style::new().bold() } else { self.tinted(Color::Yellow) };
-        let opening: Vec<_> = sentences
-            .enumerate()
-            .map(|(index, text)| Line::styled(escape_control(text), style(index)))
-            .collect();
+        let opening = self.opening(frame.area());
         let parts = [Constraint::Length(opening.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
         let [top, body, bottom] = Layout::vertical(parts).areas(frame.area());
         frame.render_widget(Paragraph::new(opening), top);

@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 
 use analysis::format::{counted, duration, few, numbered, quoted, shortened};
-use analysis::live::functions::LiveFunction;
+use analysis::live::functions::{LiveFunction, TotalsHistory};
 use analysis::live::{JobState, Liveness, span_ns};
+use analysis::read::Logs;
 use analysis::run::{Process, ProcessId};
 use analysis::stall_analysis::UnrecordedSlow;
 use chrono::{DateTime, Local};
 use indicatif::HumanCount;
 
-use crate::document::{Block, Document, Section, Table};
+use crate::document::{Block, Document, Section, Sentence, Table};
 use crate::phrases;
+use crate::report::opening;
 
 pub const OPEN: &str = "Open regions";
 pub const FUNCTIONS: &str = "Functions";
@@ -49,12 +51,35 @@ impl Order {
     }
 }
 
-/// The first sentence is the job's state; any others are trouble.
-pub fn document(state: &JobState, order: Order) -> Document {
-    let opening = [Some(headline(state)), silence(state), dropped(state)];
+/// A job at one moment, with what the report would say of it.
+pub struct Look {
+    state: JobState,
+    answer: Vec<Sentence>,
+    has_findings: bool,
+}
+
+impl Look {
+    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync) -> anyhow::Result<Self> {
+        let (mut answer, mut has_findings) = (Vec::new(), false);
+        let state = JobState::of(logs, history, progress, |analysis| {
+            (answer, has_findings) = (opening::answer(analysis), !analysis.findings.is_empty());
+        })?;
+        Ok(Self { state, answer, has_findings })
+    }
+
+    /// Which of the opening sentences are findings.
+    pub fn findings(&self) -> std::ops::Range<usize> {
+        1..1 + if self.has_findings { self.answer.len() } else { 0 }
+    }
+}
+
+/// It opens with the job's state, the report's answer, the steps, and then any trouble with the logs.
+pub fn document(Look { state, answer, .. }: &Look, order: Order) -> Document {
+    let answer = answer.iter().map(|it| Sentence { text: it.text.clone(), details: it.details.clone() });
+    let rest = [steps(state), shift(state), silence(state), dropped(state)].into_iter().flatten();
     let sections = [open(state), ranks(state), Some(functions(state, order)), Some(slow_calls(state))];
     Document {
-        opening: opening.into_iter().flatten().map(Into::into).collect(),
+        opening: [headline(state).into()].into_iter().chain(answer).chain(rest.map(Into::into)).collect(),
         sections: sections.into_iter().flatten().collect(),
     }
 }
@@ -89,6 +114,21 @@ fn headline(state: &JobState) -> String {
     facts.extend(step.map(|step| format!("step {step}")));
     facts.push(format!("{} long", duration(span_ns(&state.run, &state.liveness))));
     format!("{condition}: {}.", facts.join(", "))
+}
+
+fn steps(state: &JobState) -> Option<String> {
+    let all = &state.steps.as_ref()?.all;
+    let [mean, median, p99] = [all.total_ns / all.calls, all.quantile_ns(0.5), all.quantile_ns(0.99)].map(duration);
+    Some(format!("A step takes: mean {mean}, median {median}, p99 {p99}."))
+}
+
+fn shift(state: &JobState) -> Option<String> {
+    let shift = state.steps.as_ref()?.shift.as_ref()?;
+    let ([before, lately], [was, is]) = (shift.step_ns.map(duration), shift.function_ns.map(duration));
+    let (stretch, name) = (duration(shift.recent_ns), quoted(state.run.name(shift.function)));
+    Some(format!(
+        "In the last {stretch} its mean is {lately} against {before} before. {name} moved most: {is} a step against {was}."
+    ))
 }
 
 /// Processes that stopped writing while others go on.
@@ -132,18 +172,7 @@ fn open(state: &JobState) -> Option<Section> {
         ]
     });
     let titles = ["function", "on", ">at least", ">step", "thread", "inside"];
-    let mut blocks = vec![Block::Table(Table::new(titles, 10, rows))];
-    let ranks = mains(state).filter(|(_, process, _)| process.rank >= 0);
-    let (mut absent, inside): (Vec<_>, Vec<_>) = ranks.partition(|(_, process, _)| process.open.is_empty());
-    // A rank that has gone on to later steps holds nobody up.
-    let hung_in = state.open.iter().map(|open| open.step).max();
-    absent.retain(|(_, process, _)| process.steps().map(|(_, last)| last) <= hung_in);
-    if !absent.is_empty() && absent.len() <= inside.len() {
-        let absent = who(state, &absent.iter().map(|(id, ..)| *id).collect::<Vec<_>>());
-        blocks.push(Block::Paragraph {
-            text: format!("No region is open on {absent}, which the others may wait for."),
-        });
-    }
+    let blocks = vec![Block::Table(Table::new(titles, 10, rows))];
     (!state.open.is_empty()).then_some(Section { title: OPEN, blocks })
 }
 
@@ -241,7 +270,7 @@ fn slow_calls(state: &JobState) -> Section {
                 String::new()
             },
             phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
-            phrases::evidence(run, &Default::default(), stall),
+            phrases::evidence(run, &state.labels, stall),
         ]
     });
     let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];

@@ -35,6 +35,13 @@ pub fn hang(run: &Run, hang: &Hang) -> Sentence {
 fn stuck(run: &Run, stuck: &Stuck) -> String {
     let (place, step, open) = (place(run, &stuck.processes), stuck.step, duration(stuck.open_ns));
     match stuck.name.as_str() {
+        UNMONITORED if run.under_way => format!(
+            "Its loop stopped {place} in step {step}, outside all monitored calls, and has stood still for at least {open}."
+        ),
+        name if run.under_way => format!(
+            "{} has not ended {place}: it began in step {step}, and has been open for at least {open}.",
+            quoted(name)
+        ),
         UNMONITORED => format!(
             "Its loop stopped {place} in step {step}, outside all monitored calls, and had stood still for {open} when the log stops."
         ),
