@@ -5,7 +5,7 @@ use log_format::events::EventClass;
 use serde::Serialize;
 
 use super::mean::CoreWaits;
-use super::noise::{BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, running_share};
+use super::noise::{BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, by_host_speed, running_share};
 use super::profile::FunctionProfile;
 use crate::cause::{Cause, Usage};
 
@@ -67,6 +67,8 @@ pub struct Change {
     pub(super) computes: bool,
     /// By how much the median moved, without waits for a core.
     pub(super) moved_ns: f64,
+    /// The base's median without them.
+    pub(super) from_ns: f64,
 }
 
 /// What holds for all functions.
@@ -76,8 +78,10 @@ pub struct Conditions {
     pub crowding: [f64; 2],
     /// The runs were set up to share cores differently, so waits for a core count.
     pub waits_count: bool,
-    /// The job has several processes, which may wait for each other.
-    pub many_processes: bool,
+    /// A step's parts do not show all waits for a core: other processes have their own, and old logs none between calls.
+    pub waits_hide: bool,
+    /// On a busy host, the logarithm of how much slower other code ran in the new run.
+    pub host_speed: Option<f64>,
 }
 
 impl Figures {
@@ -121,6 +125,7 @@ impl Change {
             by_mean: false,
             computes: running_share(base).min(running_share(new)) > 0.5,
             moved_ns: 0.0,
+            from_ns: 0.0,
         };
         let judged =
             |it: &FunctionProfile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
@@ -136,14 +141,19 @@ impl Change {
     }
 
     fn judge(&mut self, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) {
+        // Where other code shows the host's speed, only how differently it hits this code is left to guess.
+        let unknown = if conditions.host_speed.is_some() { 0.5 } else { 1.0 };
         let estimates = |of: fn(&FunctionProfile, f64) -> MedianEstimate| {
-            (of(base, conditions.crowding[0]), of(new, conditions.crowding[1]))
+            (of(base, unknown * conditions.crowding[0]), of(new, unknown * conditions.crowding[1]))
         };
         let (whole, undisturbed) = (estimates(MedianEstimate::whole), estimates(MedianEstimate::undisturbed));
         let by_whole = conditions.waits_count || absorbs_waits(base) || absorbs_waits(new);
         let (before, after) = if by_whole { whole } else { undisturbed };
-        (self.noise, self.moved_ns) =
-            (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
+        let speed = conditions.host_speed.filter(|speed| speed * before.change(after) > 0.0);
+        let quicker = if after.median_ns > before.median_ns { base } else { new };
+        let limit = before.limit(after) + by_host_speed(speed.unwrap_or(0.0), running_share(quicker));
+        (self.noise, self.from_ns, self.moved_ns) =
+            (Some(limit.exp_m1()), before.median_ns, after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
         let agrees = self.ratio().ln() * before.change(after).signum() > BUCKETS_ERROR;
         let mut usual = [base, new].map(|profile| profile.middle.usage());
@@ -152,12 +162,12 @@ impl Change {
             (waited_ns[1] - waited_ns[0]) / (self.new.p50_ns as f64 - self.base.p50_ns as f64) > 0.25;
         // No call absorbs a wait that is longer than itself.
         let overran = by_whole && !conditions.waits_count && waits_explain;
-        let moved = before.differs_from(after) && !overran;
+        let moved = before.change(after).abs() > limit && !overran;
         self.own_ratio = moved.then(|| match before.change(after) {
             own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
             own => own.exp(),
         });
-        let beyond_noise = self.ratio().ln().abs() > before.limit(after);
+        let beyond_noise = self.ratio().ln().abs() > limit;
         self.verdict = match () {
             () if moved && agrees && self.moved_ns > 0.0 => Verdict::Regression,
             () if moved && agrees => Verdict::Improvement,
@@ -189,7 +199,7 @@ impl Change {
         let (Some(before), Some(after)) = (&base.steps, &new.steps) else { return };
         let waits = match () {
             () if conditions.waits_count => CoreWaits::Counted,
-            () if conditions.many_processes => CoreWaits::PassedOn,
+            () if conditions.waits_hide => CoreWaits::PassedOn,
             () => CoreWaits::LeftOut,
         };
         let by_median = self.own_ratio.filter(|_| self.has_moved()).unwrap_or(1.0);

@@ -30,14 +30,16 @@ struct Sums {
 pub enum CoreWaits {
     /// They are the host's other work.
     LeftOut,
-    /// The same, but a step may also have slept while another process of the job waited as long.
+    /// The same, but a step may also have slept while another process of the job waited as long, or have waited unseen.
     PassedOn,
     /// The job's set-up changed them.
     Counted,
 }
 
 fn running_ns(usage: &Usage) -> u64 {
-    usage.parts.map_or(usage.duration_ns, |parts| parts[Part::Cpu].saturating_add(parts[Part::PageFaults]))
+    // Time in no part may have been running too.
+    let other_ns = |parts: Parts| parts.total().saturating_sub(parts[Part::Cpu]).saturating_sub(parts[Part::PageFaults]);
+    usage.duration_ns.saturating_sub(usage.parts.map_or(0, other_ns))
 }
 
 impl StepSums {

@@ -8,7 +8,9 @@ mod mean;
 mod noise;
 mod profile;
 mod setup;
+mod speed;
 mod step;
+mod whole_steps;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -22,12 +24,15 @@ use self::noise::LEAST_CHANGE;
 use self::profile::FunctionProfile;
 use self::setup::Difference;
 pub use self::setup::has_headers;
+use self::speed::HostSpeed;
 pub use self::step::{Share, StepChange};
 use crate::read::{Filter, Logs};
 use crate::run::{FunctionId, Run};
 
 /// A run whose calls waited for a core for this share of their time had a fully crowded host.
 const CROWDED_SHARE: f64 = 0.25;
+/// From this crowding on, a wait in 1% of the time, the host had other work that may have changed its speed.
+const BUSY_CROWDING: f64 = 0.04;
 
 /// One of the two runs.
 pub struct RunProfile {
@@ -83,6 +88,12 @@ impl RunProfile {
         (waited_ns / all_ns.max(1.0) / CROWDED_SHARE).min(1.0)
     }
 
+    fn hides_waits(&self) -> bool {
+        let processes = &self.run.processes;
+        processes.iter().any(|it| it.worker || it.rank != processes[0].rank)
+            || self.run.job_processes().any(|(_, process)| !process.timeline.is_measured)
+    }
+
     /// Main processes with one rank come from repeats of the run.
     fn has_repeats(&self) -> bool {
         let mains =
@@ -108,14 +119,23 @@ impl Comparison {
         let conditions = Conditions {
             crowding: [base, new].map(RunProfile::crowding),
             waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
-            many_processes: [base, new].iter().any(|side| side.run.processes.len() > 1 && !side.has_repeats()),
+            waits_hide: base.hides_waits() || new.hides_waits(),
+            host_speed: None,
         };
         let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
-        let judge = |(name, profile)| Some(Change::of(name, in_base.get(name)?, profile, conditions));
+        let is_busy = conditions.crowding.iter().any(|crowding| *crowding >= BUSY_CROWDING);
+        let speed = match is_busy && !conditions.waits_count && does_the_same_work(base, new) {
+            true => HostSpeed::of(&in_base, new),
+            false => HostSpeed::default(),
+        };
+        let change = |name: &str, before: &FunctionProfile, after: &FunctionProfile| {
+            Change::of(name, before, after, Conditions { host_speed: speed.beside(name), ..conditions })
+        };
+        let judge = |(name, profile)| Some(change(name, in_base.get(name)?, profile));
         let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
         let of_steps = |id: fn(&Run) -> FunctionId| {
             let (before, after) = (base.of_steps(id(&base.run))?, new.of_steps(id(&new.run))?);
-            Some(Change::of(new.run.name(id(&new.run)), before, after, conditions))
+            Some(change(new.run.name(id(&new.run)), before, after))
         };
         let (mut step, mut unmonitored) = (of_steps(|run| run.step), of_steps(|run| run.unmonitored));
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
@@ -137,7 +157,7 @@ impl Comparison {
         let (added, removed) = (new.not_in(&in_base), base.not_in(&in_new));
         let mut step = step.map(|change| StepChange::of(change, [base, new]));
         if let Some(step) = &mut step {
-            attribute(step, &changes, unmonitored.as_mut());
+            step.attribute(&changes, unmonitored.as_mut());
         }
         Self {
             step,
@@ -167,23 +187,10 @@ impl Comparison {
     }
 }
 
-/// One change gets one verdict: a step inherits that of the function that moved it, and the time between the calls
-/// has none unless it moved the step.
-fn attribute(step: &mut StepChange, changes: &[Change], unmonitored: Option<&mut Change>) {
-    let (mover, verdict) = (step.mover().map(|share| share.name.clone()), step.change.verdict);
-    if let Some(unmonitored) = unmonitored
-        && unmonitored.noise.is_some()
-        && (unmonitored.verdict != verdict || mover.as_ref() != Some(&unmonitored.name))
-    {
-        unmonitored.dismiss(Verdict::Same);
-    }
-    let source = changes.iter().find(|change| Some(&change.name) == mover.as_ref());
-    if step.change.has_moved()
-        && let Some(source) = source.filter(|it| it.verdict == verdict || it.verdict == Verdict::Inherited)
-    {
-        step.change.through = source.through.clone().or(mover);
-        step.change.verdict = Verdict::Inherited;
-    }
+/// Larger batches slow everything too, but the steps' sizes show it.
+fn does_the_same_work(base: &RunProfile, new: &RunProfile) -> bool {
+    let [before, after] = [base, new].map(|side| side.profiles[side.run.step].mean_size() as f64);
+    before.min(after) == 0.0 || (after / before).ln().abs() < LEAST_CHANGE
 }
 
 /// A function that computes, and surely took as long as before, shows that the host was as fast.

@@ -20,6 +20,8 @@ const HOST_SPREADS: f64 = 1.6;
 const MOST_HOST_SPREAD: f64 = 0.07;
 /// Code takes up to this many times as long beside a busy neighbour, which shares its core or its caches.
 pub const BESIDE_A_NEIGHBOUR: f64 = 2.0;
+/// A slower host slows some code up to this many times as much as most, such as code that mostly misses the cache.
+const SENSITIVITY: f64 = 1.5;
 /// A busy wait takes just as long on a slower core, and shows it by calls that are spread less than this.
 const STEADY_SPREAD: f64 = 0.015;
 
@@ -93,10 +95,11 @@ impl MedianEstimate {
     pub fn change(self, new: Self) -> f64 {
         (new.median_ns / self.median_ns).ln()
     }
+}
 
-    pub fn differs_from(self, new: Self) -> bool {
-        self.change(new).abs() > self.limit(new)
-    }
+/// What a host on which other code changed by `speed` could do to a call that runs for `share` of its time.
+pub fn by_host_speed(speed: f64, share: f64) -> f64 {
+    ((SENSITIVITY * speed.abs().min(BESIDE_A_NEIGHBOUR.ln())).exp_m1() * share).ln_1p()
 }
 
 /// Whether a call lasts as long however long it waits for a core, as one that runs to a deadline or waits for a
@@ -179,6 +182,6 @@ mod tests {
         let [base, slight, slower] = [1000, 1030, 1200].map(|us| {
             estimate(&vec![(log_format::histogram::bucket_of(us * 1000) as u16, 1_000_000)].into())
         });
-        assert!(!base.differs_from(slight) && base.differs_from(slower));
+        assert!(base.change(slight) < base.limit(slight) && base.change(slower) > base.limit(slower));
     }
 }

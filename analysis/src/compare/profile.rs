@@ -9,6 +9,7 @@ use log_format::meta::Typical;
 use log_format::{Part, Parts};
 
 use super::mean::StepSums;
+use super::whole_steps::{for_each_step, scaled};
 use crate::baseline::CallStats;
 use crate::call::Call;
 use crate::cause::{EventCounts, Usage};
@@ -41,6 +42,8 @@ pub struct FunctionProfile {
     pub middle: Means,
     /// Only for `(step)` and `(unmonitored)`.
     pub steps: Option<StepSums>,
+    /// The amount of work in its recorded calls.
+    size: Mean,
     quartiles_ns: [u64; 3],
     /// The sum and the number of the records in the median's bucket.
     at_median: (u128, u64),
@@ -115,6 +118,11 @@ impl FunctionProfile {
             .map_or(self.quartiles_ns[1], |ns| ns as u64)
     }
 
+    /// 0 where the calls do not tell their size.
+    pub fn mean_size(&self) -> u64 {
+        self.size.get()
+    }
+
     fn segment(&mut self, number: usize) -> &mut Histogram {
         self.segments.resize_with(self.segments.len().max(number + 1), Histogram::default);
         &mut self.segments[number]
@@ -124,6 +132,7 @@ impl FunctionProfile {
         let undisturbed_ns =
             call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
         self.recorded.add(call.duration_ns);
+        self.size.add(call.size, 1);
         self.undisturbed.add(undisturbed_ns);
         if !self.needs_totals {
             self.segment(segment).add(undisturbed_ns);
@@ -235,22 +244,12 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
         let sum = &mut recorded_ns[usize::from(function.id != run.step)];
         *sum = sum.saturating_add(call.duration_ns);
     };
-    // A step's unmonitored time follows it, in several pieces if it had occasional calls.
-    let (mut number, mut gaps) = (0, None::<Call>);
-    for call in run.steps(process) {
-        let call = call?;
-        if process.function(&call).id == run.step {
-            gaps.take().into_iter().for_each(|gaps| add(gaps, number));
-            add(without_evaluation(call), number);
-            number += 1;
-        } else if let Some(gaps) = &mut gaps {
-            gaps.duration_ns = gaps.duration_ns.saturating_add(call.duration_ns);
-            gaps.parts.iter_mut().zip(&call.parts).for_each(|(sum, parts)| sum.add(parts));
-        } else {
-            gaps = Some(call);
-        }
-    }
-    gaps.into_iter().for_each(|gaps| add(gaps, number));
+    let mut number = 0;
+    for_each_step(run, process, |step, unmonitored| {
+        add(step, number);
+        unmonitored.into_iter().for_each(|gaps| add(gaps, number));
+        number += 1;
+    })?;
 
     let Some(state) = &process.loop_state else { return Ok(()) };
     for (index, (id, totals)) in [(run.step, &state.steps), (run.unmonitored, &state.unmonitored)].into_iter().enumerate() {
@@ -271,15 +270,3 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
     Ok(())
 }
 
-/// An evaluation's own parts are not known, so it takes its share of each.
-fn without_evaluation(step: Call) -> Call {
-    let whole = Usage { duration_ns: step.duration_ns, parts: step.parts, ..Usage::default() };
-    let Usage { duration_ns, parts, .. } = scaled(&whole, step.duration_ns.saturating_sub(step.piece_ns));
-    Call { duration_ns, parts, ..step }
-}
-
-fn scaled(usage: &Usage, duration_ns: u64) -> Usage {
-    let factor = duration_ns as f64 / usage.duration_ns.max(1) as f64;
-    let parts = usage.parts.map(|parts| Parts(parts.0.map(|ns| (ns as f64 * factor) as u64)));
-    Usage { duration_ns, parts, ..*usage }
-}
