@@ -86,7 +86,8 @@ def test_a_fifth_slower_is_found_with_its_ratio_and_fails_the_gate(job, split):
         assert result["improvements"] == [] and verdicts(result)[STEP] in ("inherited", "same")
         assert not any(row["may_be_the_host"] for row in result["functions"])
     job.funcmon("compare", base, new, "--fail-over", "25%")
-    assert job.funcmon("compare", base, new).stdout.startswith(f"`{FORWARD}` takes 2")
+    lines = job.funcmon("compare", base, new).stdout.splitlines()
+    assert lines[0].startswith("`(step)`") and lines[1].startswith(f"`{FORWARD}` takes 2")
     back = compare(job, new, base, "--fail-over", 0)
     assert back["improvements"] == [
         {"name": FORWARD, "ratio": pytest.approx(1 / 1.2, abs=0.02), "cause": cause}
@@ -198,7 +199,8 @@ def test_the_part_the_count_and_the_tail_that_changed(job):
     assert (row["cause"], row["part"]) == ("page-faults", {"name": "page-faults", "change_ms": 4})
     assert row["count"] == {"name": "page-faults", "base": 2, "new": 2500}
     stalling = [{"cpu": 10, "gc": 90 * (step % 10 == 5)} for step in range(200)]
-    [row] = pair(job, [10] * 200, stalling, "--fail-over", 1)["functions"]
+    [step, row] = pair(job, [10] * 200, stalling, "--fail-over", 50, status=1)["functions"]
+    assert (step["name"], step["judged_by"], step["cause"]) == ("(step)", "mean", "gc")
     assert (row["verdict"], row["cause"], row["p99_ratio"]) == (
         "longer_tail",
         "gc",
@@ -230,7 +232,7 @@ def test_functions_that_came_or_went_and_names_that_stay_text(job):
     result = compare(job, "base", "new")
     assert (result["added"], result["removed"]) == ([odd], ["old"])
     text = job.funcmon("compare", "base", "new").stdout
-    assert text.startswith("No change") and "\x1b" not in text and r"new\u{1b}[2J\nname" in text
+    assert "\nNo change" in text and "\x1b" not in text and r"new\u{1b}[2J\nname" in text
 
 
 def test_gaps_get_a_clear_message(job):

@@ -65,8 +65,8 @@ def test_a_hang_names_the_odd_rank_first_and_those_that_are_silent(job):
     assert section(frame, "Open regions") == [
         ["load", "rank 2", "9.00 s", "7", "step"],
         ["all_reduce", "ranks 0-1", "9.00 s", "7"],
-        ["No region is open on rank 3, which the others may wait for."],
     ]
+    assert frame.splitlines()[1].startswith("The job hangs. `load` has not ended on rank 2")
     assert "Nothing from rank 3 for 10" in frame
 
 
