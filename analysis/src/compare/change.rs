@@ -16,6 +16,8 @@ pub const BUCKETS_ERROR: f64 = 0.02;
 /// A tail has grown if this many calls, and one in a hundred, are past twice the other run's p99 by 1 ms.
 const LEAST_TAIL_CALLS: u64 = 10;
 const LEAST_TAIL_NS: u64 = 1_000_000;
+/// From this crowding on, a wait in 1% of the time, the host had other work.
+const BUSY_CROWDING: f64 = 0.04;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -80,8 +82,16 @@ pub struct Conditions {
     pub waits_count: bool,
     /// A step's parts do not show all waits for a core: other processes have their own, and old logs none between calls.
     pub waits_hide: bool,
-    /// On a busy host, the logarithm of how much slower other code ran in the new run.
+    /// The time of all the base run's steps.
+    pub steps_ns: u64,
+    /// On an unsteady host, the logarithm of how much slower other code ran in the new run.
     pub host_speed: Option<f64>,
+}
+
+impl Conditions {
+    pub fn is_busy(&self) -> bool {
+        self.crowding.iter().any(|crowding| *crowding >= BUSY_CROWDING)
+    }
 }
 
 impl Figures {
@@ -149,9 +159,17 @@ impl Change {
         let (whole, undisturbed) = (estimates(MedianEstimate::whole), estimates(MedianEstimate::undisturbed));
         let by_whole = conditions.waits_count || absorbs_waits(base) || absorbs_waits(new);
         let (before, after) = if by_whole { whole } else { undisturbed };
-        let speed = conditions.host_speed.filter(|speed| speed * before.change(after) > 0.0);
-        let quicker = if after.median_ns > before.median_ns { base } else { new };
-        let limit = before.limit(after) + by_host_speed(speed.unwrap_or(0.0), running_share(quicker));
+        let limit = before.limit(after);
+        let limit = match conditions.host_speed.filter(|_| !ran_other_code(base, new, before.change(after))) {
+            Some(speed) => {
+                let share = running_share(if after.median_ns > before.median_ns { base } else { new });
+                let along = if speed * before.change(after) > 0.0 { by_host_speed(speed, share) } else { 0.0 };
+                // A small piece of the step mostly refills the caches, at whatever cost a neighbour sets.
+                let matters = LEAST_CHANGE * conditions.steps_ns as f64 / (before.median_ns * base.all.calls as f64);
+                (limit + along).max(matters.min((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p())
+            }
+            None => limit,
+        };
         (self.noise, self.from_ns, self.moved_ns) =
             (Some(limit.exp_m1()), before.median_ns, after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
@@ -203,8 +221,8 @@ impl Change {
             () => CoreWaits::LeftOut,
         };
         let by_median = self.own_ratio.filter(|_| self.has_moved()).unwrap_or(1.0);
-        let slower = after.ratio_over(before, waits).filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
-        let faster = before.ratio_over(after, waits).map(f64::recip);
+        let slower = after.ratio_over(before, waits, conditions.is_busy()).filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
+        let faster = before.ratio_over(after, waits, conditions.is_busy()).map(f64::recip);
         let faster = faster.filter(|ratio| by_median <= 1.0 && *ratio < by_median / (1.0 + LEAST_CHANGE));
         let Some(ratio) = slower.or(faster) else { return };
         let mut means = [before.usage(), after.usage()];
@@ -233,11 +251,18 @@ impl Change {
     /// Whether it only ran for longer or shorter, within what a host does, and no count shows other work.
     fn looks_like_speed(&self, was: &Usage, is: &Usage) -> bool {
         let change = self.ratio().ln();
-        let other_work =
-            is.rise(was, EventClass::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
+        let other_work = instructions_explain(was, is, change);
         let ran = matches!(self.cause, Some(Cause::Part(Part::Cpu) | Cause::Cache | Cause::Unknown));
         self.computes && ran && !other_work && change.abs() <= BESIDE_A_NEIGHBOUR.ln()
     }
+}
+
+fn instructions_explain(was: &Usage, is: &Usage, change: f64) -> bool {
+    is.rise(was, EventClass::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5)
+}
+
+fn ran_other_code(base: &FunctionProfile, new: &FunctionProfile, change: f64) -> bool {
+    instructions_explain(&base.middle.usage(), &new.middle.usage(), change)
 }
 
 fn without_waits_for_a_core(mut usage: Usage) -> Usage {

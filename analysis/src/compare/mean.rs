@@ -1,6 +1,6 @@
 //! Judges the mean step, which a median is blind to: a logger that blocks in every 25th step leaves that as it was.
 //!
-//! The host's speed can double the time that a step runs, so running time up to twice the typical step's is left to
+//! The host's speed can double the time that a step runs, so running time up to twice a usual step's is left to
 //! the median. What remains is the step's *excess*: its waits, its collections, and running beyond that.
 
 use log_format::{Part, Parts};
@@ -23,6 +23,8 @@ struct Sums {
     /// Waits for a core, which are not in `excess_ns`.
     waited_ns: f64,
     excess_ns: f64,
+    /// The running time in `excess_ns`.
+    overran_ns: f64,
 }
 
 /// How waits for a core bear on the comparison.
@@ -43,16 +45,17 @@ fn running_ns(usage: &Usage) -> u64 {
 }
 
 impl StepSums {
-    /// Adds so many `steps` like `step`.
-    pub fn add(&mut self, stretch: usize, step: &Usage, typical: &Usage, steps: f64) {
+    /// Adds so many `steps` like `step`. Most steps take no longer than `usual`.
+    pub fn add(&mut self, stretch: usize, step: &Usage, usual: &Usage, steps: f64) {
         self.stretches.resize(self.stretches.len().max(stretch + 1), Sums::default());
         let waited_ns = step.parts.map_or(0, |parts| parts[Part::Preempted]).min(step.duration_ns) as f64;
-        let usual_ns = (running_ns(step) as f64).min(BESIDE_A_NEIGHBOUR * running_ns(typical) as f64);
+        let usual_ns = (running_ns(step) as f64).min(BESIDE_A_NEIGHBOUR * running_ns(usual) as f64);
         let sums = &mut self.stretches[stretch];
         sums.steps += steps;
         sums.duration_ns += step.duration_ns as f64 * steps;
         sums.waited_ns += waited_ns * steps;
         sums.excess_ns += (step.duration_ns as f64 - waited_ns - usual_ns).max(0.0) * steps;
+        sums.overran_ns += (running_ns(step) as f64 - usual_ns) * steps;
         if let Some(parts) = step.parts {
             self.parts.add(&Parts(parts.0.map(|ns| (ns as f64 * steps) as u64)));
             self.has_parts = true;
@@ -74,7 +77,7 @@ impl StepSums {
     }
 
     /// How many times as long as `quicker`'s its mean step takes, if that is beyond noise.
-    pub fn ratio_over(&self, quicker: &Self, waits: CoreWaits) -> Option<f64> {
+    pub fn ratio_over(&self, quicker: &Self, waits: CoreWaits, is_busy: bool) -> Option<f64> {
         let counted_ns = |sums: &Sums| if matches!(waits, CoreWaits::Counted) { sums.waited_ns } else { 0.0 };
         let excess_ns = |sums: &Sums| sums.excess_ns + counted_ns(sums);
         let by_stretch = |run: &Self| -> Vec<f64> {
@@ -95,7 +98,10 @@ impl StepSums {
         let squares: Vec<_> = before.iter().map(|ns| (ns - before_ns).powi(2)).collect();
         let passed_on_ns =
             if matches!(waits, CoreWaits::PassedOn) { self.mean(|sums| sums.waited_ns) } else { 0.0 };
-        let noise_ns = (DRIFT_DEVIATIONS * average(&squares).sqrt()).max(LEAST_CHANGE * step_ns) + passed_on_ns;
+        // On a busy host, a virtual machine that is itself descheduled seems to run.
+        let overran_ns = self.mean(|sums| sums.overran_ns) - quicker.mean(|sums| sums.overran_ns);
+        let stolen_ns = if is_busy { overran_ns.clamp(0.0, step_ns) } else { 0.0 };
+        let noise_ns = stolen_ns + (DRIFT_DEVIATIONS * average(&squares).sqrt()).max(LEAST_CHANGE * step_ns) + passed_on_ns;
         (lasting_ns - before_ns > noise_ns).then(|| 1.0 + (after_ns - before_ns) / step_ns)
     }
 }
@@ -122,7 +128,7 @@ mod tests {
     }
 
     fn ratio(new: &StepSums) -> Option<f64> {
-        new.ratio_over(&steps(Part::Cpu, |_| 0), CoreWaits::LeftOut)
+        new.ratio_over(&steps(Part::Cpu, |_| 0), CoreWaits::LeftOut, false)
     }
 
     #[test]

@@ -31,8 +31,6 @@ use crate::run::{FunctionId, Run};
 
 /// A run whose calls waited for a core for this share of their time had a fully crowded host.
 const CROWDED_SHARE: f64 = 0.25;
-/// From this crowding on, a wait in 1% of the time, the host had other work that may have changed its speed.
-const BUSY_CROWDING: f64 = 0.04;
 
 /// One of the two runs.
 pub struct RunProfile {
@@ -121,15 +119,17 @@ impl Comparison {
             waits_count: differences.iter().any(Difference::bears_on_sharing_cores),
             waits_hide: base.hides_waits() || new.hides_waits(),
             host_speed: None,
+            steps_ns: base.profiles[base.run.step].all.total_ns,
         };
         let [in_base, in_new] = [base, new].map(|side| side.functions().collect::<HashMap<_, _>>());
-        let is_busy = conditions.crowding.iter().any(|crowding| *crowding >= BUSY_CROWDING);
-        let speed = match is_busy && !conditions.waits_count && does_the_same_work(base, new) {
-            true => HostSpeed::of(&in_base, new),
-            false => HostSpeed::default(),
-        };
+        let speed = HostSpeed::of(&in_base, new);
+        // Repeats measure the host's drift directly.
+        let has_repeats = base.has_repeats() && new.has_repeats();
+        let asks_witnesses = (conditions.is_busy() || speed.is_unsteady())
+            && !(has_repeats || conditions.waits_count)
+            && does_the_same_work(base, new);
         let change = |name: &str, before: &FunctionProfile, after: &FunctionProfile| {
-            Change::of(name, before, after, Conditions { host_speed: speed.beside(name), ..conditions })
+            Change::of(name, before, after, Conditions { host_speed: speed.beside(name).filter(|_| asks_witnesses), ..conditions })
         };
         let judge = |(name, profile)| Some(change(name, in_base.get(name)?, profile));
         let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
@@ -142,7 +142,7 @@ impl Comparison {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
         }
         let rules_out_the_host =
-            base.has_repeats() && new.has_repeats() || changes.iter().any(kept_its_speed);
+            has_repeats || changes.iter().any(kept_its_speed);
         for change in changes.iter_mut().chain(&mut step).chain(&mut unmonitored) {
             change.may_be_the_host &= change.has_moved() && !rules_out_the_host;
         }

@@ -108,6 +108,11 @@ pub fn absorbs_waits(profile: &FunctionProfile) -> bool {
     !profile.needs_totals && width(&profile.undisturbed, 0.3) > width(&profile.recorded, 0.3) + STEADY_SPREAD
 }
 
+/// The standard deviation of its calls, by their quartiles.
+pub fn spread(profile: &FunctionProfile) -> f64 {
+    width(if profile.needs_totals { &profile.all.histogram } else { &profile.undisturbed }, 0.25) / 1.349
+}
+
 fn quantile(calls: &Histogram, fraction: f64) -> f64 {
     calls.quantile_ns(fraction).unwrap_or(0).max(1) as f64
 }

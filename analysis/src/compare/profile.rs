@@ -240,7 +240,8 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
         let profile = &mut profiles[function.id];
         profile.add_record(run, process, &call, segment);
         let usage = Usage { duration_ns: call.duration_ns, parts: call.parts, ..Usage::default() };
-        profile.steps.get_or_insert_default().add(segment, &usage, &function.baseline.typical, 1.0);
+        let usual = scaled(&function.baseline.typical, profile.quartiles_ns[2]);
+        profile.steps.get_or_insert_default().add(segment, &usage, &usual, 1.0);
         let sum = &mut recorded_ns[usize::from(function.id != run.step)];
         *sum = sum.saturating_add(call.duration_ns);
     };

@@ -8,15 +8,16 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::RunProfile;
-use super::noise::{MedianEstimate, running_share};
+use super::noise::{MedianEstimate, running_share, spread};
 use super::profile::FunctionProfile;
 
 /// Those with the most time are asked, if there are enough that no single one decides.
 const MOST_WITNESSES: usize = 32;
 const LEAST_WITNESSES: usize = 2;
 const LEAST_CALLS: u64 = 10;
+/// On a host of steady speed, most calls that do the same work are spread less than this.
+const UNSTEADY_SPREAD: f64 = 0.035;
 
-#[derive(Default)]
 pub struct HostSpeed<'a> {
     witnesses: Vec<Witness<'a>>,
 }
@@ -25,6 +26,8 @@ struct Witness<'a> {
     name: &'a str,
     /// The logarithm of the ratio of its medians.
     change: f64,
+    /// In the run where it is wider.
+    spread: f64,
     inner: Vec<&'a str>,
 }
 
@@ -37,9 +40,15 @@ impl<'a> HostSpeed<'a> {
         let witness = |(name, before, after): (&'a str, &FunctionProfile, &FunctionProfile)| Witness {
             name,
             change: MedianEstimate::undisturbed(before, 0.0).change(MedianEstimate::undisturbed(after, 0.0)),
+            spread: spread(before).max(spread(after)),
             inner: after.inner.keys().map(|id| new.run.name(*id)).collect(),
         };
         Self { witnesses: both.into_iter().take(MOST_WITNESSES).map(witness).collect() }
+    }
+
+    /// A virtual machine's neighbours cause no wait for a core, but they spread the calls of most functions.
+    pub fn is_unsteady(&self) -> bool {
+        self.witnesses.iter().filter(|it| it.spread > UNSTEADY_SPREAD).count() * 2 > self.witnesses.len()
     }
 
     /// The median change of the others, without the function's caller and callees, which would change with it.
