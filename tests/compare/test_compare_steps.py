@@ -35,7 +35,9 @@ def test_time_outside_all_calls_fails_the_gate(job, every, pause, work):
     assert step["new"]["mean_ms"] > 35 and step["own_ratio"] > 2
     first = job.funcmon("compare", "base", "logs").stdout.splitlines()[0]
     assert first.startswith("`(step)` takes") and "`(unmonitored)` moved most" in first
-    assert "(step)" in names(json.loads(job.funcmon("compare", "logs", "base", "--json").stdout)["improvements"])
+    assert "(step)" in names(
+        json.loads(job.funcmon("compare", "logs", "base", "--json").stdout)["improvements"]
+    )
 
 
 def write_run(job, name, factors, waited_ms):

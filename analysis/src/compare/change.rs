@@ -5,7 +5,9 @@ use log_format::events::EventClass;
 use serde::Serialize;
 
 use super::mean::CoreWaits;
-use super::noise::{BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, by_host_speed, running_share};
+use super::noise::{
+    BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, by_host_speed, running_share,
+};
 use super::profile::FunctionProfile;
 use crate::cause::{Cause, Usage};
 
@@ -163,9 +165,11 @@ impl Change {
         let limit = match conditions.host_speed.filter(|_| !ran_other_code(base, new, before.change(after))) {
             Some(speed) => {
                 let share = running_share(if after.median_ns > before.median_ns { base } else { new });
-                let along = if speed * before.change(after) > 0.0 { by_host_speed(speed, share) } else { 0.0 };
+                let along =
+                    if speed * before.change(after) > 0.0 { by_host_speed(speed, share) } else { 0.0 };
                 // A small piece of the step mostly refills the caches, at whatever cost a neighbour sets.
-                let matters = LEAST_CHANGE * conditions.steps_ns as f64 / (before.median_ns * base.all.calls as f64);
+                let matters =
+                    LEAST_CHANGE * conditions.steps_ns as f64 / (before.median_ns * base.all.calls as f64);
                 (limit + along).max(matters.min((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p())
             }
             None => limit,
@@ -221,7 +225,9 @@ impl Change {
             () => CoreWaits::LeftOut,
         };
         let by_median = self.own_ratio.filter(|_| self.has_moved()).unwrap_or(1.0);
-        let slower = after.ratio_over(before, waits, conditions.is_busy()).filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
+        let slower = after
+            .ratio_over(before, waits, conditions.is_busy())
+            .filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
         let faster = before.ratio_over(after, waits, conditions.is_busy()).map(f64::recip);
         let faster = faster.filter(|ratio| by_median <= 1.0 && *ratio < by_median / (1.0 + LEAST_CHANGE));
         let Some(ratio) = slower.or(faster) else { return };
@@ -235,7 +241,8 @@ impl Change {
             None => (Verdict::Improvement, Some(was.cause(&is))),
         };
         (self.by_mean, self.own_ratio, self.may_be_the_host) = (true, Some(ratio), false);
-        (self.part, self.moved_ns) = (most_changed_part(&was, &is), is.duration_ns as f64 - was.duration_ns as f64);
+        (self.part, self.moved_ns) =
+            (most_changed_part(&was, &is), is.duration_ns as f64 - was.duration_ns as f64);
     }
 
     /// Takes back a verdict that the function alone would earn.

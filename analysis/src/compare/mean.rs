@@ -40,7 +40,8 @@ pub enum CoreWaits {
 
 fn running_ns(usage: &Usage) -> u64 {
     // Time in no part may have been running too.
-    let other_ns = |parts: Parts| parts.total().saturating_sub(parts[Part::Cpu]).saturating_sub(parts[Part::PageFaults]);
+    let other_ns =
+        |parts: Parts| parts.total().saturating_sub(parts[Part::Cpu]).saturating_sub(parts[Part::PageFaults]);
     usage.duration_ns.saturating_sub(usage.parts.map_or(0, other_ns))
 }
 
@@ -101,7 +102,9 @@ impl StepSums {
         // On a busy host, a virtual machine that is itself descheduled seems to run.
         let overran_ns = self.mean(|sums| sums.overran_ns) - quicker.mean(|sums| sums.overran_ns);
         let stolen_ns = if is_busy { overran_ns.clamp(0.0, step_ns) } else { 0.0 };
-        let noise_ns = stolen_ns + (DRIFT_DEVIATIONS * average(&squares).sqrt()).max(LEAST_CHANGE * step_ns) + passed_on_ns;
+        let noise_ns = stolen_ns
+            + (DRIFT_DEVIATIONS * average(&squares).sqrt()).max(LEAST_CHANGE * step_ns)
+            + passed_on_ns;
         (lasting_ns - before_ns > noise_ns).then(|| 1.0 + (after_ns - before_ns) / step_ns)
     }
 }

@@ -129,7 +129,12 @@ impl Comparison {
             && !(has_repeats || conditions.waits_count)
             && does_the_same_work(base, new);
         let change = |name: &str, before: &FunctionProfile, after: &FunctionProfile| {
-            Change::of(name, before, after, Conditions { host_speed: speed.beside(name).filter(|_| asks_witnesses), ..conditions })
+            Change::of(
+                name,
+                before,
+                after,
+                Conditions { host_speed: speed.beside(name).filter(|_| asks_witnesses), ..conditions },
+            )
         };
         let judge = |(name, profile)| Some(change(name, in_base.get(name)?, profile));
         let mut changes: Vec<_> = new.functions().filter_map(judge).collect();
@@ -141,8 +146,7 @@ impl Comparison {
         for (position, through) in inherited(&changes, [(base, &in_base), (new, &in_new)]) {
             (changes[position].verdict, changes[position].through) = (Verdict::Inherited, Some(through));
         }
-        let rules_out_the_host =
-            has_repeats || changes.iter().any(kept_its_speed);
+        let rules_out_the_host = has_repeats || changes.iter().any(kept_its_speed);
         for change in changes.iter_mut().chain(&mut step).chain(&mut unmonitored) {
             change.may_be_the_host &= change.has_moved() && !rules_out_the_host;
         }

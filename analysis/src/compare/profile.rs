@@ -253,7 +253,9 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
     })?;
 
     let Some(state) = &process.loop_state else { return Ok(()) };
-    for (index, (id, totals)) in [(run.step, &state.steps), (run.unmonitored, &state.unmonitored)].into_iter().enumerate() {
+    for (index, (id, totals)) in
+        [(run.step, &state.steps), (run.unmonitored, &state.unmonitored)].into_iter().enumerate()
+    {
         let (profile, Some(function)) = (&mut profiles[id], process.find(id)) else { continue };
         let (typical, unrecorded) = (function.baseline.typical, function.calls() - function.records);
         profile.has_totals = true;
@@ -270,4 +272,3 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
     }
     Ok(())
 }
-

@@ -35,7 +35,8 @@ impl<'a> HostSpeed<'a> {
     pub fn of(base: &HashMap<&str, &FunctionProfile>, new: &'a RunProfile) -> Self {
         let computes = |it: &FunctionProfile| it.all.calls >= LEAST_CALLS && running_share(it) > 0.9;
         let both = new.functions().filter_map(|(name, after)| Some((name, *base.get(name)?, after)));
-        let mut both: Vec<_> = both.filter(|(_, before, after)| computes(before) && computes(after)).collect();
+        let mut both: Vec<_> =
+            both.filter(|(_, before, after)| computes(before) && computes(after)).collect();
         both.sort_by_key(|(name, before, _)| (Reverse(before.all.total_ns), *name));
         let witness = |(name, before, after): (&'a str, &FunctionProfile, &FunctionProfile)| Witness {
             name,
@@ -57,7 +58,8 @@ impl<'a> HostSpeed<'a> {
         let is_related = |it: &&Witness<'_>| {
             it.name == name || it.inner.contains(&name) || own.is_some_and(|own| own.inner.contains(&it.name))
         };
-        let mut changes: Vec<_> = self.witnesses.iter().filter(|it| !is_related(it)).map(|it| it.change).collect();
+        let mut changes: Vec<_> =
+            self.witnesses.iter().filter(|it| !is_related(it)).map(|it| it.change).collect();
         changes.sort_by(f64::total_cmp);
         let count = changes.len();
         (count >= LEAST_WITNESSES).then(|| f64::midpoint(changes[(count - 1) / 2], changes[count / 2]))

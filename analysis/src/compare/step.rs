@@ -37,7 +37,8 @@ impl StepChange {
                 by_name.entry(run.activity_name(*activity)).or_default()[side] = ns / steps;
             }
         }
-        let share = |(name, [base_ns, new_ns]): (&str, [u64; 2])| Share { name: name.into(), base_ns, new_ns };
+        let share =
+            |(name, [base_ns, new_ns]): (&str, [u64; 2])| Share { name: name.into(), base_ns, new_ns };
         let mut breakdown: Vec<_> = by_name.into_iter().map(share).collect();
         breakdown.sort_by_key(|share| Reverse(share.moved_ns()));
         if change.own_ratio.unwrap_or(change.mean_ratio()) < 1.0 {
@@ -59,7 +60,8 @@ impl StepChange {
         }
         let source = functions.iter().find(|change| Some(&change.name) == mover.as_ref());
         if self.change.has_moved()
-            && let Some(source) = source.filter(|it| it.verdict == verdict || it.verdict == Verdict::Inherited)
+            && let Some(source) =
+                source.filter(|it| it.verdict == verdict || it.verdict == Verdict::Inherited)
         {
             self.change.through = source.through.clone().or(mover);
             self.change.verdict = Verdict::Inherited;
@@ -73,7 +75,9 @@ impl StepChange {
         let piece = |change: &'a Change| {
             let position = self.breakdown.iter().position(|share| share.name == change.name)?;
             // Only whole calls count: one in every tenth step is the mean's matter.
-            let calls = (change.base.calls.min(change.new.calls) as f64 / step.base.calls.min(step.new.calls) as f64).round();
+            let calls = (change.base.calls.min(change.new.calls) as f64
+                / step.base.calls.min(step.new.calls) as f64)
+                .round();
             let most_ns = self.breakdown[position].base_ns.max(self.breakdown[position].new_ns) as f64;
             Some((position, (change.moved_ns * calls).clamp(-most_ns, most_ns), change))
         };

@@ -44,8 +44,11 @@ impl OpenStep {
 
     fn add_call(&mut self, call: &Call) {
         let is_inside = call.start_ns >= self.step.start_ns && call.end_ns() <= self.step.end_ns();
-        if let Some(parts) = call.parts.filter(|_| is_inside && call.tid == self.step.tid && !call.asynchronous) {
-            self.outermost.truncate(self.outermost.partition_point(|(start_ns, _)| *start_ns < call.start_ns));
+        if let Some(parts) =
+            call.parts.filter(|_| is_inside && call.tid == self.step.tid && !call.asynchronous)
+        {
+            self.outermost
+                .truncate(self.outermost.partition_point(|(start_ns, _)| *start_ns < call.start_ns));
             self.outermost.push((call.start_ns, parts));
         }
     }

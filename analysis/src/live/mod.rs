@@ -75,7 +75,12 @@ pub fn span_ns(run: &Run, liveness: &[Liveness]) -> u64 {
 
 impl JobState {
     /// `inspect` is shown the report's own analysis, which borrows the run and so cannot be kept with it.
-    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync, inspect: impl FnOnce(&Analysis<'_>)) -> Result<Self> {
+    pub fn of(
+        logs: &Logs,
+        history: &mut TotalsHistory,
+        progress: impl Fn(u64) + Sync,
+        inspect: impl FnOnce(&Analysis<'_>),
+    ) -> Result<Self> {
         let mut run = crate::load(logs, &Filter::default(), progress)?;
         let liveness: Vec<_> = run.processes.iter().map(|it| life(it, &logs.logs[it.log])).collect();
         let functions = functions::of(&run, &logs.logs, &liveness, history)?;

@@ -30,10 +30,14 @@ impl Steps {
         // Where only the ends of the logs were read, the totals still cover the whole run.
         let mut totals = CallStats::default();
         let states = run.job_processes().filter_map(|(_, process)| process.loop_state.as_ref());
-        states.map(|state| &state.steps).for_each(|steps: &Totals| totals.merge(&CallStats::of_totals(steps)));
+        states
+            .map(|state| &state.steps)
+            .for_each(|steps: &Totals| totals.merge(&CallStats::of_totals(steps)));
         let (read, is_clipped) = (&run.functions[run.step].all, run.processes.iter().any(|it| it.clipped));
         let all = if is_clipped && totals.calls > read.calls { totals } else { read.clone() };
-        let Some((_, process)) = run.job_processes().next().filter(|_| all.calls > 0) else { return Ok(None) };
+        let Some((_, process)) = run.job_processes().next().filter(|_| all.calls > 0) else {
+            return Ok(None);
+        };
         Ok(Some(Self { all, shift: shift(run, process)? }))
     }
 }
@@ -68,7 +72,8 @@ fn shift(run: &Run, process: &Process) -> Result<Option<Shift>> {
     }
     let moved = |[before, lately]: [u64; 2]| (lately as f64 - before as f64) * change.signum();
     let functions = process.functions.iter().zip(outermost_time(run, process, from_ns)?);
-    let most = functions.map(|(it, sums)| (it.id, means(sums))).max_by(|a, b| moved(a.1).total_cmp(&moved(b.1)));
+    let most =
+        functions.map(|(it, sums)| (it.id, means(sums))).max_by(|a, b| moved(a.1).total_cmp(&moved(b.1)));
     let most = most.filter(|(_, ns)| moved(*ns) > 0.0);
     Ok(most.map(|(function, function_ns)| Shift { recent_ns, step_ns, function, function_ns }))
 }

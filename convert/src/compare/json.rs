@@ -37,9 +37,7 @@ fn step(step: &StepChange, unmonitored: Option<&Change>) -> Value {
 }
 
 fn function(change: &Change) -> Value {
-    let figures = |it: Figures| {
-        json!({"calls": it.calls, "mean_ms": ms(it.mean_ns), "p50_ms": ms(it.p50_ns), "p99_ms": ms(it.p99_ns)})
-    };
+    let figures = |it: Figures| json!({"calls": it.calls, "mean_ms": ms(it.mean_ns), "p50_ms": ms(it.p50_ns), "p99_ms": ms(it.p99_ns)});
     json!({
         "name": change.name,
         "verdict": change.verdict,

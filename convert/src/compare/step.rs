@@ -10,7 +10,9 @@ use crate::phrases;
 pub fn sentence(step: &StepChange) -> String {
     let change = &step.change;
     let verdict = match (change.own_ratio.filter(|_| change.verdict != Verdict::HostLoad), change.cause) {
-        (Some(ratio), Some(cause)) if ratio > 1.0 => format!("takes {}, {}", how_much(ratio), phrases::because(cause)),
+        (Some(ratio), Some(cause)) if ratio > 1.0 => {
+            format!("takes {}, {}", how_much(ratio), phrases::because(cause))
+        }
         (Some(ratio), _) => format!("takes {}", how_much(ratio)),
         _ if change.verdict == Verdict::HostLoad => "moved with the host's load".into(),
         _ if change.noise.is_none() => "cannot be judged".into(),

@@ -98,7 +98,11 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
     }));
     let unmoved = judged.filter(|change| matches!(change.verdict, Verdict::Same | Verdict::HostLoad));
     let unsure = unmoved.filter(|change| change.noise > Some(LOUD_NOISE) && change.base.p50_ns > 10_000);
-    let remedy = if comparison.crowded { "use a quieter host" } else { "compare longer runs, or repeats with --run all" };
+    let remedy = if comparison.crowded {
+        "use a quieter host"
+    } else {
+        "compare longer runs, or repeats with --run all"
+    };
     texts.extend(names(unsure).map(|names| {
         format!(
             "Noise could hide a change of over {:.0}% in {names}; to see it, {remedy}.",

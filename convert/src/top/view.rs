@@ -59,7 +59,11 @@ pub struct Look {
 }
 
 impl Look {
-    pub fn of(logs: &Logs, history: &mut TotalsHistory, progress: impl Fn(u64) + Sync) -> anyhow::Result<Self> {
+    pub fn of(
+        logs: &Logs,
+        history: &mut TotalsHistory,
+        progress: impl Fn(u64) + Sync,
+    ) -> anyhow::Result<Self> {
         let (mut answer, mut has_findings) = (Vec::new(), false);
         let state = JobState::of(logs, history, progress, |analysis| {
             (answer, has_findings) = (opening::answer(analysis), !analysis.findings.is_empty());
@@ -118,7 +122,8 @@ fn headline(state: &JobState) -> String {
 
 fn steps(state: &JobState) -> Option<String> {
     let all = &state.steps.as_ref()?.all;
-    let [mean, median, p99] = [all.total_ns / all.calls, all.quantile_ns(0.5), all.quantile_ns(0.99)].map(duration);
+    let [mean, median, p99] =
+        [all.total_ns / all.calls, all.quantile_ns(0.5), all.quantile_ns(0.99)].map(duration);
     Some(format!("A step takes: mean {mean}, median {median}, p99 {p99}."))
 }
 
