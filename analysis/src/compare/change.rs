@@ -4,7 +4,10 @@ use log_format::Part;
 use log_format::events::EventClass;
 use serde::Serialize;
 
-use super::noise::{BESIDE_A_NEIGHBOUR, MedianEstimate, absorbs_waits, running_share};
+use super::mean::CoreWaits;
+use super::noise::{
+    BESIDE_A_NEIGHBOUR, LEAST_CHANGE, MedianEstimate, absorbs_waits, by_host_speed, running_share,
+};
 use super::profile::FunctionProfile;
 use crate::cause::{Cause, Usage};
 
@@ -15,6 +18,8 @@ pub const BUCKETS_ERROR: f64 = 0.02;
 /// A tail has grown if this many calls, and one in a hundred, are past twice the other run's p99 by 1 ms.
 const LEAST_TAIL_CALLS: u64 = 10;
 const LEAST_TAIL_NS: u64 = 1_000_000;
+/// From this crowding on, a wait in 1% of the time, the host had other work.
+const BUSY_CROWDING: f64 = 0.04;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +41,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug)]
 pub struct Figures {
     pub calls: u64,
+    pub mean_ns: u64,
     pub p50_ns: u64,
     pub p99_ns: u64,
 }
@@ -59,10 +65,14 @@ pub struct Change {
     pub through: Option<String>,
     /// A host that ran evenly slower or faster would look the same.
     pub may_be_the_host: bool,
+    /// The verdict, `own_ratio` and [`Self::ratio`] are those of the mean, as only a step's can be.
+    pub by_mean: bool,
     /// Most of a typical call runs on the CPU.
     pub(super) computes: bool,
     /// By how much the median moved, without waits for a core.
     pub(super) moved_ns: f64,
+    /// The base's median without them.
+    pub(super) from_ns: f64,
 }
 
 /// What holds for all functions.
@@ -72,18 +82,39 @@ pub struct Conditions {
     pub crowding: [f64; 2],
     /// The runs were set up to share cores differently, so waits for a core count.
     pub waits_count: bool,
+    /// A step's parts do not show all waits for a core: other processes have their own, and old logs none between calls.
+    pub waits_hide: bool,
+    /// The time of all the base run's steps.
+    pub steps_ns: u64,
+    /// On an unsteady host, the logarithm of how much slower other code ran in the new run.
+    pub host_speed: Option<f64>,
+}
+
+impl Conditions {
+    pub fn is_busy(&self) -> bool {
+        self.crowding.iter().any(|crowding| *crowding >= BUSY_CROWDING)
+    }
 }
 
 impl Figures {
     pub fn of(profile: &FunctionProfile) -> Self {
         let p50_ns = profile.median_ns();
-        Self { calls: profile.all.calls, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
+        let mean_ns = profile.all.total_ns / profile.all.calls.max(1);
+        Self { calls: profile.all.calls, mean_ns, p50_ns, p99_ns: profile.all.quantile_ns(0.99).max(p50_ns) }
     }
 }
 
 impl Change {
     pub fn ratio(&self) -> f64 {
+        if self.by_mean { self.mean_ratio() } else { self.median_ratio() }
+    }
+
+    pub fn median_ratio(&self) -> f64 {
         self.new.p50_ns.max(1) as f64 / self.base.p50_ns.max(1) as f64
+    }
+
+    pub fn mean_ratio(&self) -> f64 {
+        self.new.mean_ns.max(1) as f64 / self.base.mean_ns.max(1) as f64
     }
 
     pub fn tail_ratio(&self) -> f64 {
@@ -103,8 +134,10 @@ impl Change {
             count: None,
             through: None,
             may_be_the_host: false,
+            by_mean: false,
             computes: running_share(base).min(running_share(new)) > 0.5,
             moved_ns: 0.0,
+            from_ns: 0.0,
         };
         let judged =
             |it: &FunctionProfile| if it.needs_totals { it.all.calls - 1 } else { it.recorded.calls() };
@@ -114,19 +147,35 @@ impl Change {
             change.verdict = Verdict::Incomparable;
         } else {
             change.judge(base, new, conditions);
+            change.judge_mean(base, new, conditions);
         }
         change
     }
 
     fn judge(&mut self, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) {
+        // Where other code shows the host's speed, only how differently it hits this code is left to guess.
+        let unknown = if conditions.host_speed.is_some() { 0.5 } else { 1.0 };
         let estimates = |of: fn(&FunctionProfile, f64) -> MedianEstimate| {
-            (of(base, conditions.crowding[0]), of(new, conditions.crowding[1]))
+            (of(base, unknown * conditions.crowding[0]), of(new, unknown * conditions.crowding[1]))
         };
         let (whole, undisturbed) = (estimates(MedianEstimate::whole), estimates(MedianEstimate::undisturbed));
         let by_whole = conditions.waits_count || absorbs_waits(base) || absorbs_waits(new);
         let (before, after) = if by_whole { whole } else { undisturbed };
-        (self.noise, self.moved_ns) =
-            (Some(before.limit(after).exp_m1()), after.median_ns - before.median_ns);
+        let limit = before.limit(after);
+        let limit = match conditions.host_speed.filter(|_| !ran_other_code(base, new, before.change(after))) {
+            Some(speed) => {
+                let share = running_share(if after.median_ns > before.median_ns { base } else { new });
+                let along =
+                    if speed * before.change(after) > 0.0 { by_host_speed(speed, share) } else { 0.0 };
+                // A small piece of the step mostly refills the caches, at whatever cost a neighbour sets.
+                let matters =
+                    LEAST_CHANGE * conditions.steps_ns as f64 / (before.median_ns * base.all.calls as f64);
+                (limit + along).max(matters.min((BESIDE_A_NEIGHBOUR - 1.0) * share).ln_1p())
+            }
+            None => limit,
+        };
+        (self.noise, self.from_ns, self.moved_ns) =
+            (Some(limit.exp_m1()), before.median_ns, after.median_ns - before.median_ns);
         // The whole median is what the user sees, so it must have gone the same way.
         let agrees = self.ratio().ln() * before.change(after).signum() > BUCKETS_ERROR;
         let mut usual = [base, new].map(|profile| profile.middle.usage());
@@ -135,12 +184,12 @@ impl Change {
             (waited_ns[1] - waited_ns[0]) / (self.new.p50_ns as f64 - self.base.p50_ns as f64) > 0.25;
         // No call absorbs a wait that is longer than itself.
         let overran = by_whole && !conditions.waits_count && waits_explain;
-        let moved = before.differs_from(after) && !overran;
+        let moved = before.change(after).abs() > limit && !overran;
         self.own_ratio = moved.then(|| match before.change(after) {
             own if (own - self.ratio().ln()).abs() < BUCKETS_ERROR => self.ratio(),
             own => own.exp(),
         });
-        let beyond_noise = self.ratio().ln().abs() > before.limit(after);
+        let beyond_noise = self.ratio().ln().abs() > limit;
         self.verdict = match () {
             () if moved && agrees && self.moved_ns > 0.0 => Verdict::Regression,
             () if moved && agrees => Verdict::Improvement,
@@ -162,13 +211,44 @@ impl Change {
             Verdict::HostLoad => Some(Cause::Part(Part::Preempted)),
             _ => None,
         };
-        self.part = was.parts.zip(is.parts).and_then(|(was, is)| {
-            let moves =
-                Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
-            moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
-        });
+        self.part = most_changed_part(&was, &is);
         self.count = most_changed_count(base, new);
         self.may_be_the_host = self.has_moved() && self.looks_like_speed(&was, &is);
+    }
+
+    /// The mean has the last word where it shows a regression or more of one, or the only improvement.
+    fn judge_mean(&mut self, base: &FunctionProfile, new: &FunctionProfile, conditions: Conditions) {
+        let (Some(before), Some(after)) = (&base.steps, &new.steps) else { return };
+        let waits = match () {
+            () if conditions.waits_count => CoreWaits::Counted,
+            () if conditions.waits_hide => CoreWaits::PassedOn,
+            () => CoreWaits::LeftOut,
+        };
+        let by_median = self.own_ratio.filter(|_| self.has_moved()).unwrap_or(1.0);
+        let slower = after
+            .ratio_over(before, waits, conditions.is_busy())
+            .filter(|ratio| *ratio > by_median * (1.0 + LEAST_CHANGE));
+        let faster = before.ratio_over(after, waits, conditions.is_busy()).map(f64::recip);
+        let faster = faster.filter(|ratio| by_median <= 1.0 && *ratio < by_median / (1.0 + LEAST_CHANGE));
+        let Some(ratio) = slower.or(faster) else { return };
+        let mut means = [before.usage(), after.usage()];
+        if !conditions.waits_count {
+            means = means.map(without_waits_for_a_core);
+        }
+        let [was, is] = means;
+        (self.verdict, self.cause) = match slower {
+            Some(_) => (Verdict::Regression, Some(is.cause(&was))),
+            None => (Verdict::Improvement, Some(was.cause(&is))),
+        };
+        (self.by_mean, self.own_ratio, self.may_be_the_host) = (true, Some(ratio), false);
+        (self.part, self.moved_ns) =
+            (most_changed_part(&was, &is), is.duration_ns as f64 - was.duration_ns as f64);
+    }
+
+    /// Takes back a verdict that the function alone would earn.
+    pub(super) fn dismiss(&mut self, verdict: Verdict) {
+        (self.verdict, self.own_ratio, self.cause) = (verdict, None, None);
+        (self.by_mean, self.may_be_the_host) = (false, false);
     }
 
     pub fn has_moved(&self) -> bool {
@@ -178,11 +258,18 @@ impl Change {
     /// Whether it only ran for longer or shorter, within what a host does, and no count shows other work.
     fn looks_like_speed(&self, was: &Usage, is: &Usage) -> bool {
         let change = self.ratio().ln();
-        let other_work =
-            is.rise(was, EventClass::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5);
+        let other_work = instructions_explain(was, is, change);
         let ran = matches!(self.cause, Some(Cause::Part(Part::Cpu) | Cause::Cache | Cause::Unknown));
         self.computes && ran && !other_work && change.abs() <= BESIDE_A_NEIGHBOUR.ln()
     }
+}
+
+fn instructions_explain(was: &Usage, is: &Usage, change: f64) -> bool {
+    is.rise(was, EventClass::Instructions).is_some_and(|rise| rise.ln_1p() / change > 0.5)
+}
+
+fn ran_other_code(base: &FunctionProfile, new: &FunctionProfile, change: f64) -> bool {
+    instructions_explain(&base.middle.usage(), &new.middle.usage(), change)
 }
 
 fn without_waits_for_a_core(mut usage: Usage) -> Usage {
@@ -190,6 +277,12 @@ fn without_waits_for_a_core(mut usage: Usage) -> Usage {
         usage.duration_ns = usage.duration_ns.saturating_sub(std::mem::take(&mut parts[Part::Preempted]));
     }
     usage
+}
+
+fn most_changed_part(was: &Usage, is: &Usage) -> Option<(Part, i64)> {
+    let (was, is) = was.parts.zip(is.parts)?;
+    let moves = Part::ALL.map(|part| (part, is[part].cast_signed().saturating_sub(was[part].cast_signed())));
+    moves.into_iter().filter(|(_, ns)| *ns != 0).max_by_key(|(_, ns)| ns.unsigned_abs())
 }
 
 fn has_longer_tail(profile: &FunctionProfile, other: &FunctionProfile) -> bool {

@@ -13,13 +13,15 @@ pub const LEAST_CHANGE: f64 = 0.05;
 const LEAST_CHANGE_NS: f64 = 1_000.0;
 /// Standard deviations allowed for sampling error, and for drift between the stretches of a run.
 const SAMPLING_DEVIATIONS: f64 = 3.5;
-const DRIFT_DEVIATIONS: f64 = 2.0;
+pub const DRIFT_DEVIATIONS: f64 = 2.0;
 /// The host's speed spreads calls within a run, and moves their median between runs by a like amount: this
 /// multiple of the spread, of which no more than the other is put down to the host.
 const HOST_SPREADS: f64 = 1.6;
 const MOST_HOST_SPREAD: f64 = 0.07;
 /// Code takes up to this many times as long beside a busy neighbour, which shares its core or its caches.
 pub const BESIDE_A_NEIGHBOUR: f64 = 2.0;
+/// A slower host slows some code up to this many times as much as most, such as code that mostly misses the cache.
+const SENSITIVITY: f64 = 1.5;
 /// A busy wait takes just as long on a slower core, and shows it by calls that are spread less than this.
 const STEADY_SPREAD: f64 = 0.015;
 
@@ -93,16 +95,22 @@ impl MedianEstimate {
     pub fn change(self, new: Self) -> f64 {
         (new.median_ns / self.median_ns).ln()
     }
+}
 
-    pub fn differs_from(self, new: Self) -> bool {
-        self.change(new).abs() > self.limit(new)
-    }
+/// What a host on which other code changed by `speed` could do to a call that runs for `share` of its time.
+pub fn by_host_speed(speed: f64, share: f64) -> f64 {
+    ((SENSITIVITY * speed.abs().min(BESIDE_A_NEIGHBOUR.ln())).exp_m1() * share).ln_1p()
 }
 
 /// Whether a call lasts as long however long it waits for a core, as one that runs to a deadline or waits for a
 /// device does. Taking those waits out then spreads its calls further.
 pub fn absorbs_waits(profile: &FunctionProfile) -> bool {
     !profile.needs_totals && width(&profile.undisturbed, 0.3) > width(&profile.recorded, 0.3) + STEADY_SPREAD
+}
+
+/// The standard deviation of its calls, by their quartiles.
+pub fn spread(profile: &FunctionProfile) -> f64 {
+    width(if profile.needs_totals { &profile.all.histogram } else { &profile.undisturbed }, 0.25) / 1.349
 }
 
 fn quantile(calls: &Histogram, fraction: f64) -> f64 {
@@ -179,6 +187,6 @@ mod tests {
         let [base, slight, slower] = [1000, 1030, 1200].map(|us| {
             estimate(&vec![(log_format::histogram::bucket_of(us * 1000) as u16, 1_000_000)].into())
         });
-        assert!(!base.differs_from(slight) && base.differs_from(slower));
+        assert!(base.change(slight) < base.limit(slight) && base.change(slower) > base.limit(slower));
     }
 }

@@ -8,6 +8,8 @@ use log_format::histogram::{Histogram, bucket_of};
 use log_format::meta::Typical;
 use log_format::{Part, Parts};
 
+use super::mean::StepSums;
+use super::whole_steps::{for_each_step, scaled};
 use crate::baseline::CallStats;
 use crate::call::Call;
 use crate::cause::{EventCounts, Usage};
@@ -38,6 +40,10 @@ pub struct FunctionProfile {
     pub slow: Means,
     /// The middle half of its calls, by duration.
     pub middle: Means,
+    /// Only for `(step)` and `(unmonitored)`.
+    pub steps: Option<StepSums>,
+    /// The amount of work in its recorded calls.
+    size: Mean,
     quartiles_ns: [u64; 3],
     /// The sum and the number of the records in the median's bucket.
     at_median: (u128, u64),
@@ -112,6 +118,11 @@ impl FunctionProfile {
             .map_or(self.quartiles_ns[1], |ns| ns as u64)
     }
 
+    /// 0 where the calls do not tell their size.
+    pub fn mean_size(&self) -> u64 {
+        self.size.get()
+    }
+
     fn segment(&mut self, number: usize) -> &mut Histogram {
         self.segments.resize_with(self.segments.len().max(number + 1), Histogram::default);
         &mut self.segments[number]
@@ -121,6 +132,7 @@ impl FunctionProfile {
         let undisturbed_ns =
             call.duration_ns.saturating_sub(call.parts.map_or(0, |parts| parts[Part::Preempted]));
         self.recorded.add(call.duration_ns);
+        self.size.add(call.size, 1);
         self.undisturbed.add(undisturbed_ns);
         if !self.needs_totals {
             self.segment(segment).add(undisturbed_ns);
@@ -175,6 +187,7 @@ pub fn profiles(run: &Run, logs: &[Log]) -> Result<Vec<FunctionProfile>> {
                 *seen.entry(process.rank).and_modify(|earlier| *earlier += 1).or_default() % MOST_REPEATS;
         }
         add_process(&mut profiles, run, process, &logs[process.log], repeat)?;
+        add_steps(&mut profiles, run, process, repeat)?;
     }
     Ok(profiles)
 }
@@ -186,7 +199,7 @@ fn add_process(
     log: &Log,
     repeat: usize,
 ) -> Result<()> {
-    for function in process.functions.iter().filter(|function| function.unrecorded.is_some()) {
+    for function in process.functions.iter().filter(|it| it.unrecorded.is_some() && run.is_monitored(it.id)) {
         let profile = &mut profiles[function.id];
         profile.has_totals = true;
         let Some(totals) = log.metadata.totals.get(run.name(function.id)).filter(|_| profile.needs_totals)
@@ -215,4 +228,47 @@ fn add_process(
         }
         nesting.leave(call, InnerCounts(vec![(function.id, 1)]));
     })
+}
+
+/// Fills in `(step)` and `(unmonitored)`, which have one call for each step.
+fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, repeat: usize) -> Result<()> {
+    let Some(steps) = process.find(run.step).filter(|steps| steps.calls() > 0) else { return Ok(()) };
+    let (first, mut recorded_ns) = (repeat * SEGMENTS as usize, [0u64; 2]);
+    let mut add = |call: Call, number: u64| {
+        let function = process.function(&call);
+        let segment = first + (number * SEGMENTS / steps.records.max(1)).min(SEGMENTS - 1) as usize;
+        let profile = &mut profiles[function.id];
+        profile.add_record(run, process, &call, segment);
+        let usage = Usage { duration_ns: call.duration_ns, parts: call.parts, ..Usage::default() };
+        let usual = scaled(&function.baseline.typical, profile.quartiles_ns[2]);
+        profile.steps.get_or_insert_default().add(segment, &usage, &usual, 1.0);
+        let sum = &mut recorded_ns[usize::from(function.id != run.step)];
+        *sum = sum.saturating_add(call.duration_ns);
+    };
+    let mut number = 0;
+    for_each_step(run, process, |step, unmonitored| {
+        add(step, number);
+        unmonitored.into_iter().for_each(|gaps| add(gaps, number));
+        number += 1;
+    })?;
+
+    let Some(state) = &process.loop_state else { return Ok(()) };
+    for (index, (id, totals)) in
+        [(run.step, &state.steps), (run.unmonitored, &state.unmonitored)].into_iter().enumerate()
+    {
+        let (profile, Some(function)) = (&mut profiles[id], process.find(id)) else { continue };
+        let (typical, unrecorded) = (function.baseline.typical, function.calls() - function.records);
+        profile.has_totals = true;
+        if profile.needs_totals {
+            profile.segment(repeat).merge(&totals.buckets);
+            profile.middle.add(typical.duration_ns, typical.parts, std::iter::empty(), function.calls());
+        }
+        // Steps that were too short for a line have no place in time, so each stretch gets its share of them.
+        if let Some(mean_ns) = totals.total_ns.saturating_sub(recorded_ns[index]).checked_div(unrecorded) {
+            let usage = scaled(&typical, mean_ns.min(typical.duration_ns.saturating_mul(2)));
+            let (sums, share) = (profile.steps.get_or_insert_default(), unrecorded as f64 / SEGMENTS as f64);
+            (first..first + SEGMENTS as usize).for_each(|segment| sums.add(segment, &usage, &typical, share));
+        }
+    }
+    Ok(())
 }
