@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/funcmon.stamp $(VENV)/demo.stamp
 	rm -rf demo-output
-	ENABLE_FUNCTION_MONITOR=1 ENABLE_LIBKPERF=1 FUNCTION_MONITOR_LOG_PATH=demo-output/logs python examples/train.py
+	ENABLE_LIBKPERF=1 funcmon run -o demo-output/logs -- python examples/train.py
 	funcmon convert demo-output/logs -o demo-output/trace.json
 	funcmon report demo-output/logs --html demo-output/report.html
 

@@ -1,6 +1,6 @@
 """Trains a small character-level transformer on Python's own source, with the stalls that real jobs have.
 
-    ENABLE_FUNCTION_MONITOR=1 FUNCTION_MONITOR_LOG_PATH=logs python examples/train.py
+    funcmon run -o logs -- python examples/train.py
     funcmon report logs
 
 Then add `--freeze`, as the report advises, and the collector's stall is gone.
@@ -33,7 +33,6 @@ class Characters(Dataset):
     def __len__(self) -> int:
         return self.length
 
-    @funcmon.monitor("read_sample")
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
         if index % (70 * BATCH) == 50 * BATCH:
             time.sleep(0.3)  # A shard that comes from slow storage.
@@ -50,7 +49,6 @@ class Model(nn.Module):
         self.head = nn.Linear(WIDTH, 256)
         self.mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT)
 
-    @funcmon.monitor("forward")
     def forward(self, text: torch.Tensor) -> torch.Tensor:
         return self.head(self.layer(self.characters(text) + self.positions, self.mask, is_causal=True))
 
@@ -96,21 +94,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=".") as folder:
         for step in range(arguments.steps):
-            with funcmon.region("step", tags={"tokens": BATCH * CONTEXT}):
-                with funcmon.region("data"):
-                    text, following = (tensor.to(device) for tensor in next(batches))
-                loss = nn.functional.cross_entropy(model(text).flatten(0, 1), following.flatten())
-                with funcmon.region("backward"):
-                    loss.backward()
-                with funcmon.region("optimizer"):
-                    optimizer.step()
-                    optimizer.zero_grad()
-                housekeeping(step, Path(folder, "model.pt"), model)
+            housekeeping(step, Path(folder, "model.pt"), model)
+            text, following = (tensor.to(device) for tensor in next(batches))
+            loss = nn.functional.cross_entropy(model(text).flatten(0, 1), following.flatten())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
             if step == 140:
                 threading.Thread(target=summarise_metrics).start()
             if step % 50 == 0 or step == arguments.steps - 1:
                 print(f"step {step}: loss {loss.item():.3f}")
-            funcmon.step()
     del sample_index
     gc.unfreeze()  # Or some extensions report the frozen objects as leaks at exit.
 
