@@ -143,7 +143,7 @@ fn for_input(run: &Run, wait: &InputWait, cost_ns: u64) -> Remedy {
     } else {
         f64::from(wait.workers) * (working_ns + cost_ns as f64)
     };
-    let needed = (making_ns / working_ns).ceil() as u32;
+    let needed = ((making_ns / working_ns).ceil() as u32).max(2);
     // Workers that mostly sleep or wait for storage need no core each.
     let most = |it: Resources| {
         if wait.cause.is_running() || wait.cause == Cause::Unknown {
@@ -183,7 +183,7 @@ impl Case {
         let resources = Resources::of(run, process);
         let more_workers = || match resources {
             Some(it) if it.workers >= it.cores_each() => Remedy::DeeperPrefetch,
-            _ => Remedy::LoaderWorkers(resources.map_or(2, |it| (2 * it.workers).clamp(1, it.cores_each()))),
+            _ => Remedy::LoaderWorkers(resources.map_or(2, |it| (2 * it.workers).max(2).min(it.cores_each()))),
         };
         let part = match self.cause {
             Cause::Part(part) => part,
@@ -227,12 +227,9 @@ impl Case {
                 }
                 _ => Remedy::BindCores,
             },
-            Part::Io
-                if loads_data && written_bytes == 0 || read_bytes > written_bytes || major_faults > 0 =>
-            {
-                more_workers()
-            }
-            Part::Io => Remedy::SaveInBackground,
+            Part::Io if written_bytes > read_bytes || !loads_data && read_bytes == 0 && major_faults == 0 => Remedy::SaveInBackground,
+            Part::Io if !loads_data && resources.is_some_and(|it| it.workers > 0) => Remedy::MarkParts,
+            Part::Io => more_workers(),
             Part::Blocked if self.awaited.is_some() => Remedy::ViewTrace,
             Part::Blocked if self.function == run.step => Remedy::MarkParts,
             Part::Blocked if self.function == run.unmonitored => Remedy::MoveOffLoop,

@@ -71,6 +71,8 @@ pub fn which_process(run: &Run, own: &Process) -> String {
 
 /// A call's step, where its process counts them.
 pub fn step(process: &Process, step: Option<i64>) -> Option<i64> {
+    // A worker keeps the number that its parent had when it began.
+    let step = step.filter(|_| !process.worker || process.takes_steps());
     step.filter(|step| *step != 0 || process.steps().is_some_and(|(_, last)| last != 0))
 }
 

@@ -78,7 +78,7 @@ def test_a_rank_that_lacks_records_makes_no_straggler_of_the_other(job, report, 
     write_rank(job, 0, kept, **options)
     write_rank(job, 1, lambda n: True)
     assert report()["stragglers"] == []
-    assert "None of the 2 ranks" in report().opening
+    assert "Neither rank" in report().opening
 
 
 def test_a_filter_on_steps_does_not_crowd_unrecorded_calls_into_them(job, report):
@@ -91,7 +91,7 @@ def test_shares_are_of_the_time_that_records_cover(job, report):
     write_rank(job, 0, lambda n: n >= 3600, part=7, stall_at=3700)
     with (job.log_dir / "0.log").open("a") as log:
         log.write(record("whole", 0, 50_000 * MS, pid=1))
-    assert re.search(r"of the run's last 4\.99 s", " ".join(report().opening.split()))
+    assert re.search(r"of the run's last 5\.00 s", " ".join(report().opening.split()))
 
 
 def test_a_stall_that_was_rotated_out_is_not_denied(job, report):

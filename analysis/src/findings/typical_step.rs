@@ -11,7 +11,7 @@ use super::{Finding, Trouble};
 use crate::cause::Cause;
 use crate::floor::{self, CHECKPOINT_PERCENT, OVERHEAD_PERCENT};
 use crate::functions::FunctionSummary;
-use crate::phases::Phase;
+use crate::phases::{Phase, loads_data};
 use crate::ranks::Ranks;
 use crate::resources::Resources;
 use crate::run::{Activity, FunctionId, Run};
@@ -21,6 +21,8 @@ use crate::total;
 
 /// Slow batches that come this often are the loader's pace.
 const USUAL_ONE_IN: u64 = 5;
+/// Threads that take turns on a core hold a call up for less than this.
+const LONGEST_TURN_NS: u64 = 100_000_000;
 
 struct TypicalStep<'a> {
     run: &'a Run,
@@ -220,7 +222,12 @@ impl TypicalStep<'_> {
         if !self.is_much(waiting_ns) {
             return None;
         }
-        let peaks = self.take_losses(|loss| loss.cause == Cause::Part(Part::Preempted));
+        let (run, is_alone) = (self.run, self.processes == 1);
+        let waits_for_threads = |loss: &Loss| {
+            let worst = &loss.worst;
+            is_alone && loss.cause == Cause::Part(Part::Blocked) && worst.excess_ns < LONGEST_TURN_NS && run.is_monitored(worst.function) && !loads_data(run.name(worst.function))
+        };
+        let peaks = self.take_losses(|loss| loss.cause == Cause::Part(Part::Preempted) || waits_for_threads(loss));
         let cost_ns =
             waiting_ns.saturating_add(total(peaks.iter().map(|loss| loss.excess_ns))) / self.processes;
         Some(Finding::new(

@@ -57,6 +57,7 @@ pub enum StragglerPattern {
 
 /// Beside a real straggler, a rank that is late by far less, in each step and in all, is the machine's noise.
 pub fn drop_slight(lates: &mut Vec<LateStep>) {
+    drop_slight_steps(lates);
     let mut rows: HashMap<(usize, usize), (f32, f32)> = HashMap::default();
     for late in lates.iter() {
         let (total, steps) = rows.entry((late.rank, late.function)).or_default();
@@ -67,6 +68,21 @@ pub fn drop_slight(lates: &mut Vec<LateStep>) {
         let (total, steps) = rows[&(late.rank, late.function)];
         late.always || total >= most / 5.0 || total / steps >= most / its_steps / 2.0
     });
+}
+
+/// So are a straggler's own steps that are far shorter than its others, if they hardly add to its cost.
+fn drop_slight_steps(lates: &mut Vec<LateStep>) {
+    let mut rows: HashMap<(usize, usize), Vec<f32>> = HashMap::default();
+    for late in lates.iter() {
+        rows.entry((late.rank, late.function)).or_default().push(late.excess_ms);
+    }
+    let least = |all: &[f32]| {
+        let least_ms = all.iter().copied().fold(0.0, f32::max) / 10.0;
+        let slight_ms: f32 = all.iter().filter(|ms| **ms < least_ms).sum();
+        if slight_ms < all.iter().sum::<f32>() / 10.0 { least_ms } else { 0.0 }
+    };
+    let least_ms: HashMap<_, _> = rows.iter().map(|(row, all)| (*row, least(all))).collect();
+    lates.retain(|late| late.always || late.excess_ms >= least_ms[&(late.rank, late.function)]);
 }
 
 pub fn rows(run: &Run, members: &ComparedRanks, lates: &[LateStep]) -> Result<Vec<Straggler>> {

@@ -73,6 +73,7 @@ fn no_finding(analysis: &Analysis<'_>) -> String {
     let among = if analysis.ranks.slower_groups.is_empty() { "" } else { " among its like" };
     match analysis.ranks.compared {
         0 => format!("{steady}: {stalls}."),
+        2 => format!("{steady}: {stalls}. Neither rank is a straggler."),
         ranks => format!("{steady}: {stalls}. None of the {ranks} ranks is a straggler{among}."),
     }
 }

@@ -1,6 +1,7 @@
 //! The section on where the run's time went.
 
 use analysis::Analysis;
+use analysis::findings::Trouble;
 use analysis::format::{counted, duration, percent, shortened};
 use analysis::run::Activity;
 
@@ -18,9 +19,10 @@ pub fn section(analysis: &Analysis<'_>) -> Option<Section> {
         text +=
             &format!(". It had {}: the median took {median}, and the p99 {p99}", counted(time.steps, "step"));
     }
+    let hangs = analysis.findings.iter().any(|finding| matches!(finding.trouble, Trouble::Hang(_)));
     let row = |&(activity, ns): &(Activity, u64)| {
         // The first step is start-up.
-        let is_in_steps = time.steps > 1 && matches!(activity, Activity::Function(_));
+        let is_in_steps = time.steps > 1 && !hangs && matches!(activity, Activity::Function(_));
         [
             shortened(run.activity_name(activity)).into(),
             duration(ns),

@@ -33,22 +33,20 @@ pub fn hang(run: &Run, hang: &Hang) -> Sentence {
 }
 
 fn stuck(run: &Run, stuck: &Stuck) -> String {
-    let (place, step, open) = (place(run, &stuck.processes), stuck.step, duration(stuck.open_ns));
+    let (place, open) = (place(run, &stuck.processes), duration(stuck.open_ns));
+    let step = phrases::in_step(&run.processes[stuck.processes[0]], Some(stuck.step));
+    let began = if step.is_empty() { String::new() } else { format!(" began{step}, and") };
     match stuck.name.as_str() {
         UNMONITORED if run.under_way => format!(
-            "Its loop stopped {place} in step {step}, outside all monitored calls, and has stood still for at least {open}."
-        ),
-        name if run.under_way => format!(
-            "{} has not ended {place}: it began in step {step}, and has been open for at least {open}.",
-            quoted(name)
+            "Its loop stopped {place}{step}, outside all monitored calls, and has stood still for at least {open}."
         ),
         UNMONITORED => format!(
-            "Its loop stopped {place} in step {step}, outside all monitored calls, and had stood still for {open} when the log stops."
+            "Its loop stopped {place}{step}, outside all monitored calls, and had stood still for {open} when the log stops."
         ),
-        name => format!(
-            "{} never ended {place}: it began in step {step}, and was still open {open} later, when the log stops.",
-            quoted(name)
-        ),
+        name if run.under_way => {
+            format!("{} has not ended {place}: it{began} has been open for at least {open}.", quoted(name))
+        }
+        name => format!("{} never ended {place}: it{began} had been open for {open} when the log stops.", quoted(name)),
     }
 }
 

@@ -32,7 +32,7 @@ pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, loss: &Loss) -> Sent
 fn what(analysis: &Analysis<'_>, loss: &Loss) -> String {
     let main = loss.functions.iter().filter(|cost| cost.excess_ns >= loss.functions[0].excess_ns / 10);
     let cause = match (phrases::cause(loss.cause), loss.second_part()) {
-        (cause, Some((part, ns))) => format!("mostly {cause}, with {} of {},", duration(ns), part.name()),
+        (cause, Some((part, ns))) => format!("mostly {cause}, and for {} {},", duration(ns), phrases::activity(Cause::Part(part))),
         (cause, None) => cause,
     };
     let place = match loss.worst.fetch {
