@@ -1,29 +1,28 @@
 //! The devices' idle time, laid on the host's regions and stalls.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use log_format::Part;
 
 use super::cause::Cause;
-use super::run::{FunctionId, ProcessId, Run};
+use super::device_limit::{DeviceSpan, Limit, Shares};
+use super::run::{FunctionId, Process, ProcessId, Run};
 use super::stalls::Stall;
 use crate::profiles::Profile;
-use crate::profiles::work::Device;
 use crate::read::ProcessKey;
 
-/// A device that is idle for this share of its time is held back by the host.
-const LIMITING_SHARE: f64 = 0.1;
 /// A stall in which the device is idle for less of its excess than this was hidden by queued work.
 const STARVING_SHARE: f64 = 0.1;
 
 #[derive(Debug, Default)]
 pub struct DeviceIdle {
     pub devices: Vec<DeviceShares>,
-    /// The greatest first; `None` is in no region. They add up to the devices' idle time.
-    pub by_region: Vec<(Option<FunctionId>, u64)>,
+    /// The idle time of all devices, each from its first work to its last.
+    pub by_region_in_work: ByRegion,
     /// The stalls of feeding threads while a device was profiled, those with the most idle time first.
     pub stalls: Vec<StallEffect>,
     pub warnings: Vec<IdleWarning>,
@@ -45,16 +44,18 @@ pub struct DeviceShares {
     pub name: String,
     /// The thread whose regions its idle time went to.
     pub feeder: Option<u32>,
+    /// From its first work to its last, which is how Ascend counts its free time.
+    pub in_work: Shares,
+    /// Over the profile's steps. The same as `in_work` where there are none, or there is no `limit`.
     pub shares: Shares,
+    /// The idle time of `shares`.
+    pub by_region: ByRegion,
+    /// `None` if it did too little to tell.
+    pub limit: Option<Limit>,
 }
 
-/// They do not overlap, and add up to the time from first work to last.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Shares {
-    pub computing_ns: u64,
-    pub communication_ns: u64,
-    pub idle_ns: u64,
-}
+/// Idle time, the greatest first; `None` is in no region.
+pub type ByRegion = Vec<(Option<FunctionId>, u64)>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct StallEffect {
@@ -65,31 +66,10 @@ pub struct StallEffect {
     pub starved: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    Host,
-    Communication,
-    Computing,
-}
-
-impl Shares {
-    pub fn span_ns(&self) -> u64 {
-        self.computing_ns.saturating_add(self.communication_ns).saturating_add(self.idle_ns)
-    }
-
-    pub fn limit(&self) -> Limit {
-        match () {
-            () if self.idle_ns as f64 >= self.span_ns() as f64 * LIMITING_SHARE => Limit::Host,
-            () if self.communication_ns > self.computing_ns => Limit::Communication,
-            () => Limit::Computing,
-        }
-    }
-}
-
 impl DeviceIdle {
     pub fn of(run: &Run, stalls: &[Stall], profiles: &[Profile]) -> Result<Self> {
-        let (mut all, mut by_region, mut by_stall) =
-            (Self::default(), HashMap::default(), HashMap::default());
+        let (mut all, mut in_work, mut by_stall) = (Self::default(), Vec::new(), HashMap::default());
+        let mut seen_whole = HashSet::default();
         let mut previous: Option<&Profile> = None;
         for profile in profiles.iter().filter(|profile| !profile.cut_short) {
             // A filter may have left its rank out.
@@ -114,42 +94,83 @@ impl DeviceIdle {
             let stalled: Vec<_> = on_feeder
                 .map(|(position, stall)| interval(profile, stall.start_ns, stall.end_ns(), position))
                 .collect();
+            let steps = profile.steps.clone().or_else(|| span_of_calls(&run.processes[id], profile, &calls));
             for device in &profile.devices {
-                let mut in_no_region_ns = device.idle_ns();
-                share_out(device, &calls, |function, idle_ns| {
-                    add(&mut by_region, Some(function), idle_ns);
-                    in_no_region_ns -= idle_ns;
+                let (work, judged) = (
+                    DeviceSpan::of_work(device),
+                    DeviceSpan::of_steps(device, steps.as_ref(), &profile.span),
+                );
+                let span = judged.as_ref().unwrap_or(&work);
+                in_work.extend(idle_by_region(&work, &calls));
+                share_out(span, &stalled, |stall, idle_ns| add(&mut by_stall, stall, idle_ns));
+                seen_whole.extend(
+                    stalled.iter().filter(|stall| stall.is_within(&span.span)).map(|stall| stall.label),
+                );
+                all.devices.push(DeviceShares {
+                    process: id,
+                    name: device.name.clone(),
+                    feeder,
+                    in_work: work.shares(),
+                    shares: span.shares(),
+                    by_region: idle_by_region(span, &calls),
+                    limit: judged.as_ref().map(|judged| judged.shares().limit()),
                 });
-                add(&mut by_region, None, in_no_region_ns);
-                share_out(device, &stalled, |stall, idle_ns| add(&mut by_stall, stall, idle_ns));
-                let (computing_ns, communication_ns) = (device.computing_ns, device.communication_ns());
-                let shares = Shares { computing_ns, communication_ns, idle_ns: device.idle_ns() };
-                all.devices.push(DeviceShares { process: id, name: device.name.clone(), feeder, shares });
             }
         }
         if run.calls_filtered && !all.devices.is_empty() {
             all.warnings.push(IdleWarning::Filtered);
         }
-        all.by_region = by_region.into_iter().filter(|(_, idle_ns)| *idle_ns > 0).collect();
-        all.by_region.sort_unstable_by_key(|(function, idle_ns)| (Reverse(*idle_ns), *function));
+        all.by_region_in_work = summed(in_work.into_iter());
         let effect = |(stall, idle_ns): (usize, u64)| StallEffect {
             stall,
             idle_ns,
             starved: idle_ns as f64 >= stalls[stall].excess_ns as f64 * STARVING_SHARE,
         };
-        all.stalls = by_stall.into_iter().map(effect).collect();
+        // The device may have starved in the part of a stall that the profile lacks.
+        let is_known = |effect: &StallEffect| effect.starved || seen_whole.contains(&effect.stall);
+        all.stalls = by_stall.into_iter().map(effect).filter(is_known).collect();
         all.stalls.sort_unstable_by_key(|effect| (Reverse(effect.idle_ns), effect.stall));
         Ok(all)
     }
 
-    /// Over all devices.
-    pub fn shares(&self) -> Shares {
-        self.devices.iter().fold(Shares::default(), |sum, DeviceShares { shares, .. }| Shares {
-            computing_ns: sum.computing_ns.saturating_add(shares.computing_ns),
-            communication_ns: sum.communication_ns.saturating_add(shares.communication_ns),
-            idle_ns: sum.idle_ns.saturating_add(shares.idle_ns),
-        })
+    /// The devices that did enough for a verdict. One that only took a copy would look idle, and sway the sums.
+    pub fn judged(&self) -> impl Iterator<Item = &DeviceShares> {
+        self.devices.iter().filter(|device| device.limit.is_some())
     }
+
+    /// Over the judged devices, as is [`Self::by_region`].
+    pub fn shares(&self) -> Shares {
+        Shares::sum(self.judged().map(|device| device.shares))
+    }
+
+    pub fn by_region(&self) -> ByRegion {
+        summed(self.judged().flat_map(|device| device.by_region.iter().copied()))
+    }
+}
+
+/// Stands for the steps of a profile that marks none: the calls that it saw whole, start-up and wind-down aside.
+fn span_of_calls(process: &Process, profile: &Profile, calls: &[CallInterval]) -> Option<Range<i64>> {
+    let busy = interval(profile, process.timeline.busy.start, process.timeline.busy.end, 0);
+    let seen = busy.start_ns.max(profile.span.start)..busy.end_ns.min(profile.span.end);
+    let whole = || calls.iter().filter(|call| call.is_within(&seen));
+    Some(whole().map(|call| call.start_ns).min()?..whole().map(|call| call.end_ns).max()?)
+}
+
+fn idle_by_region(device: &DeviceSpan<'_>, calls: &[CallInterval]) -> ByRegion {
+    let (mut sums, mut in_no_region_ns) = (HashMap::default(), device.shares().idle_ns);
+    share_out(device, calls, |function, idle_ns| {
+        add(&mut sums, Some(function), idle_ns);
+        in_no_region_ns -= idle_ns;
+    });
+    summed(sums.into_iter().chain([(None, in_no_region_ns)]))
+}
+
+fn summed(idle: impl Iterator<Item = (Option<FunctionId>, u64)>) -> ByRegion {
+    let mut sums = HashMap::default();
+    idle.filter(|(_, ns)| *ns > 0).for_each(|(function, ns)| add(&mut sums, function, ns));
+    let mut sums: ByRegion = sums.into_iter().collect();
+    sums.sort_unstable_by_key(|(function, idle_ns)| (Reverse(*idle_ns), *function));
+    sums
 }
 
 /// Whether two profiles that have devices are forms or copies of one.
@@ -167,6 +188,12 @@ struct CallInterval {
     start_ns: i64,
     end_ns: i64,
     label: usize,
+}
+
+impl CallInterval {
+    fn is_within(&self, span: &Range<i64>) -> bool {
+        span.start <= self.start_ns && self.end_ns <= span.end
+    }
 }
 
 fn interval(profile: &Profile, start_ns: u64, end_ns: u64, label: usize) -> CallInterval {
@@ -200,9 +227,9 @@ fn feeders_calls(run: &Run, id: ProcessId, profile: &Profile) -> Result<(Option<
     Ok((feeder, feeder.and_then(|tid| threads.remove(&tid)).unwrap_or_default()))
 }
 
-/// Gives each call that overlaps the device's work the idle time in it that no call which ended before it has.
+/// Gives each call that overlaps the span the idle time in it that no call which ended before it has.
 /// Where calls nest, that is the innermost.
-fn share_out(device: &Device, calls: &[CallInterval], mut give: impl FnMut(usize, u64)) {
+fn share_out(device: &DeviceSpan<'_>, calls: &[CallInterval], mut give: impl FnMut(usize, u64)) {
     let mut calls: Vec<_> = calls
         .iter()
         .filter(|call| call.start_ns < device.span.end && device.span.start < call.end_ns)
@@ -243,7 +270,7 @@ mod tests {
             .map(|(label, (start_ns, end_ns))| CallInterval { start_ns, end_ns, label })
             .collect();
         let mut shares = [None; 5];
-        share_out(&device, &calls, |label, idle_ns| shares[label] = Some(idle_ns));
+        share_out(&DeviceSpan::of_work(&device), &calls, |label, idle_ns| shares[label] = Some(idle_ns));
         assert_eq!(shares, [Some(35), Some(20), Some(5), Some(5), None]);
     }
 }

@@ -12,6 +12,7 @@ mod classify;
 pub mod compare;
 pub mod cores;
 pub mod device_idle;
+pub mod device_limit;
 mod fetches;
 pub mod findings;
 pub mod floor;

@@ -72,7 +72,7 @@ def test_a_live_runs_annotations_lie_inside_their_regions(job):
         assert "by the log's clock anchors" in said and "warning" not in said
         assert max(overhang_us(events, "train")) <= 5
     slices = [e for e in check_viewers(job.folder / "trace.json") if e["ph"] == "X"]
-    assert len([e for e in slices if e["cat"] not in ("function", "gc")]) == sum(
+    assert len([e for e in slices if e["cat"] not in ("function", "gc", "step")]) == sum(
         e["ph"] == "X" for e in trace["traceEvents"]
     )
 

@@ -10,10 +10,11 @@ use rusqlite::{Connection, OpenFlags, Row};
 
 use super::event::{Event, LATEST_NS, TraceMetadata};
 
-/// The categories of the device's work, and of the calls of CANN's interface.
+/// The categories of the device's work, of the calls of CANN's interface, and of the steps.
 pub const COMPUTING: &str = "kernel";
 pub const COMMUNICATION: &str = "communication_op";
 pub const RUNTIME: &str = "cann_api";
+pub const STEP: &str = "step";
 
 /// The tables that each query needs. It gives `ph`, `pid`, `tid`, `name`, `cat`, start, end, `args` and `id`.
 /// `($name x)` is the string that `x` stands for, and `$thread` the two halves of a `globalTid`.
@@ -35,7 +36,7 @@ const QUERIES: [(&[&str], &str); 8] = [
          FROM MSTX_EVENTS",
     ),
     (&["GC_RECORD"], "SELECT 'X', $thread, 'GC', 'GC', startNs, endNs, '', '' FROM GC_RECORD"),
-    (&["STEP_TIME"], "SELECT 'X', 'Steps', 'Steps', 'Step ' || id, 'step', startNs, endNs, '', '' FROM STEP_TIME"),
+    (&["STEP_TIME"], "SELECT 'X', 'Steps', 'Steps', 'Step ' || id, '$step', startNs, endNs, '', '' FROM STEP_TIME"),
     (
         &["TASK"],
         "SELECT 'X', 'NPU ' || deviceId, 'Stream ' || streamId, coalesce(($name c.name), ($name TASK.taskType)),
@@ -156,7 +157,8 @@ impl Database {
             .replace("$computed", computed)
             .replace("$computing", COMPUTING)
             .replace("$communication", COMMUNICATION)
-            .replace("$runtime", RUNTIME);
+            .replace("$runtime", RUNTIME)
+            .replace("$step", STEP);
         let completed = tables.iter().map(|table| {
             let missing = OPTIONAL_COLUMNS.iter().filter(|column| !self.has_column(table, column));
             let nulls: String = missing.map(|column| format!(", NULL AS {column}")).collect();

@@ -49,6 +49,8 @@ pub struct Profile {
     pub kind: Kind,
     /// On the epoch clock.
     pub span: Range<i64>,
+    /// The part of it that the profiler marked as steps.
+    pub steps: Option<Range<i64>>,
     pub matched: Match,
     /// Add it to an event's times to get the epoch.
     pub base_ns: i64,
@@ -105,6 +107,8 @@ impl Profile {
         };
         let (pid, pids) = (summary.pid(), summary.pids());
         let feeders = pid.map(|pid| summary.feeders(pid)).unwrap_or_default();
+        let within = |ns: i64| ns.saturating_add(base_ns).max(span.start).min(span.end);
+        let steps = summary.steps().map(|steps| within(steps.start)..within(steps.end));
         let (mut devices, host_slices) = summary.finish(base_ns);
         devices.retain(|_| !envelope.cut_short);
         let rank = root.as_deref().and_then(ascend::rank).or(envelope.rank);
@@ -112,7 +116,7 @@ impl Profile {
             ProfileIdentity { span: span.clone(), pid, rank, host: envelope.host, anchor_ns, host_slices };
         let matched = align::find(&identity, logs, lifetimes)?;
         let TraceMetadata { cut_short, skipped, .. } = envelope;
-        Ok(Self { kind, span, matched, base_ns, feeders, devices, cut_short, pids, skipped, found })
+        Ok(Self { kind, span, steps, matched, base_ns, feeders, devices, cut_short, pids, skipped, found })
     }
 
     pub fn path(&self) -> &Path {

@@ -30,6 +30,8 @@ const HOST_CATEGORIES: [&str; 8] = [
 ];
 const WORK_CATEGORIES: [&str; 6] =
     [database::COMPUTING, "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"];
+/// Tasks of this category that are named `event_...` only synchronise streams.
+const MTIA_TASK: &str = "mtia_ccp_events";
 const OVERLAP_ANALYSIS: &str = "Overlap Analysis";
 const ASCEND_PROCESSES: [&str; 3] = ["Ascend Hardware", "CANN", OVERLAP_ANALYSIS];
 /// `msprof` makes its pids of the true one, five bits for the layer, and five for the device.
@@ -60,6 +62,10 @@ pub struct ProfileSummary {
     span: Option<Range<i64>>,
     /// The latest end of the events that start at 0, which `span` leaves out.
     end_from_zero_ns: Option<i64>,
+    /// From the start of the first step that the profiler marked to the end of the last.
+    steps: Option<Range<i64>>,
+    /// When `torch.profiler` stopped.
+    stopped_ns: Option<i64>,
     pub is_ascend: bool,
     pub has_operators: bool,
     processes: HashMap<String, ProfiledProcess>,
@@ -92,6 +98,8 @@ impl ProfileSummary {
             with_work,
             span: None,
             end_from_zero_ns: None,
+            steps: None,
+            stopped_ns: None,
             is_ascend: false,
             has_operators: false,
             processes,
@@ -124,6 +132,16 @@ impl ProfileSummary {
         ensure!(category != "function" || event.argument("rankId").is_none(), TraceOfLogs);
         let on_host = HOST_CATEGORIES.contains(&category);
         self.has_operators |= category == "cpu_op";
+        // The device's lanes repeat the host's marks, but only around its work.
+        if category == database::STEP
+            || event.name.starts_with("ProfilerStep#") && !category.starts_with("gpu_")
+        {
+            let steps = self.steps.get_or_insert(event.start_ns..event.end_ns());
+            *steps = steps.start.min(event.start_ns)..steps.end.max(event.end_ns());
+        }
+        if category == "Trace" && event.name.starts_with("PyTorch Profiler") {
+            self.stopped_ns = self.stopped_ns.max(Some(event.end_ns()));
+        }
         let with_work = self.with_work && !on_host && event.phase == b'X';
         let process = self.process(&event.pid);
         process.slices += 1;
@@ -161,6 +179,12 @@ impl ProfileSummary {
             }
             (span, end_ns) => span.or(end_ns.map(|end_ns| 0..end_ns)),
         }
+    }
+
+    /// A step that was open when the profiler stopped may be drawn far beyond that, where no work was recorded.
+    pub fn steps(&self) -> Option<Range<i64>> {
+        let steps = self.steps.as_ref()?;
+        Some(steps.start..steps.end.min(self.stopped_ns.unwrap_or(i64::MAX)).max(steps.start))
     }
 
     /// The PID of the process that was profiled.
@@ -232,6 +256,9 @@ impl ProfiledProcess {
             _ if WORK_CATEGORIES.contains(&category) => {
                 let communicates = name.strip_prefix("void ").unwrap_or(name).starts_with("nccl");
                 (&mut self.kernels, if communicates { Activity::Communication } else { Activity::Computing })
+            }
+            _ if category == MTIA_TASK && !name.starts_with("event_") => {
+                (&mut self.kernels, Activity::Computing)
             }
             "Computing" => (&mut self.overlap, Activity::Computing),
             "Communication" | "Communication(Not Overlapped)" => (&mut self.overlap, Activity::Communication),

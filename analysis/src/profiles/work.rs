@@ -30,6 +30,7 @@ impl Work {
         let mut items = self.0;
         items.retain(|(start_ns, _)| *start_ns >= earliest_ns);
         items.sort_unstable();
+        let pieces = items.len();
         let first_ns = items.first()?.0.saturating_add(base_ns).max(0);
         let (mut busy_until, mut computing_until) = (first_ns, first_ns);
         let (mut computing_ns, mut idle_ns, mut gaps) = (0, 0, 0);
@@ -51,7 +52,13 @@ impl Work {
         }
         items.truncate(gaps);
         items.shrink_to_fit();
-        Some(Device { name, span: first_ns..busy_until, computing_ns: computing_ns as u64, gaps: items })
+        Some(Device {
+            name,
+            span: first_ns..busy_until,
+            computing_ns: computing_ns as u64,
+            pieces,
+            gaps: items,
+        })
     }
 }
 
@@ -63,6 +70,8 @@ pub struct Device {
     pub span: Range<i64>,
     /// Kernels and copies, whether or not it communicated meanwhile.
     pub computing_ns: u64,
+    /// How many kernels, copies and collectives it ran.
+    pub pieces: usize,
     /// Each gap's end, and the idle time up to there.
     gaps: Vec<(i64, i64)>,
 }

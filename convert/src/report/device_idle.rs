@@ -1,8 +1,9 @@
 //! What a profile says of the device: its shares, its limit, and the stalls that starved it.
 
 use analysis::Analysis;
-use analysis::device_idle::{Limit, Shares, StallEffect};
-use analysis::format::{counted, duration, listed, percent, quoted, shortened};
+use analysis::device_idle::StallEffect;
+use analysis::device_limit::{Limit, Shares};
+use analysis::format::{counted, duration, few, listed, percent, quoted, shortened};
 
 use crate::document::{Sentence, Table};
 use crate::phrases;
@@ -13,6 +14,14 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let idle = &analysis.device_idle;
     if idle.devices.is_empty() {
         return Vec::new();
+    }
+    if idle.judged().next().is_none() {
+        let work = Shares::sum(idle.devices.iter().map(|device| device.in_work));
+        let work = duration(work.computing_ns.saturating_add(work.communication_ns));
+        let text = format!(
+            "The profile has too little device work to tell what the limit is: {work}. Profile a few whole steps."
+        );
+        return vec![text.into()];
     }
     let (starving, mut hidden): (Vec<&StallEffect>, Vec<_>) =
         idle.stalls.iter().partition(|effect| effect.starved);
@@ -43,10 +52,10 @@ fn verdict(analysis: &Analysis<'_>, starved_ns: u64) -> Sentence {
     let share = |ns| if ns == 0 { "0%".into() } else { percent(ns, shares.span_ns()) };
     let limit = match shares.limit() {
         Limit::Host => "The host is the limit",
-        Limit::Communication => "Communication is the limit, not the host",
+        Limit::Communication => "Communication is the limit",
         Limit::Computing => "The device is the limit",
     };
-    let subject = match idle.devices.len() {
+    let subject = match idle.judged().count() {
         1 => "the device was".into(),
         many => format!("{many} devices were"),
     };
@@ -58,21 +67,39 @@ fn verdict(analysis: &Analysis<'_>, starved_ns: u64) -> Sentence {
         share(shares.computing_ns),
         share(shares.communication_ns),
     );
-    let main = idle.by_region.iter().take(MOST_TOLD).filter(|(_, ns)| *ns >= shares.idle_ns / 20);
+    let by_region = idle.by_region();
+    let main = by_region.iter().take(MOST_TOLD).filter(|(_, ns)| *ns >= shares.idle_ns / 20);
     let place = |function: Option<_>| function.map_or("no region".into(), |id| quoted(analysis.run.name(id)));
     let places: Vec<_> =
         main.map(|(function, ns)| format!("{} ({})", place(*function), duration(*ns))).collect();
     let mut details = Vec::from_iter(
         (!places.is_empty()).then(|| format!("It waited while the host was in {}.", listed(&places))),
     );
-    if shares.limit() == Limit::Host && shares.communication_ns > shares.idle_ns {
+    let in_work = Shares::sum(idle.judged().map(|device| device.in_work));
+    if in_work.idle_ns < shares.idle_ns {
         details.push(format!(
-            "Communication that no computing overlaps takes longer still: {}.",
-            duration(shares.communication_ns)
+            "Of that, {} lay between the first work and the last, and {} before or after them.",
+            duration(in_work.idle_ns),
+            duration(shares.idle_ns - in_work.idle_ns)
         ));
     }
+    if shares.limit() == Limit::Communication {
+        details.push("Communication includes waiting for other ranks, so a late rank looks the same as a slow network.".into());
+    }
+    let held_back =
+        idle.judged().filter(|device| device.limit == Some(Limit::Host) && shares.limit() != Limit::Host);
+    let held_back: Vec<_> = held_back
+        .map(|device| {
+            let process = phrases::process(&analysis.run.processes[device.process]);
+            let share = percent(device.shares.idle_ns, device.shares.span_ns());
+            format!("{} of {process} (idle {share})", shortened(&device.name))
+        })
+        .collect();
+    if !held_back.is_empty() {
+        details.push(format!("But the host is the limit for {}.", few(held_back.into_iter())));
+    }
     let without = Shares { idle_ns: shares.idle_ns.saturating_sub(starved_ns), ..shares };
-    if without.limit() != shares.limit() {
+    if shares.limit() == Limit::Host && without.limit() != Limit::Host {
         let limit = if without.limit() == Limit::Computing { "the device" } else { "communication" };
         details.push(format!(
             "Without the stalls it would be idle {} of the time, and {limit} would set the pace.",
@@ -121,9 +148,10 @@ pub fn tables(analysis: &Analysis<'_>) -> [Table; 3] {
             share(idle_ns),
         ]
     });
-    let regions = idle.by_region.iter().map(|(function, ns)| {
+    let (by_region, idle_ns) = (idle.by_region(), idle.shares().idle_ns);
+    let regions = by_region.iter().map(|(function, ns)| {
         let name = function.map_or("(no region)".into(), |id| shortened(run.name(id)).into());
-        [name, duration(*ns), percent(*ns, idle.shares().idle_ns)]
+        [name, duration(*ns), percent(*ns, idle_ns)]
     });
     let stalls = idle.stalls.iter().map(|effect| {
         let stall = &analysis.stall_analysis.stalls[effect.stall];

@@ -1,7 +1,8 @@
 //! The keys of `report --json` that `--with` fills. They are null or empty without it.
 
 use analysis::Analysis;
-use analysis::device_idle::Limit;
+use analysis::device_idle::ByRegion;
+use analysis::device_limit::{Limit, Shares};
 use analysis::profiles::ftrace::scheduler::CoreOwner;
 use serde::Serialize;
 
@@ -32,7 +33,11 @@ pub struct Device<'a> {
     computing_ms: f64,
     communication_ms: f64,
     idle_ms: f64,
-    limit: &'static str,
+    limit: Option<&'static str>,
+    /// These cover the profile's steps. The ones above reach from the first work to the last.
+    steps_span_ms: f64,
+    steps_idle_ms: f64,
+    steps_idle_by_region: Vec<IdleRegion<'a>>,
 }
 
 #[derive(Default, Serialize)]
@@ -50,21 +55,26 @@ struct CoreOwnerJson<'a> {
     duration_ms: f64,
 }
 
-pub fn device_idle<'a>(analysis: &'a Analysis<'_>) -> DeviceIdle<'a> {
-    let idle = &analysis.device_idle;
+fn regions<'a>(analysis: &'a Analysis<'_>, idle: &ByRegion) -> Vec<IdleRegion<'a>> {
     let region = |(function, ns): &(Option<_>, u64)| IdleRegion {
         name: function.map(|id| analysis.run.name(id)),
         idle_ms: ms(*ns),
     };
+    idle.iter().map(region).collect()
+}
+
+pub fn device_idle<'a>(analysis: &'a Analysis<'_>) -> DeviceIdle<'a> {
+    let idle = &analysis.device_idle;
+    let in_work = Shares::sum(idle.devices.iter().map(|device| device.in_work));
     DeviceIdle {
-        total_ms: (!idle.devices.is_empty()).then(|| ms(idle.shares().idle_ns)),
-        by_region: idle.by_region.iter().map(region).collect(),
+        total_ms: (!idle.devices.is_empty()).then(|| ms(in_work.idle_ns)),
+        by_region: regions(analysis, &idle.by_region_in_work),
     }
 }
 
 pub fn devices<'a>(analysis: &'a Analysis<'_>) -> Vec<Device<'a>> {
     let devices = analysis.device_idle.devices.iter().map(|device| {
-        let (process, shares) = (&analysis.run.processes[device.process], device.shares);
+        let (process, shares) = (&analysis.run.processes[device.process], device.in_work);
         Device {
             name: &device.name,
             host: process.host.as_deref(),
@@ -75,11 +85,14 @@ pub fn devices<'a>(analysis: &'a Analysis<'_>) -> Vec<Device<'a>> {
             computing_ms: ms(shares.computing_ns),
             communication_ms: ms(shares.communication_ns),
             idle_ms: ms(shares.idle_ns),
-            limit: match shares.limit() {
+            limit: device.limit.map(|limit| match limit {
                 Limit::Host => "host",
                 Limit::Communication => "communication",
                 Limit::Computing => "device",
-            },
+            }),
+            steps_span_ms: ms(device.shares.span_ns()),
+            steps_idle_ms: ms(device.shares.idle_ns),
+            steps_idle_by_region: regions(analysis, &device.by_region),
         }
     });
     devices.collect()
