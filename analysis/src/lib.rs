@@ -36,6 +36,7 @@ mod size_fit;
 pub mod slow_periods;
 pub mod stall_analysis;
 pub mod stalls;
+pub mod steps;
 mod store;
 mod thread_waits;
 mod timeline;

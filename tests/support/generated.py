@@ -84,6 +84,28 @@ def training_records(count, seed=0, rank=0, pid=100, parts=False):
         )
 
 
+def stepping_records(steps, pause=lambda step: {}, rank=0, pid=100):
+    """Yields the lines of measured steps: a gap of 2 ms, then 10 ms of `work`.
+
+    `pause` gives the parts, in milliseconds, that are added to a step's gap.
+    """
+    now = 1000 * MS
+    for step in range(1, steps + 1):
+        gap = {"cpu": 2 * MS, **{part: ms * MS for part, ms in pause(step).items()}}
+        gap_ns, work_ns = sum(gap.values()), 10 * MS + step % 7 * 10_000
+        line = {"tid": pid, "step": step, "start_ns": now, "unmonitored_ns": gap_ns}
+        whole = {**gap, "cpu": gap["cpu"] + work_ns}
+        yield interval("gap", **line, duration_ns=gap_ns, parts_ns=gap)
+        yield record("work", now + gap_ns, work_ns, {"cpu_ns": work_ns, "step": step}, rank, pid)
+        yield interval("step", **line, duration_ns=gap_ns + work_ns, parts_ns=whole)
+        now += gap_ns + work_ns
+
+
+def interval(kind, **fields):
+    """Readers know a step's or a gap's line by the writer's own form, which has no spaces."""
+    return f"{DATE}[META][funcmon] {json.dumps({'kind': kind, **fields}, separators=(',', ':'))}\n"
+
+
 def write_log(path, *pieces):
     """Each piece is text, or yields text."""
     path.parent.mkdir(parents=True, exist_ok=True)

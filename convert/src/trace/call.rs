@@ -72,12 +72,7 @@ impl CallWriter {
         for (key, above, below) in &self.ratios {
             push_ratio(out, key, record.fields[*above].integer, record.fields[*below].integer);
         }
-        if let Some(slow) = slow {
-            out.extend_from_slice(br#","cause":"#);
-            push_string(out, slow.cause.name());
-            out.extend_from_slice(br#","typical_ms":"#);
-            push_milliseconds(out, slow.typical_ns);
-        }
+        push_verdict(out, slow);
         out.extend_from_slice(br#"},"ph":"X"}"#);
     }
 
@@ -119,14 +114,25 @@ fn ratios(events: &[(usize, Cow<'_, str>)]) -> Vec<(&'static str, usize, usize)>
     found
 }
 
+/// Appends the `args` that only a slow call has.
+#[inline]
+pub fn push_verdict(out: &mut Vec<u8>, slow: Option<SlowCall>) {
+    if let Some(slow) = slow {
+        out.extend_from_slice(br#","cause":"#);
+        push_string(out, slow.cause.name());
+        out.extend_from_slice(br#","typical_ms":"#);
+        push_milliseconds(out, slow.typical_ns);
+    }
+}
+
 /// Appends all but the track of the instant that marks a slow call on its process's lane of those.
-pub fn push_mark(out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: SlowCall) {
+pub fn push_mark(out: &mut Vec<u8>, name: &str, tid: u32, span: Span, slow: SlowCall) {
     out.extend_from_slice(br#","name":"#);
-    push_string(out, &format!("{}: {}", slow.cause.name(), record.name()));
+    push_string(out, &format!("{}: {name}", slow.cause.name()));
     out.extend_from_slice(br#","cat":"slow","s":"t""#);
     span.push_start(out);
     out.extend_from_slice(br#","args":{"thread":"#);
-    push_integer(out, record.tid);
+    push_integer(out, tid);
     out.extend_from_slice(br#","excess_ms":"#);
     push_milliseconds(out, slow.excess_ns);
     out.extend_from_slice(br#"},"ph":"I"}"#);

@@ -94,7 +94,7 @@ impl EncodedBatch {
             process.count(record, span, stride);
             if let Some(slow) = slow.filter(|slow| slow.cause != Cause::Unknown) {
                 let start = self.text.len();
-                push_mark(&mut self.text, record, span, slow);
+                push_mark(&mut self.text, &record.name(), record.tid, span, slow);
                 process.marks.push(start..self.text.len());
             }
         });

@@ -24,6 +24,7 @@ pub struct Registry {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Owner {
     SlowCalls,
+    Steps,
     Thread(u32),
     Collector,
 }
@@ -55,6 +56,7 @@ impl ThreadTracks {
     fn title(&self) -> String {
         match self.owner {
             Owner::SlowCalls => "Slow calls".into(),
+            Owner::Steps => "Steps".into(),
             Owner::Thread(tid) => format!("Thread {tid} ({})", self.name),
             Owner::Collector => "Python's collector".into(),
         }
@@ -113,9 +115,9 @@ impl Layout {
         &self.threads[thread].tracks[lane]
     }
 
-    /// The lane of a process's marks. They have no length, so they never need a second.
-    pub fn marks_track(&mut self, registry: &mut Registry, id: ProcessKey) -> &Track {
-        let thread = self.thread(registry, id, Owner::SlowCalls, "");
+    /// The lane of a process's marks, or of its steps. Neither overlap, so they never need a second.
+    pub fn only_track(&mut self, registry: &mut Registry, id: ProcessKey, owner: Owner) -> &Track {
+        let thread = self.thread(registry, id, owner, "");
         let lane = self.place(thread, Span::new(0, 0), None);
         self.track(thread, lane)
     }

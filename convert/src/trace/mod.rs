@@ -15,6 +15,7 @@ mod lanes;
 mod layout;
 pub mod merged;
 mod metadata;
+mod steps;
 mod timeline;
 
 use std::io::{self, Write};
@@ -77,7 +78,7 @@ impl<W: Write + Send> Trace<W> {
                     batch.log.path.display()
                 );
                 progress(batch.bytes());
-                Ok(self.write_batch(encoded, batch, options, verdicts)?)
+                self.write_batch(encoded, batch, options, run, verdicts)
             },
         )
     }
@@ -98,8 +99,9 @@ impl<W: Write> Trace<W> {
         encoded: &mut EncodedBatch,
         batch: &Batch<'_>,
         options: &Options<'_>,
+        run: &Run,
         verdicts: &HashMap<ProcessKey, Verdicts>,
-    ) -> io::Result<()> {
+    ) -> Result<()> {
         if !std::mem::replace(&mut self.begun, !batch.is_last) {
             self.write_open_regions(batch.log, options)?;
         }
@@ -107,7 +109,7 @@ impl<W: Write> Trace<W> {
         for process in &encoded.processes {
             for mark in &process.marks {
                 self.events.push(
-                    self.layout.marks_track(&mut self.registry, process.id),
+                    self.layout.only_track(&mut self.registry, process.id, Owner::SlowCalls),
                     &encoded.text[mark.clone()],
                 )?;
             }
@@ -115,6 +117,9 @@ impl<W: Write> Trace<W> {
         }
         if batch.is_last {
             self.write_collections(batch.log, options)?;
+            if let Some(verdicts) = verdicts.get(&batch.log.process()) {
+                self.write_steps(batch.log, run, verdicts, options)?;
+            }
             self.covered = None;
             let (layout, position) = (std::mem::take(&mut self.layout), self.summary.processes as usize);
             self.summary.processes += layout.process_count() as u64;
