@@ -91,8 +91,26 @@ def test_duckdb_gets_the_reports_counts_and_every_field_of_a_real_job(job):
     assert ask(out, "SELECT calls, complete FROM totals WHERE name = 'quick'") == [
         {"calls": 1500, "complete": True}
     ]
-    for table in ("calls", "totals"):
+    for table in ("calls", "steps", "totals"):
         assert all(f"`{column['column_name']}`" in PAGE for column in ask(out, f"DESCRIBE {table}"))
+
+
+def test_each_step_is_a_row_of_steps_and_of_no_other_table(job):
+    lines = generated.stepping_records(50, lambda step: {"gc": 80} if step == 30 else {}, rank=3)
+    out = export(job, write_log(job.log_dir / "a.log", generated.preamble(3), lines))
+    rows = ask(out, "FROM steps")
+    assert [row["step"] for row in rows] == list(range(1, 51))
+    assert all(a["start_ns"] + a["duration_ns"] == b["start_ns"] for a, b in zip(rows, rows[1:]))
+    assert all(row["cpu_ns"] + row["gc_ns"] == row["duration_ns"] for row in rows)
+    assert ask(out, "steps") == [
+        {"rank": 3, "step": 30, "cause": "gc", "excess_ms": pytest.approx(80, abs=0.2), "unmonitored_ms": 82}
+    ]
+    assert ask(out, "SELECT name FROM calls UNION SELECT name FROM totals") == [{"name": "work"}]
+
+
+def test_steps_that_only_the_records_number_have_no_parts(job):
+    out = export(job, write_log(job.log_dir / "a.log", generated.training_records(100)))
+    assert ask(out, "SELECT step, cpu_ns FROM steps") == [{"step": n, "cpu_ns": None} for n in range(1, 20)]
 
 
 def test_the_originals_logs(job):
@@ -102,6 +120,7 @@ def test_the_originals_logs(job):
     assert ask(out, "SELECT DISTINCT step, epoch_ns, cpu_ns FROM calls") == [
         dict.fromkeys(["step", "epoch_ns", "cpu_ns"])
     ]
+    assert ask(out, "FROM steps") == []
 
 
 @pytest.mark.parametrize("guilty", [None, 11])
@@ -167,7 +186,7 @@ def test_a_failure_or_an_interrupt_leaves_the_folder_as_it_was(job):
             deliver(number, child)
             held.write(b"PAR1")
         assert (child.communicate()[1], child.returncode) == (b"", -number)
-        assert files(out) == before and sorted(path.name for path in out.iterdir()) == ["calls", "totals"]
+        assert files(out) == before and sorted(os.listdir(out)) == ["calls", "steps", "totals"]
 
 
 def test_an_input_is_never_replaced(job):

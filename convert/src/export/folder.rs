@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 pub const CALLS: &str = "calls";
+pub const STEPS: &str = "steps";
 pub const TOTALS: &str = "totals";
+const TABLES: [&str; 3] = [CALLS, STEPS, TOTALS];
 
 pub struct Folder {
     path: PathBuf,
@@ -35,8 +37,8 @@ impl Folder {
     }
 
     pub fn finish(self, ids: &[String]) -> io::Result<()> {
-        [CALLS, TOTALS].into_iter().try_for_each(|table| fs::create_dir_all(self.path.join(table)))?;
-        let mut files = ids.iter().flat_map(|id| [(CALLS, id), (TOTALS, id)]);
+        TABLES.into_iter().try_for_each(|table| fs::create_dir_all(self.path.join(table)))?;
+        let mut files = ids.iter().flat_map(|id| TABLES.map(|table| (table, id)));
         files.try_for_each(|(table, id)| fs::rename(self.aside(table, id), self.place(table, id)))
     }
 

@@ -1,4 +1,4 @@
-//! Logs as Parquet: a file of calls and a file of totals for each log.
+//! Logs as Parquet: for each log a file of calls, one of steps and one of totals.
 //!
 //! A file is named after its log alone, so exports from many nodes can share a folder, and one that is made
 //! again replaces itself.
@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use parquet::errors::ParquetError;
 use rayon::prelude::*;
 
-use self::folder::{CALLS, Folder, TOTALS};
+use self::folder::{CALLS, Folder, STEPS, TOTALS};
 use self::rows::ExportedLog;
 use self::table::ParquetTable;
 
@@ -29,6 +29,7 @@ const MOST_THREADS: usize = 8;
 #[derive(Clone, Copy, Default)]
 pub struct ExportSummary {
     pub calls: u64,
+    pub steps: u64,
     pub totals: u64,
 }
 
@@ -65,7 +66,11 @@ pub fn write(
     let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MOST_THREADS));
     let summary = threads.build()?.install(|| {
         logs.logs.par_iter().zip(&ids).map(write_one).try_reduce(ExportSummary::default, |a, b| {
-            Ok(ExportSummary { calls: a.calls + b.calls, totals: a.totals + b.totals })
+            Ok(ExportSummary {
+                calls: a.calls + b.calls,
+                steps: a.steps + b.steps,
+                totals: a.totals + b.totals,
+            })
         })
     })?;
     folder.finish(&ids).map_err(WriteError)?;
@@ -110,6 +115,15 @@ fn write_log(
     })?;
     let calls = calls.finish().map_err(WriteError::from)?;
 
+    let mut steps = table(STEPS, rows::steps_schema())?;
+    for (_, verdicts) in processes {
+        for step in analysis::steps::judged(run, verdicts)? {
+            let (process, step) = (&run.processes[verdicts.process], step?);
+            steps.add(|row| rows::step(row, source, process, &step)).map_err(WriteError::from)?;
+        }
+    }
+    let steps = steps.finish().map_err(WriteError::from)?;
+
     let mut totals = table(TOTALS, rows::totals_schema())?;
     for process in processes.iter().map(|(_, verdicts)| &run.processes[verdicts.process]) {
         let mut functions: Vec<_> = process
@@ -124,7 +138,7 @@ fn write_log(
                 .map_err(WriteError::from)?;
         }
     }
-    Ok(ExportSummary { calls, totals: totals.finish().map_err(WriteError::from)? })
+    Ok(ExportSummary { calls, steps, totals: totals.finish().map_err(WriteError::from)? })
 }
 
 /// A name for each log that stays the same as it grows, and wherever it is copied: from its header's id, or

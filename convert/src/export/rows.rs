@@ -1,16 +1,18 @@
-//! The columns of `calls` and `totals`, each schema beside the code that fills it. docs/export.md describes them.
+//! The columns of the tables, each schema beside the code that fills it. docs/export.md describes them.
 
 use std::borrow::Cow;
 
 use analysis::call::Call;
 use analysis::read::{Field, Kind, Log, Record};
 use analysis::run::{Process, ProcessFunction};
+use analysis::steps::JudgedStep;
 use analysis::verdicts::SlowCall;
 use log_format::Part;
+use log_format::steps::STEP;
 
 use super::table::{RowWriter, map_column};
 
-/// The columns with which both tables start.
+/// The columns with which every table starts.
 const PROCESS: &str = "
     required binary name (STRING); optional binary run_id (STRING); required binary log (STRING);
     optional binary host (STRING); required int64 rank; required int64 pid; required boolean worker;";
@@ -29,9 +31,16 @@ impl ExportedLog<'_> {
     }
 }
 
+fn parts_schema() -> String {
+    Part::ALL.map(|part| format!("optional int64 {}_ns;", part.name().replace('-', "_"))).concat()
+}
+
+fn parts(row: &mut RowWriter<'_>, call: &Call) {
+    Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
+}
+
 pub fn calls_schema() -> String {
-    let parts =
-        Part::ALL.map(|part| format!("optional int64 {}_ns;", part.name().replace('-', "_"))).concat();
+    let parts = parts_schema();
     let maps = [
         map_column("events", "binary", "int64"),
         map_column("estimated_events", "binary", "int64"),
@@ -64,7 +73,7 @@ pub fn call(
     row.required(call.warm_up).required(record.asynchronous).optional(record.error());
     row.required(process.typical_ns(call));
     row.required(slow.is_some()).optional(slow.map(|slow| slow.cause.name()));
-    Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
+    parts(row, call);
 
     let counts = entries(record, Kind::Count, |field| field.integer);
     row.map(counts.iter().map(|(event, count)| (&**event, *count)));
@@ -85,6 +94,29 @@ fn entries<'a, T>(
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     entries.dedup_by(|a, b| a.0 == b.0);
     entries
+}
+
+pub fn steps_schema() -> String {
+    format!(
+        "{PROCESS} required int64 tid; optional int64 step;
+        required int64 start_ns; required int64 duration_ns; optional int64 epoch_ns;
+        required int64 unmonitored_ns; required int64 evaluation_ns;
+        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {}",
+        parts_schema()
+    )
+}
+
+pub fn step(row: &mut RowWriter<'_>, source: &ExportedLog<'_>, process: &Process, step: &JudgedStep) {
+    let call = &step.call;
+    source.start_row(row, STEP, process);
+    row.required(i64::from(call.tid)).optional(call.step);
+    row.required(call.start_ns).required(call.duration_ns);
+    row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(call.start_ns)));
+    row.required(step.unmonitored_ns).required(call.piece_ns);
+    row.required(step.typical_ns)
+        .required(step.cause.is_some())
+        .optional(step.cause.map(|cause| cause.name()));
+    parts(row, call);
 }
 
 pub fn totals_schema() -> String {
