@@ -97,12 +97,14 @@ function scatter(holder, points, { height, label, format, zoom, median }) {
   const usualFirst = [...points].sort((a, b) => (b.kind === "usual") - (a.kind === "usual"));
   const colours = new Map(points.map((point) => [point.kind, null]));
   colours.forEach((_, kind) => colours.set(kind, theme(kind)));
+  // Faint points show a crowd's density, but a few of them would be missed.
+  const [usualRadius, usualAlpha] = points.length > 300 ? [2, 0.55] : [2.5, 0.9];
   const paint = (plot) => {
     plot.ctx.fillStyle = theme("muted");
     if (median) plot.ctx.fillRect(plot.bbox.left, plot.valToPos(median, "y", true), plot.bbox.width, 1);
     for (const { x, ms, kind } of usualFirst) {
-      const radius = (kind === "usual" ? 2 : 3.5) * devicePixelRatio;
-      Object.assign(plot.ctx, { fillStyle: colours.get(kind), globalAlpha: kind === "usual" ? 0.55 : 0.9 });
+      const radius = (kind === "usual" ? usualRadius : 3.5) * devicePixelRatio;
+      Object.assign(plot.ctx, { fillStyle: colours.get(kind), globalAlpha: kind === "usual" ? usualAlpha : 0.9 });
       plot.ctx.beginPath();
       plot.ctx.arc(plot.valToPos(x, "x", true), plot.valToPos(ms, "y", true), radius, 0, 2 * Math.PI);
       plot.ctx.fill();

@@ -3,6 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const main = document.querySelector("main");
 const meanings = new Map([...data.causes, ["usual", "a usual call"], ["warm-up", "the first call (warm-up)"]]);
+const stepMeanings = new Map([...data.causes, ["usual", "a usual step"], ["evaluation", "a step with an evaluation"]]);
 
 function section(title, ...children) {
   const node = element("section", "", element("h2", "", title), ...children);
@@ -17,8 +18,8 @@ function holderIn(parent, caption) {
   return holder;
 }
 
-function legend(kinds) {
-  const present = [...meanings].filter(([kind]) => kinds.includes(kind));
+function legend(kinds, known = meanings) {
+  const present = [...known].filter(([kind]) => kinds.includes(kind));
   return element("p", "legend", present.map(([kind, meaning]) => element("span", "", swatch(kind), meaning)));
 }
 
@@ -38,7 +39,11 @@ function showSection({ title, blocks }) {
     const label = content.cause && element("b", "", swatch(content.cause), `${content.cause}: `);
     return element("div", "remedy", element("p", "", label, prose(content.text)), element("pre", "", content.line));
   };
-  section(title, blocks.map(block));
+  return section(title, blocks.map(block));
+}
+
+function showTime(time) {
+  showSection(time).querySelector("p").after(breakdownBar(data.breakdown));
 }
 
 function showHeatMap(heat) {
@@ -57,10 +62,10 @@ function showHeatMap(heat) {
   heatMap(holderIn(parent), heat, full);
 }
 
-function pointsOf(plotted, values) {
+function pointsOf(plotted, values, known = meanings) {
   const point = (x, index) => {
     const [ms, kind] = [plotted.ms[index], plotted.kinds[index]];
-    const lines = () => [`${plotted.name}: ${milliseconds(ms)}`, meanings.get(kind), plotted.places[index]];
+    const lines = () => [`${plotted.name}: ${milliseconds(ms)}`, known.get(kind), plotted.places[index]];
     return { x, ms: Math.max(ms, 1e-5), kind, lines };
   };
   return values.map(point).filter(({ x }) => x != null);
@@ -120,18 +125,22 @@ function showParts(calls) {
     const usual = element("i");
     usual.style.left = width(call.typical_ms);
     const bar = element("div", "bar", [...meanings.keys()].filter((kind) => kind in call.parts_ms).map(piece), usual);
-    return [element("div", "function", call.name), element("div", "hint", call.place), bar, element("div", "number", call.took)];
+    const labels = call.labels.length > 0 && element("div", "labels", call.labels.map((label) => element("code", "", label)));
+    return [element("div", "function", call.name), element("div", "hint", call.place), bar, element("div", "number", call.took), labels];
   };
   const visible = calls.flatMap((call) => Object.keys(call.parts_ms).filter((kind) => call.parts_ms[kind] > longest / 500));
-  const hint = element("p", "hint", "The tick marks the function's usual duration.");
+  const hint = element("p", "hint", "The tick marks what calls like it take.");
   section("Where the worst calls spent their time", hint, legend(visible), element("div", "parts", calls.flatMap(row)));
 }
 
+const isTime = ({ title }) => title === "Where the time went";
 const comesFirst = ({ title }) => ["Open regions", "Stragglers", "Advice"].includes(title);
 showOpening();
+data.document.sections.filter(isTime).forEach(showTime);
+if (data.steps) showSteps(data.steps);
 data.document.sections.filter(comesFirst).forEach(showSection);
 if (data.heat) showHeatMap(data.heat);
 showSlowCalls(data.functions);
 if (data.functions.length > 0) showFunctions(data.functions);
 if (data.worst.length > 0) showParts(data.worst);
-data.document.sections.filter((each) => !comesFirst(each)).forEach(showSection);
+data.document.sections.filter((each) => !isTime(each) && !comesFirst(each)).forEach(showSection);

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.generated import preamble, write_log
+from support.generated import preamble, stepping_records, write_log
 from support.simulated import FORWARD, record, write_job
 
 NASTY = "</script><img src=x><!--"
@@ -38,6 +38,10 @@ def show(job, browser):
     assert troubles == []
 
 
+def chart_in(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title)).locator(".chart").first
+
+
 def place_of_colour(chart, variable):
     """Where on the page a chart has the colour of a CSS variable, or None."""
     chart.scroll_into_view_if_needed()
@@ -63,17 +67,18 @@ def test_the_charts_show_a_stall_in_its_colour_and_names_stay_text(job, show):
     for step in range(5000):
         parts = {"cpu": 10 + step % 7 / 20, "gc": 200 * (step == 3210)}
         counts = {"event-page-faults": step % 7, f"event-{NASTY}": step}
-        lines.append(record(NASTY, step * 250, parts, step=step, extra=counts))
+        lines.append(record(NASTY, step * 250, parts, step=step, extra={**counts, "tag-shard": NASTY}))
     write_log(job.log_dir / "function_monitor_7.log", lines, record("once", 1.3e6, {}))
     page = show()
 
     assert page.locator("img").count() == 0
     assert NASTY in page.locator("header").inner_text()
-    assert page.locator("canvas").count() == 4
+    assert page.locator("canvas").count() == 5
     assert page.locator(".bar span").count() == 2
-    assert (job.folder / "report.html").stat().st_size < 300_000
+    assert page.locator(".labels").inner_text() == f"shard={NASTY}"
+    assert (job.folder / "report.html").stat().st_size < 400_000
 
-    timeline = page.locator(".chart").first
+    timeline = chart_in(page, "Each function")
     page.mouse.move(*place_of_colour(timeline, "gc"))
     assert page.locator(".tip").inner_text().split("\n") == [
         f"{NASTY}: 210 ms",
@@ -91,7 +96,35 @@ def test_the_charts_show_a_stall_in_its_colour_and_names_stay_text(job, show):
     assert place_of_colour(timeline, "gc")
 
     page.get_by_role("button", name="once").click()
-    assert page.locator("canvas").count() == 2
+    assert page.locator("canvas").count() == 3
+
+
+def test_the_page_opens_with_the_breakdown_and_the_steps_of_the_rank_at_fault(job, show):
+    for rank, parts in enumerate([{"blocked": 90}, {"gc": 80}]):
+        lines = stepping_records(
+            3000, lambda step, parts=parts: parts if step == 2345 else {}, rank, 100 + rank
+        )
+        write_log(job.log_dir / f"{rank}.log", preamble(rank, 100 + rank), lines)
+    page = show()
+
+    assert page.locator("h2").all_inner_texts()[:2] == ["Where the time went", "Step time"]
+    pieces = page.locator(".breakdown span").all()
+    widths = {piece.inner_text(): piece.bounding_box()["width"] for piece in pieces}
+    assert widths["work"] / widths["(unmonitored)"] == pytest.approx(5, rel=0.05)
+
+    assert page.evaluate("data.steps.ms.length") == 1201
+    page.mouse.move(*place_of_colour(chart_in(page, "Step time"), "gc"))
+    assert page.locator(".tip").inner_text().split("\n") == [
+        "(step): 92 ms",
+        "garbage collection (gc)",
+        "rank 1, step 2345",
+    ]
+
+
+def test_every_cause_has_a_colour_of_its_own(job, show):
+    write_log(job.log_dir / "function_monitor_7.log")
+    colours = show().evaluate("Object.fromEntries(data.causes.map(([cause]) => [cause, theme(cause)]))")
+    assert colours["compile"] and len(set(colours.values()) - {""}) == len(colours)
 
 
 def test_the_heat_map_shows_one_straggler_among_many_ranks(job, show):
@@ -100,7 +133,7 @@ def test_the_heat_map_shows_one_straggler_among_many_ranks(job, show):
 
     write_job(job.log_dir, ranks=600, steps=8, delay=delay)
     page = show()
-    page.mouse.move(*place_of_colour(page.locator(".chart").first, "heat"))
+    page.mouse.move(*place_of_colour(chart_in(page, "Ranks by step"), "heat"))
     assert page.locator(".tip").inner_text().startswith("rank 411 is")
 
 

@@ -2,15 +2,16 @@
 //!
 //! Users' text reaches it only inside one block of JSON, and its script sets that text as text.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use analysis::Analysis;
 use analysis::baseline::CallStats;
 use analysis::cause::Cause;
 use analysis::format::{duration, shortened};
-use analysis::plot::{Plot, PlotPoint};
+use analysis::plot::{Plot, PlotPoint, Plots};
 use analysis::ranks::HeatMap;
-use analysis::run::Run;
+use analysis::run::{Activity, Run};
 use analysis::stalls::Stall;
 use anyhow::Result;
 use log_format::Part;
@@ -22,22 +23,26 @@ use crate::phrases;
 
 const STYLES: [&str; 2] =
     [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
-const SCRIPTS: [&str; 4] = [
+const SCRIPTS: [&str; 5] = [
     include_str!("../../assets/vendor/uPlot.iife.min.js"),
     include_str!("../../assets/elements.js"),
     include_str!("../../assets/charts.js"),
+    include_str!("../../assets/time.js"),
     include_str!("../../assets/page.js"),
 ];
 const UPLOT_LICENCE: &str = include_str!("../../assets/vendor/uPlot.LICENSE");
 
 const WORST_CALLS: usize = 15;
+const MOST_LABELS: usize = 16;
+/// As many as the page has colours for.
+const NAMED_SHARES: usize = 7;
 const HISTOGRAM_BARS: usize = 60;
 
 pub fn write(
     analysis: &Analysis<'_>,
     document: &Document,
     warnings: &[String],
-    plots: &[Plot],
+    plots: &Plots,
     out: &mut impl Write,
 ) -> Result<()> {
     let causes = Part::ALL.map(Cause::Part).into_iter().chain([Cause::Compile, Cause::Cache, Cause::Unknown]);
@@ -45,7 +50,9 @@ pub fn write(
         "document": document,
         "warnings": warnings,
         "causes": causes.map(|cause| json!([cause, phrases::cause(cause)])).collect::<Value>(),
-        "functions": plots.iter().map(|plot| function(analysis, plot)).collect::<Value>(),
+        "breakdown": breakdown(analysis),
+        "steps": steps(analysis, &plots.steps),
+        "functions": plots.functions.iter().map(|plot| function(analysis, plot)).collect::<Value>(),
         "worst": worst_calls(analysis),
         "heat": analysis.ranks.heat_map.as_ref().map(heat_map),
     });
@@ -77,6 +84,52 @@ pub fn write(
 "#
     )?;
     Ok(())
+}
+
+/// The pieces of the bar, which add up to the run. Each one's `kind` is the name of its colour.
+fn breakdown(analysis: &Analysis<'_>) -> Value {
+    let (run, mut calls) = (analysis.run, 0);
+    let mut pieces: Vec<(&str, String, u64)> = Vec::new();
+    for &(activity, ns) in analysis.time.breakdown.iter().filter(|(_, ns)| *ns > 0) {
+        let name = run.activity_name(activity);
+        let (name, kind) = match activity {
+            Activity::Function(id) if id == run.unmonitored => (name, "unmonitored".into()),
+            Activity::Function(_) if calls == NAMED_SHARES => ("(other calls)", "usual".into()),
+            Activity::Function(_) => {
+                calls += 1;
+                (name, format!("share-{calls}"))
+            }
+            Activity::Evaluation => (name, "evaluation".into()),
+            _ => (name, "not-busy".into()),
+        };
+        match pieces.iter_mut().find(|piece| (piece.0, &piece.1) == (name, &kind)) {
+            Some(piece) => piece.2 = piece.2.saturating_add(ns),
+            None => pieces.push((name, kind, ns)),
+        }
+    }
+    pieces
+        .iter()
+        .map(|(name, kind, ns)| json!({"name": shortened(name), "kind": kind, "ms": ms(*ns)}))
+        .collect()
+}
+
+fn steps(analysis: &Analysis<'_>, plot: &Plot) -> Value {
+    let (run, steps) = (analysis.run, &analysis.run.functions[plot.function]);
+    if plot.points.len() < 2 {
+        return Value::Null;
+    }
+    let column = |value: &dyn Fn(&PlotPoint) -> Value| plot.points.iter().map(value).collect::<Value>();
+    let evaluates = |point: &PlotPoint| point.cause.is_none() && point.call.piece_ns > 0;
+    json!({
+        "name": steps.name,
+        "calls": steps.all.calls,
+        "processes": run.job_processes().count(),
+        "median_ms": ms(steps.all.quantile_ns(0.5)),
+        "numbers": column(&|point| json!(point.call.step)),
+        "ms": column(&|point| json!(ms(point.call.duration_ns))),
+        "kinds": column(&|point| json!(if evaluates(point) { "evaluation" } else { kind(point) })),
+        "places": column(&|point| json!(place(run, point.process, point.call.step))),
+    })
 }
 
 fn function(analysis: &Analysis<'_>, plot: &Plot) -> Value {
@@ -141,9 +194,20 @@ fn worst_calls(analysis: &Analysis<'_>) -> Value {
             "ms": ms(stall.duration_ns),
             "typical_ms": ms(stall.typical_ns),
             "parts_ms": stall.parts.as_ref().map_or(unsplit, parts_ms),
+            "labels": labels(analysis, stall),
         })
     };
     analysis.stall_analysis.worst_calls().take(WORST_CALLS).map(call).collect()
+}
+
+/// Its tags and details, and for a late batch those of the worker's fetch.
+fn labels(analysis: &Analysis<'_>, stall: &Stall) -> Vec<String> {
+    let places = [(stall.process, stall.text)].into_iter().chain(stall.fetch.map(|it| (it.process, it.text)));
+    let labels = places.filter_map(|(process, text)| analysis.labels.get(process, text));
+    let pairs = labels.flat_map(|labels| labels.tags.iter().chain(&labels.details));
+    let texts: BTreeSet<_> =
+        pairs.map(|(key, value)| format!("{}={}", shortened(key), shortened(value))).collect();
+    texts.into_iter().take(MOST_LABELS).collect()
 }
 
 fn heat_map(map: &HeatMap) -> Value {
