@@ -111,7 +111,7 @@ def test_a_real_input_bound_step_is_held_back_by_the_host(job):
 
     answer, _ = real(job, "kineto/resnet50_no_workers", 25738, is_of_the_step)
     (device,) = answer["devices"]
-    assert device["limit"] == "host" and device["idle_ms"] < 10
+    assert device["limit"] == "host" and device["steps_idle_ms"] - device["idle_ms"] >= 73
     assert device["steps_span_ms"] == pytest.approx(176.9, abs=0.1) and device["steps_idle_ms"] >= 79
 
 
