@@ -183,7 +183,9 @@ impl Case {
         let resources = Resources::of(run, process);
         let more_workers = || match resources {
             Some(it) if it.workers >= it.cores_each() => Remedy::DeeperPrefetch,
-            _ => Remedy::LoaderWorkers(resources.map_or(2, |it| (2 * it.workers).max(2).min(it.cores_each()))),
+            _ => {
+                Remedy::LoaderWorkers(resources.map_or(2, |it| (2 * it.workers).max(2).min(it.cores_each())))
+            }
         };
         let part = match self.cause {
             Cause::Part(part) => part,
@@ -227,7 +229,9 @@ impl Case {
                 }
                 _ => Remedy::BindCores,
             },
-            Part::Io if written_bytes > read_bytes || !loads_data && read_bytes == 0 && major_faults == 0 => Remedy::SaveInBackground,
+            Part::Io if written_bytes > read_bytes || !loads_data && read_bytes == 0 && major_faults == 0 => {
+                Remedy::SaveInBackground
+            }
             Part::Io if !loads_data && resources.is_some_and(|it| it.workers > 0) => Remedy::MarkParts,
             Part::Io => more_workers(),
             Part::Blocked if self.awaited.is_some() => Remedy::ViewTrace,

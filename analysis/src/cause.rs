@@ -178,7 +178,10 @@ fn why_preempted(growth: &Parts, typical: &Usage) -> Part {
     let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
     let is_much =
         |part: &Part| growth[*part] > (growth[Part::Preempted] / 5).max(usual_ns(*part)).max(LEAST_EXCESS_NS);
-    let work = Part::ALL.into_iter().filter(|part| Cause::Part(*part).is_running() || *part == Part::Io).filter(is_much);
+    let work = Part::ALL
+        .into_iter()
+        .filter(|part| Cause::Part(*part).is_running() || *part == Part::Io)
+        .filter(is_much);
     work.max_by_key(|part| growth[*part]).unwrap_or(Part::Preempted)
 }
 

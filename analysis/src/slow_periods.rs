@@ -51,8 +51,12 @@ impl SlowPeriod {
             let expected = process.function(call).expect(call);
             let runs = call.parts.is_some_and(|parts| parts[Part::Cpu] > call.duration_ns / 2);
             if runs && !call.warm_up {
-                let sum = &mut sums[call.function as usize][usize::from((self.start_ns..self.end_ns).contains(&call.start_ns))];
-                *sum = (sum.0 + 1, sum.1 + (expected.judged_ns.max(1) as f64 / expected.typical_ns.max(1) as f64).ln());
+                let sum = &mut sums[call.function as usize]
+                    [usize::from((self.start_ns..self.end_ns).contains(&call.start_ns))];
+                *sum = (
+                    sum.0 + 1,
+                    sum.1 + (expected.judged_ns.max(1) as f64 / expected.typical_ns.max(1) as f64).ln(),
+                );
             }
         })?;
         let is_witness = |(function, sums): &(&ProcessFunction, [(u64, f64); 2])| {
@@ -60,8 +64,11 @@ impl SlowPeriod {
                 && function.records >= function.calls() / 10 * 9
                 && sums.iter().all(|(calls, _)| *calls >= LEAST_CALLS / 2)
         };
-        let rise = |(_, [outside, inside]): (_, [(u64, f64); 2])| inside.1 / inside.0 as f64 - outside.1 / outside.0 as f64;
-        let least_rise = process.functions.iter().zip(sums).filter(is_witness).map(rise).min_by(f64::total_cmp);
+        let rise = |(_, [outside, inside]): (_, [(u64, f64); 2])| {
+            inside.1 / inside.0 as f64 - outside.1 / outside.0 as f64
+        };
+        let least_rise =
+            process.functions.iter().zip(sums).filter(is_witness).map(rise).min_by(f64::total_cmp);
         Ok(least_rise.is_some_and(|rise| rise > factor.ln() / 4.0))
     }
 
@@ -146,7 +153,8 @@ impl SlowPeriodFinder {
         let follows = self.previous.replace((call.end_ns(), call.step)).is_some_and(|(end_ns, step)| {
             function.calls() == function.records
                 || call.start_ns.saturating_sub(end_ns) < quick_ns.max(call.duration_ns / 20)
-                || self.is_once_a_step && step.zip(call.step).is_some_and(|(before, now)| now.abs_diff(before) == 1)
+                || self.is_once_a_step
+                    && step.zip(call.step).is_some_and(|(before, now)| now.abs_diff(before) == 1)
         });
         let is_above = |ns: u64, by_ns: u64| ns > quick_ns.saturating_add(LEAST_EXCESS_NS.max(by_ns));
         self.in_all.add(call, expected, is_above(judged_ns, quick_ns / 5 * 2), follows);
@@ -159,7 +167,9 @@ impl SlowPeriodFinder {
     /// `calls` are those of the class that it was given, recorded or not.
     pub fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64) -> Option<SlowPeriod> {
         let last_end_ns = self.previous?.0;
-        [&self.in_waits, &self.in_all].into_iter().find_map(|rise| rise.finish(process, function, calls, last_end_ns))
+        [&self.in_waits, &self.in_all]
+            .into_iter()
+            .find_map(|rise| rise.finish(process, function, calls, last_end_ns))
     }
 }
 
@@ -194,7 +204,13 @@ impl Rise {
         }
     }
 
-    fn finish(&self, process: ProcessId, function: &ProcessFunction, calls: u64, last_end_ns: u64) -> Option<SlowPeriod> {
+    fn finish(
+        &self,
+        process: ProcessId,
+        function: &ProcessFunction,
+        calls: u64,
+        last_end_ns: u64,
+    ) -> Option<SlowPeriod> {
         let Candidate { score, high, low_calls, first, last } = self.best;
         let elsewhere = calls.saturating_sub(high.calls + low_calls);
         let stands_out =
@@ -217,7 +233,8 @@ impl Rise {
             mean_ns: slow.duration_ns,
             otherwise_ns: usual.duration_ns,
         };
-        Some(period).filter(|period| period.is_marked() || !cause.may_be_more_work() && cause != Cause::Unknown)
+        Some(period)
+            .filter(|period| period.is_marked() || !cause.may_be_more_work() && cause != Cause::Unknown)
     }
 }
 

@@ -163,7 +163,11 @@ struct FunctionTally {
 impl FunctionTally {
     fn new(function: &ProcessFunction, steps: u64) -> Self {
         let main_class = (0..function.classes.len()).max_by_key(|class| function.classes[*class].calls);
-        Self { main_class: main_class.unwrap_or(0) as u8, slow_period: SlowPeriodFinder::new(function, steps), ..Self::default() }
+        Self {
+            main_class: main_class.unwrap_or(0) as u8,
+            slow_period: SlowPeriodFinder::new(function, steps),
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -277,7 +281,11 @@ impl StallSums {
             add_cost(&mut costs, cost, u64::saturating_add);
         };
 
-        let mut functions: Vec<_> = process.functions.iter().map(|function| FunctionTally::new(function, process.timeline.steps)).collect();
+        let mut functions: Vec<_> = process
+            .functions
+            .iter()
+            .map(|function| FunctionTally::new(function, process.timeline.steps))
+            .collect();
         let (mut classifier, mut nesting) = (Classifier::new(run, id)?, Nesting::<Parts>::default());
         let (mut stalls, mut blocking_calls) = (TopK::new(MOST_EXAMINED), TopK::new(MOST_LISTED));
         let mut take = |mut stall: Stall| {

@@ -10,6 +10,8 @@ mod typical_step;
 
 use std::cmp::Reverse;
 
+use log_format::Part;
+
 use crate::cause::Cause;
 use crate::floor;
 use crate::ranks::Ranks;
@@ -20,8 +22,6 @@ use crate::slow_periods::SlowPeriod;
 use crate::stall_analysis::{Role, StallAnalysis, UnrecordedSlow};
 use crate::stalls::Stall;
 use crate::total;
-use log_format::Part;
-
 pub use endings::{Hang, Stuck};
 pub use input::InputWait;
 pub use losses::Loss;
@@ -127,10 +127,18 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
     for (finding, group) in findings.iter_mut().zip(&ranks.groups) {
         let rows = || group.rows.iter().map(|row| &ranks.stragglers[*row]);
         let is_its_own = |loss: &mut Loss| {
-            let is_in = |worst: &Stall| rows().any(|row| (row.process, row.function, row.cause) == (worst.process, worst.function, worst.cause));
+            let is_in = |worst: &Stall| {
+                rows().any(|row| {
+                    (row.process, row.function, row.cause) == (worst.process, worst.function, worst.cause)
+                })
+            };
             loss.calls == 1 && is_in(&loss.worst)
         };
-        finding.cost_ns = Some(losses.extract_if(.., is_its_own).fold(group.cost_ns, |sum, loss| sum.saturating_add(loss.delays.all_ns)));
+        finding.cost_ns = Some(
+            losses
+                .extract_if(.., is_its_own)
+                .fold(group.cost_ns, |sum, loss| sum.saturating_add(loss.delays.all_ns)),
+        );
     }
     findings.extend(typical_step::find(run, time, ranks, stalls, &mut losses));
     for loss in losses.into_iter().filter(|loss| loss.delays.pass(time.busy_ns)) {
@@ -151,7 +159,9 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
 
 /// A crowded host shows as stalls, slow periods and overhead at once. It is one trouble, told in its widest form.
 fn merge_crowding(findings: &mut Vec<Finding>) {
-    let is_preempted = |finding: &mut Finding| finding.is_crowding() || matches!(finding.trouble, Trouble::TooManyThreads(_));
+    let is_preempted = |finding: &mut Finding| {
+        finding.is_crowding() || matches!(finding.trouble, Trouble::TooManyThreads(_))
+    };
     let crowding: Vec<_> = findings.extract_if(.., is_preempted).collect();
     let cost_ns = Some(total(crowding.iter().filter_map(|finding| finding.cost_ns)));
     let widest = crowding.into_iter().max_by_key(|finding| (finding.kind() == "overhead", finding.cost_ns));

@@ -225,9 +225,14 @@ impl TypicalStep<'_> {
         let (run, is_alone) = (self.run, self.processes == 1);
         let waits_for_threads = |loss: &Loss| {
             let worst = &loss.worst;
-            is_alone && loss.cause == Cause::Part(Part::Blocked) && worst.excess_ns < LONGEST_TURN_NS && run.is_monitored(worst.function) && !loads_data(run.name(worst.function))
+            is_alone
+                && loss.cause == Cause::Part(Part::Blocked)
+                && worst.excess_ns < LONGEST_TURN_NS
+                && run.is_monitored(worst.function)
+                && !loads_data(run.name(worst.function))
         };
-        let peaks = self.take_losses(|loss| loss.cause == Cause::Part(Part::Preempted) || waits_for_threads(loss));
+        let peaks =
+            self.take_losses(|loss| loss.cause == Cause::Part(Part::Preempted) || waits_for_threads(loss));
         let cost_ns =
             waiting_ns.saturating_add(total(peaks.iter().map(|loss| loss.excess_ns))) / self.processes;
         Some(Finding::new(

@@ -78,7 +78,10 @@ impl<'a> Windows<'a> {
             inner,
             covered,
             source,
-            is_whole, has_all_calls, cut_at_ns: None }
+            is_whole,
+            has_all_calls,
+            cut_at_ns: None,
+        }
     }
 
     pub fn add_interval(&mut self, interval: &Call) {
@@ -159,7 +162,9 @@ impl<'a> Windows<'a> {
         let threshold = self.process.status.as_ref().map(|status| status.threshold_ns);
         let has_long_calls =
             self.has_all_calls || threshold.is_none_or(|ns| ns.is_some_and(|ns| ns <= LEAST_EXCESS_NS));
-        let is_judged = has_long_calls && self.cut_at_ns != Some(time.start) && (self.process.dropped == 0 || self.process.clipped);
+        let is_judged = has_long_calls
+            && self.cut_at_ns != Some(time.start)
+            && (self.process.dropped == 0 || self.process.clipped);
         Window { step, is_step: true, is_judged, ..Window::unjudged(time) }
     }
 

@@ -82,7 +82,11 @@ fn no_finding(analysis: &Analysis<'_>) -> String {
 fn coverage(analysis: &Analysis<'_>) -> Option<Sentence> {
     let time = &analysis.time;
     let is_unknown = analysis.run.calls_filtered || analysis.run.processes.iter().any(Process::lacks_records);
-    if time.steps > 0 && time.sees_all() || is_unknown || time.busy_ns == 0 || analysis.stall_analysis.functions.is_empty() {
+    if time.steps > 0 && time.sees_all()
+        || is_unknown
+        || time.busy_ns == 0
+        || analysis.stall_analysis.functions.is_empty()
+    {
         return None;
     }
     let covered = format!(

@@ -46,7 +46,10 @@ fn stuck(run: &Run, stuck: &Stuck) -> String {
         name if run.under_way => {
             format!("{} has not ended {place}: it{began} has been open for at least {open}.", quoted(name))
         }
-        name => format!("{} never ended {place}: it{began} had been open for {open} when the log stops.", quoted(name)),
+        name => format!(
+            "{} never ended {place}: it{began} had been open for {open} when the log stops.",
+            quoted(name)
+        ),
     }
 }
 

@@ -17,7 +17,9 @@ pub use stragglers::waiting;
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let mut sentences: Vec<_> = analysis.findings.iter().map(|finding| sentence(analysis, finding)).collect();
     if let Some(first) = analysis.findings.iter().position(Finding::is_crowding) {
-        sentences[first].details.push("The host is crowded: other tasks had the cores while the job was ready to run.".into());
+        sentences[first]
+            .details
+            .push("The host is crowded: other tasks had the cores while the job was ready to run.".into());
     }
     sentences
 }

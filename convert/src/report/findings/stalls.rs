@@ -32,7 +32,9 @@ pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, loss: &Loss) -> Sent
 fn what(analysis: &Analysis<'_>, loss: &Loss) -> String {
     let main = loss.functions.iter().filter(|cost| cost.excess_ns >= loss.functions[0].excess_ns / 10);
     let cause = match (phrases::cause(loss.cause), loss.second_part()) {
-        (cause, Some((part, ns))) => format!("mostly {cause}, and for {} {},", duration(ns), phrases::activity(Cause::Part(part))),
+        (cause, Some((part, ns))) => {
+            format!("mostly {cause}, and for {} {},", duration(ns), phrases::activity(Cause::Part(part)))
+        }
         (cause, None) => cause,
     };
     let place = match loss.worst.fetch {
@@ -96,7 +98,8 @@ fn recompilation(analysis: &Analysis<'_>, Loss { cause, worst, .. }: &Loss) -> O
 fn patterns(analysis: &Analysis<'_>, loss: &Loss) -> Vec<String> {
     let is_its_own = |pattern: &&Pattern| {
         let has = |function| loss.functions.iter().any(|cost| cost.worst.function == function);
-        pattern.cause == loss.cause && pattern.calls <= loss.calls
+        pattern.cause == loss.cause
+            && pattern.calls <= loss.calls
             && pattern.function.is_none_or(has)
             && pattern.excess_ns >= loss.delays.all_ns / 2
     };
@@ -194,6 +197,7 @@ pub fn slow_period(analysis: &Analysis<'_>, finding: &Finding, period: &SlowPeri
         duration(period.otherwise_ns),
         phrases::because(period.cause),
     );
-    let with_more = if finding.cost_ns > Some(period.excess_ns) { "With the same at other times, that" } else { "That" };
+    let with_more =
+        if finding.cost_ns > Some(period.excess_ns) { "With the same at other times, that" } else { "That" };
     Sentence { text, details: vec![format!("{with_more} cost {}.", cost(analysis, finding))] }
 }
