@@ -132,6 +132,7 @@ impl Call {
     }
 
     /// Takes from the front of `packed` what [`Self::pack`] wrote.
+    #[inline(always)]
     pub(super) fn unpack(packed: &mut &[u8]) -> Self {
         let flags = take(packed);
         let mut call = Self {

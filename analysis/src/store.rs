@@ -12,7 +12,7 @@ use super::call::Call;
 
 const BLOCK_BYTES: usize = 256 << 10;
 /// What does not fit here goes to a temporary file that has no name.
-const MEMORY_BYTES: u64 = 72 << 20;
+const MEMORY_BYTES: u64 = 56 << 20;
 
 #[derive(Debug)]
 pub(super) enum Stored {

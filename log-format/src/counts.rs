@@ -24,6 +24,7 @@ impl Counts {
         self.estimated |= 1 << event;
     }
 
+    #[inline]
     pub fn get(&self, event: usize) -> Option<u64> {
         (self.counted & (1 << event) != 0).then(|| self.values[event])
     }

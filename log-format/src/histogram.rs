@@ -51,6 +51,7 @@ impl From<Vec<(u16, u64)>> for Histogram {
 }
 
 impl Histogram {
+    #[inline]
     pub fn add(&mut self, ns: u64) {
         let bucket = bucket_of(ns) as u16;
         match self.0.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {

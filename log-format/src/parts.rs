@@ -113,6 +113,7 @@ impl Parts {
             .fold(0, |sum, (_, ns)| sum.saturating_add(ns))
     }
 
+    #[inline]
     pub fn add(&mut self, more: &Self) {
         self.0.iter_mut().zip(more.0).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
     }

@@ -19,8 +19,8 @@ JOB = """
         end = time.thread_time() + 0.002
         while time.thread_time() < end: pass
     @funcmon.monitor
-    def wait(): time.sleep(0.02 * more)
-    for _ in range(25):
+    def wait(): time.sleep(0.04 * more)
+    for _ in range(40):
         with funcmon.region("step"):
             spin(), wait()
         funcmon.step()

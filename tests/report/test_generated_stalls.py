@@ -116,7 +116,7 @@ def test_a_stall_is_counted_once_at_the_innermost_call(job, report, outer_first)
     [
         (
             lambda step: {"gc": 60} if step % 12 == 5 else {},
-            "They are periodic: every 12 steps",
+            "The stalls are periodic: every 12 steps",
         ),
         (
             lambda step: {"gc": step * 2} if step in (9, 30, 37, 61, 70, 95) else {},
@@ -197,10 +197,7 @@ def test_advice_on_a_quota_follows_from_its_size(job, report):
 
 def test_the_device_is_called_the_limit_when_the_host_mostly_waits_for_it(job, report):
     write(job, loop(name="item", usual={"cpu": 1, "device": 50}))
-    assert (
-        "The device is the limit: the host waits for it in `item` for 4.95 s, 89% of"
-        in report().opening
-    )
+    assert "The device is the limit: the host waits for it in `item` for 4.95 s, 89% of" in report().opening
     write(job, loop(name="item", usual={"cpu": 50, "device": 1}))
     assert "device" not in report().opening
 

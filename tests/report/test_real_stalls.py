@@ -130,4 +130,4 @@ def test_a_hang_is_named_with_its_rank(job, report):
         ("step", 3),
         ("all_reduce", 3),
     ]
-    assert found.opening.startswith("`all_reduce` never ended on rank 3")
+    assert found.opening.startswith("The job hangs. `all_reduce` never ended on rank 3")

@@ -273,7 +273,7 @@ impl TypicalStep<'_> {
         let stalls_pass = loss.is_some_and(|loss| loss.delays.pass(self.busy_ns));
         let is_overhead = self.is_much(steady_ns)
             || !stalls_pass && floor::exceeds(cost_ns, OVERHEAD_PERCENT, self.busy_ns);
-        if is_overhead && strikes_anywhere(part) || is_overhead && !stalls_pass {
+        if is_overhead && (strikes_anywhere(part) || !stalls_pass) {
             let loss = position.map(|position| self.losses.remove(position).into());
             return Some(Finding::new(Trouble::Overhead(loss), function, cause, cost_ns));
         }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::call::Call;
-use crate::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
+use crate::run::{ALL_STEPS, FunctionId, Process, ProcessFunction, ProcessId, Run};
 use crate::total;
 
 /// Only this many functions are compared, those with the most time. The rest count towards their callers.
@@ -220,24 +220,34 @@ fn cut_short(run: &Run, mains: &[&Process]) -> Option<RankWarning> {
 }
 
 fn steps_of(run: &Run, mains: &[&Process]) -> Result<Vec<i64>> {
-    let add = |mut steps: HashSet<i64>, process: &&Process| {
-        let mut last = None;
-        run.for_each_call_of_any_length(process, |call| {
-            if call.step != last {
-                last = call.step;
-                steps.extend(last);
-            }
-        })?;
-        anyhow::Ok(steps)
+    // Most steps follow each other, so they are gathered as ranges.
+    let ranges_of = |process: &&Process| {
+        let is_unbroken = |(first, last): &(i64, i64)| {
+            !run.filtered && first.abs_diff(*last).checked_add(1) == Some(process.recorded_steps)
+        };
+        let mut ranges = Vec::from_iter(process.steps().filter(is_unbroken));
+        if ranges.is_empty() {
+            run.for_each_call_and_step(process, &ALL_STEPS, |call| match (ranges.last_mut(), call.step) {
+                (Some((first, last)), Some(step)) if (*first..=last.saturating_add(1)).contains(&step) => {
+                    *last = step.max(*last)
+                }
+                (_, step) => ranges.extend(step.zip(step)),
+            })?;
+        }
+        anyhow::Ok(ranges)
     };
-    let steps =
-        mains.par_iter().try_fold(HashSet::default, add).try_reduce(HashSet::default, |mut a, b| {
-            a.extend(b);
-            Ok(a)
-        })?;
-    let mut steps: Vec<_> = steps.into_iter().collect();
-    steps.sort_unstable();
-    Ok(steps)
+    let merged = |mut all: Vec<(i64, i64)>, more| {
+        all.extend(more);
+        all.sort();
+        all.dedup_by(|later, earlier| {
+            let overlaps = later.0 <= earlier.1;
+            earlier.1 = if overlaps { earlier.1.max(later.1) } else { earlier.1 };
+            overlaps
+        });
+        anyhow::Ok(all)
+    };
+    let ranges = merged(mains.par_iter().map(ranges_of).try_reduce(Vec::new, merged)?, Vec::new())?;
+    Ok(ranges.into_iter().flat_map(|(first, last)| first..=last).collect())
 }
 
 /// A function that every rank recorded equally often, and that number. Any other may have lost calls to its

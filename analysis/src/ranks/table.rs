@@ -11,7 +11,7 @@ use crate::nesting::{Nesting, Summable};
 use crate::run::{Process, ProcessFunction, Run};
 
 /// A window has as many steps as keep it to this many cells, but no fewer than the other.
-const MOST_CELLS: usize = 2 << 20;
+const MOST_CELLS: usize = 1 << 20;
 const LEAST_STEPS: usize = 32;
 
 /// In milliseconds. NaN is missing.

@@ -241,8 +241,9 @@ impl<'a> Windows<'a> {
     }
 
     fn add_uncovered_collections(&mut self) {
-        let busy =
-            self.accounts.busy.clone().filter(|_| !self.process.functions.is_empty()).unwrap_or_default();
+        // With hardly any calls, there is no work between which a collection could stand out.
+        let calls = crate::total(self.process.functions.iter().map(|function| function.calls()));
+        let busy = self.accounts.busy.clone().filter(|_| calls > 2).unwrap_or_default();
         let during = self.process.collections_during(busy);
         for (collection, _) in self.process.collections[during.clone()]
             .iter()

@@ -59,8 +59,11 @@ fn open_regions(analysis: &Analysis<'_>) -> Table {
 
 fn functions(analysis: &Analysis<'_>) -> Table {
     let mut lost: HashMap<FunctionId, u64> = HashMap::default();
-    for cost in
-        analysis.stall_analysis.costs.iter().filter(|cost| matches!(cost.role, Role::Own | Role::Worker))
+    for cost in analysis
+        .stall_analysis
+        .costs
+        .iter()
+        .filter(|cost| !matches!(cost.role, Role::WaitedForThread | Role::WaitedForRank))
     {
         let sum = lost.entry(cost.worst.function).or_default();
         *sum = sum.saturating_add(cost.excess_ns);

@@ -33,7 +33,7 @@ fn what(analysis: &Analysis<'_>, loss: &Loss) -> String {
     let main = loss.functions.iter().filter(|cost| cost.excess_ns >= loss.functions[0].excess_ns / 10);
     let cause = match (phrases::cause(loss.cause), loss.second_part()) {
         (cause, Some((part, ns))) => {
-            format!("mostly {cause}, and for {} {},", duration(ns), phrases::activity(Cause::Part(part)))
+            format!("{cause}, and for {} {},", duration(ns), phrases::activity(Cause::Part(part)))
         }
         (cause, None) => cause,
     };
@@ -49,7 +49,11 @@ pub fn details(analysis: &Analysis<'_>, loss: &Loss) -> Vec<String> {
     let mut details = vec![worst(analysis, loss)];
     details.extend(late_batch(analysis, &loss.worst));
     details.extend(recompilation(analysis, loss));
-    details.extend(patterns(analysis, loss));
+    details.extend(patterns(analysis, |pattern| {
+        let has = |function| loss.functions.iter().any(|cost| cost.worst.function == function);
+        let is_the_bulk = pattern.calls <= loss.calls && pattern.excess_ns >= loss.delays.all_ns / 2;
+        pattern.cause == loss.cause && pattern.function.is_none_or(has) && is_the_bulk
+    }));
     details.extend(waiting_thread(analysis, loss));
     details
 }
@@ -94,31 +98,30 @@ fn recompilation(analysis: &Analysis<'_>, Loss { cause, worst, .. }: &Loss) -> O
     Some(format!("Dynamo's reason: {}", compilation.reason.as_ref()?))
 }
 
-/// Each shape is told once, for the process that it costs most, and only if it is the bulk of the stalls.
-fn patterns(analysis: &Analysis<'_>, loss: &Loss) -> Vec<String> {
-    let is_its_own = |pattern: &&Pattern| {
-        let has = |function| loss.functions.iter().any(|cost| cost.worst.function == function);
-        pattern.cause == loss.cause
-            && pattern.calls <= loss.calls
-            && pattern.function.is_none_or(has)
-            && pattern.excess_ns >= loss.delays.all_ns / 2
-    };
+/// Each shape is told once, for the process that it costs most.
+pub fn patterns(analysis: &Analysis<'_>, is_its_own: impl Fn(&Pattern) -> bool) -> Vec<String> {
     let mut told: Vec<&Pattern> = Vec::new();
-    for pattern in analysis.stall_analysis.patterns.iter().filter(is_its_own) {
+    for pattern in analysis.stall_analysis.patterns.iter().filter(|pattern| is_its_own(pattern)) {
         if told.iter().all(|other| discriminant(&other.shape) != discriminant(&pattern.shape)) {
             told.push(pattern);
         }
     }
     let sentence = |pattern: &Pattern| match pattern.shape {
         Shape::Periodic { steps: Some(steps), interval_ns, .. } => {
-            format!("They are periodic: every {steps} steps, about {} apart.", duration(interval_ns))
+            format!("The stalls are periodic: every {steps} steps, about {} apart.", duration(interval_ns))
         }
         Shape::Periodic { calls: Some(calls), interval_ns, .. } => {
-            format!("They are periodic: every {calls} calls, about {} apart.", duration(interval_ns))
+            format!("The stalls are periodic: every {calls} calls, about {} apart.", duration(interval_ns))
         }
-        Shape::Periodic { interval_ns, .. } => format!("They are periodic: every {}.", duration(interval_ns)),
+        Shape::Periodic { interval_ns, .. } => {
+            format!("The stalls are periodic: every {}.", duration(interval_ns))
+        }
         Shape::Growing { first_ns, last_ns } => {
-            format!("They grow as the run goes on, from {} to {}.", duration(first_ns), duration(last_ns))
+            format!(
+                "The stalls grow as the run goes on, from {} to {}.",
+                duration(first_ns),
+                duration(last_ns)
+            )
         }
     };
     told.into_iter().map(sentence).collect()

@@ -48,6 +48,10 @@ pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, position: usize) -> 
         phrases::because(worst.cause),
     );
     let mut details = vec![format!("That cost the job {}.", super::cost(analysis, finding))];
+    details.extend(super::stalls::patterns(analysis, |pattern| {
+        (pattern.process, pattern.function) == (worst.process, Some(worst.function))
+            && pattern.excess_ns >= group.cost_ns / 2
+    }));
     details.extend(waiting(analysis).filter(|_| position == 0));
     Sentence { text, details }
 }

@@ -17,9 +17,10 @@ pub fn input_bound(analysis: &Analysis<'_>, finding: &Finding, wait: &InputWait)
         quoted(analysis.run.name(wait.function)),
         cost(analysis, finding)
     );
-    let because = (wait.cause != Cause::Unknown)
-        .then(|| format!(" Most of that time goes to {}.", phrases::activity(wait.cause)))
-        .unwrap_or_default();
+    let because = match wait.cause {
+        Cause::Unknown => String::new(),
+        cause => format!(" Most of that time goes to {}.", phrases::activity(cause)),
+    };
     let (workers, process) = (counted(wait.workers.into(), "worker"), &analysis.run.processes[wait.process]);
     let mut details = vec![match (wait.workers, wait.fetch_ns) {
         (0, _) if wait.has_no_workers => {
