@@ -1,4 +1,4 @@
-"""The quickest of the scoreboard's faulty jobs. This machine may be crowded, so the fault need not come first."""
+"""The scoreboard's quickest faulty jobs. The machine may be crowded, so the fault need not come first."""
 
 import pytest
 from truth import run as truth

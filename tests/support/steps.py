@@ -1,4 +1,4 @@
-"""Makes the log of a loop that takes steps, with the lines for its steps and for the gaps between its calls."""
+"""Makes the log of a loop that takes steps, with lines for its steps and the gaps between its calls."""
 
 import json
 from collections import Counter

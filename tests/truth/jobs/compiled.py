@@ -30,6 +30,9 @@ model = torch.compile(network, backend="aot_eager")
 optimizer = torch.optim.SGD(network.parameters(), 0.01)
 data = torch.randn(10, 256, 512)
 
+model(data[0]).sum().backward()
+gc.collect()  # Or the compiler's imports leave a full collection due, which is a real stall in an early step.
+
 usual, slow = [], []
 for step in range(200):
     recompiles = fault == "recompile" and step % 40 == 39
@@ -40,8 +43,6 @@ for step in range(200):
     optimizer.step()
     optimizer.zero_grad()
     (slow if recompiles else usual).append(time.perf_counter() - began)
-    if step == 0:
-        gc.collect()  # The compiler's imports have made a full collection due, which would be a true stall.
 
 if slow:
     cost.add_excess(slow, usual)
