@@ -6,13 +6,15 @@ use std::process::Command;
 use parquet::file::reader::SerializedFileReader;
 
 /// Each case's name, and its logs under `tests/fixtures`.
-const CASES: [(&str, &str); 6] = [
+const CASES: [(&str, &str); 8] = [
     ("nested", "release-0.1/nested"),
     ("training", "release-0.1/training"),
     ("ranks", "release-0.1/ranks"),
     ("format_1", "formats/1"),
     ("original_threads", "original-logs/threads_names_nesting"),
     ("original_ranks", "original-logs/ddp_2ranks"),
+    ("steps_ranks", "steps/ranks"),
+    ("steps_workers", "steps/workers"),
 ];
 
 /// Standard output, then standard error.
