@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use analysis::{Analysis};
+use analysis::Analysis;
 use analysis::profiles::{self, Profiles};
 use analysis::read::{Filter, Logs, RunChoice};
-use funcmon_convert::report::{json};
+use funcmon_convert::report::json;
 use funcmon_convert::trace::merged::Merge;
 use funcmon_convert::trace::{Clock, Options, Trace};
 
