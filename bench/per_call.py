@@ -25,6 +25,8 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
+from own_threads import background_ns
+
 PRIVILEGES = Path(__file__).resolve().parents[1] / "tests/support/privileges.py"
 NEVER_MS = 1000
 
@@ -46,6 +48,7 @@ class Row:
 
 
 UNDER = 0.5 if sys.version_info >= (3, 13) else 0.7
+NO_EVENTS = {"ENABLE_LIBKPERF": "off"}
 ROWS = [
     Row("decorator, off", target=0.5, variables={"ENABLE_FUNCTION_MONITOR": "off"}),
     Row("decorator, on standby", target=0.5, variables={"ENABLE_FUNCTION_MONITOR": "standby"}),
@@ -55,7 +58,8 @@ ROWS = [
     Row("with-block, under the threshold", "block"),
     Row("with-block, recorded", "block", threshold_ms=0),
     Row("the original's with-block", "original block"),
-    Row("under the threshold, calls 30 µs apart", pause_ns=30_000, calls=2000),
+    Row("calls 30 µs apart, no events", pause_ns=30_000, calls=2000, target=1, variables=NO_EVENTS),
+    Row("calls 30 µs apart, with events", pause_ns=30_000, calls=2000),
     Row("under the threshold, 8 threads", threads=8),
     Row("under the threshold, each call faults", work="fault", calls=2000),
     Row("under the threshold, each call sleeps", work="sleep", calls=300),
@@ -194,12 +198,9 @@ def make_contender(row: Row, work: Work) -> Contender:
     return Contender(work, funcmon.region if row.contender == "block" else HandWrittenBlock, row.threshold_ms)
 
 
-def background_ns() -> int:
-    for task in Path("/proc/self/task").iterdir():
-        with contextlib.suppress(OSError):
-            if (task / "comm").read_text() == "funcmon\n":
-                return int((task / "schedstat").read_text().split()[0])
-    return 0
+def mean_without_interrupts(durations: list[int]) -> float:
+    """A median would hide the calls that make a system call, if they are fewer than half."""
+    return statistics.mean(sorted(durations)[: len(durations) * 98 // 100])
 
 
 def measure(row: Row, rounds: int) -> dict[str, float]:
@@ -223,7 +224,7 @@ def measure(row: Row, rounds: int) -> dict[str, float]:
         for durations, more in zip(singles, alone):
             durations += more
         if row.pause_ns:
-            plain, _, monitored = map(statistics.median, alone)
+            plain, _, monitored = map(mean_without_interrupts, alone)
         added.append(monitored - plain)
         ratios.append(added[-1] / (timed - bare))
     tails = [sorted(durations)[len(durations) * 999 // 1000] for durations in singles]

@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod bell;
 pub mod causes;
 pub mod clock;
 pub mod control;

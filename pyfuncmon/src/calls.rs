@@ -1,11 +1,17 @@
 //! What Python adds to a call: the set-up before its entry, and its tags, error and detail at its end.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use log_format::record::{Extras, key};
 use monitor_core::recorder::{self, Entry, Site, Token, guarded};
 use pyo3::prelude::*;
 
 use crate::extras::{add_pairs, string_of, text};
 use crate::{detail, hooks, host};
+
+/// While the gate stays at this value, a new thread need only prepare itself. The GIL orders access.
+static PREPARED_FOR_GATE: AtomicU64 = AtomicU64::new(0);
 
 /// Enters a region, after any set-up that is due. Gives `None` while off.
 #[inline(always)]
@@ -55,12 +61,17 @@ fn prepare_and_enter<T>(
 }
 
 fn prepare(py: Python<'_>) -> PyResult<bool> {
-    prepare_process(py)?;
+    let gate = recorder::gate();
+    if PREPARED_FOR_GATE.load(Relaxed) != gate {
+        prepare_process(py)?;
+    }
     let name = match recorder::thread_has_name() {
         true => None,
         false => host::ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,
     };
-    Ok(guarded(|| recorder::prepare_thread(&name.as_ref().map(text).unwrap_or_default())).unwrap_or(false))
+    let is_monitored = guarded(|| recorder::prepare_thread(&name.as_ref().map(text).unwrap_or_default()));
+    PREPARED_FOR_GATE.store(if is_monitored == Some(true) { gate } else { 0 }, Relaxed);
+    Ok(is_monitored == Some(true))
 }
 
 pub fn prepare_process(py: Python<'_>) -> PyResult<()> {

@@ -1,5 +1,5 @@
 //! Python's side of a fork. From 3.12 it warns when a process with threads forks, and funcmon must not be
-//! the reason: the background thread is stopped first, and comes back once `os.fork()` has returned.
+//! the reason: the background threads are stopped first, and come back once `os.fork()` has returned.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicU32;

@@ -15,7 +15,6 @@ pub struct Activity {
     /// The generation.
     pub collecting: Option<u8>,
     pub waiting_for_device: bool,
-    pub waiting_for_gil: bool,
 }
 
 impl Activity {
@@ -25,7 +24,6 @@ impl Activity {
         match self {
             Self { collecting: Some(_), .. } => Some(Part::Gc),
             Self { waiting_for_device: true, .. } => Some(Part::Device),
-            Self { waiting_for_gil: true, .. } => Some(Part::Gil),
             _ => None,
         }
     }
@@ -40,7 +38,9 @@ impl Activity {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PartLimits {
     pub throttled_ns: u64,
-    /// Another thread was collecting.
+    /// The thread's waits for the GIL, with any wait for a core at their end.
+    pub gil_ns: u64,
+    /// Another thread was collecting during those.
     pub collection_ns: u64,
     /// The autograd thread waited for the device on this thread's behalf.
     pub autograd_wait_ns: u64,
@@ -75,20 +75,26 @@ impl TimeAccounts {
         const ALL: u64 = u64::MAX;
         let SchedInterval { length_ns, waiting_ns, asleep_ns, .. } = *interval;
         let mut left_ns = [waiting_ns, asleep_ns, length_ns - waiting_ns - asleep_ns];
-        let (active, waits_for_gil) = (self.activity.part(), self.activity.waiting_for_gil);
+        let active = self.activity.part();
+        // The waits for a core after wake-ups are shared among the sleeps by their lengths.
+        let slept_ns = asleep_ns + interval.waking_ns;
+        let gil_asleep_ns = share(asleep_ns, limits.gil_ns.min(slept_ns), slept_ns);
+        let gil_running_ns = limits.gil_ns.saturating_sub(waiting_ns + asleep_ns);
+        let collection_ns = limits.collection_ns.min(gil_asleep_ns);
         for part in Part::BY_PRECEDENCE {
             // The most that the part takes of the time without a core, asleep, and running.
             let most_ns = match part {
                 _ if active == Some(part) => [0, ALL, ALL],
                 Part::Throttled => [limits.throttled_ns, 0, 0],
                 Part::Preempted => [ALL, 0, 0],
-                Part::Gc if waits_for_gil => [0, limits.collection_ns, 0],
-                Part::Device if !waits_for_gil => [0, limits.autograd_wait_ns, limits.spun_ns],
+                Part::Gc => [0, collection_ns, 0],
+                Part::Device => [0, limits.autograd_wait_ns.min(asleep_ns - gil_asleep_ns), limits.spun_ns],
+                Part::Gil => [0, gil_asleep_ns - collection_ns, gil_running_ns],
                 Part::Io => [0, limits.storage_wait_ns, 0],
                 Part::Blocked => [0, ALL, 0],
                 Part::Cpu => [0, 0, ALL],
                 // Page faults are estimated for a whole call, out of `cpu`.
-                Part::Gc | Part::Device | Part::Gil | Part::PageFaults => continue,
+                Part::PageFaults => continue,
             };
             for (left_ns, most_ns) in left_ns.iter_mut().zip(most_ns) {
                 self.parts[part] += most_ns.min(*left_ns);
@@ -104,8 +110,8 @@ impl TimeAccounts {
     }
 
     /// Notes a collection on this thread, or one on the thread `elsewhere` that this thread waited for.
-    pub fn note_collection(&mut self, generation: u8, elsewhere: Option<u32>) {
-        let count = &mut self.collections[usize::from(generation)];
+    pub fn note_collection(&mut self, generation: usize, elsewhere: Option<u32>) {
+        let count = &mut self.collections[generation];
         *count = count.wrapping_add(1);
         if let Some(tid) = elsewhere {
             (self.collecting_tid, self.collections_elsewhere) =
@@ -159,6 +165,11 @@ impl TimeAccounts {
     }
 }
 
+/// `part / whole` of `ns`.
+pub fn share(ns: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(ns) * u128::from(part) / u128::from(whole.max(1))) as u64
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -168,6 +179,7 @@ mod tests {
 
     const LIMITS: PartLimits = PartLimits {
         throttled_ns: 4,
+        gil_ns: 30,
         collection_ns: 20,
         autograd_wait_ns: 7,
         spun_ns: 5,
@@ -175,20 +187,15 @@ mod tests {
     };
 
     fn activity(bits: u8) -> Activity {
-        Activity {
-            collecting: (bits & 4 != 0).then_some(0),
-            waiting_for_device: bits & 2 != 0,
-            waiting_for_gil: bits & 1 != 0,
-        }
+        Activity { collecting: (bits & 2 != 0).then_some(0), waiting_for_device: bits & 1 != 0 }
     }
 
-    fn charged(activity: Activity) -> Vec<(Part, u64)> {
+    fn charged(activity: Activity, waking_ns: u64, limits: PartLimits) -> Vec<(Part, u64)> {
         let start = TimeAccounts { activity, ..TimeAccounts::default() };
+        let interval =
+            SchedInterval { length_ns: 100, waiting_ns: 10, waking_ns, asleep_ns: 60, ..Default::default() };
         let mut end = start;
-        end.charge(
-            &SchedInterval { length_ns: 100, waiting_ns: 10, asleep_ns: 60, ..SchedInterval::default() },
-            &LIMITS,
-        );
+        end.charge(&interval, &limits);
         let parts = end.parts_since(&start, 0, 100);
         assert_eq!((parts[Throttled], parts[Preempted]), (4, 6));
         parts.iter().filter(|(part, ns)| *ns > 0 && !matches!(part, Throttled | Preempted)).collect()
@@ -196,16 +203,23 @@ mod tests {
 
     #[test]
     fn parts_take_their_time_in_order_of_precedence() {
-        assert_eq!(charged(activity(0b000)), [(Cpu, 25), (Io, 11), (Device, 12), (Blocked, 42)]);
-        assert_eq!(charged(activity(0b001)), [(Gc, 20), (Gil, 70)]);
-        assert_eq!(charged(activity(0b010)), [(Device, 90)]);
-        assert_eq!(charged(activity(0b011)), [(Gc, 20), (Device, 70)]);
-        assert_eq!(charged(activity(0b111)), [(Gc, 90)]);
+        let all = [(Cpu, 25), (Gc, 20), (Gil, 10), (Io, 11), (Device, 12), (Blocked, 12)];
+        assert!(all.iter().all(|part| charged(activity(0b00), 0, LIMITS).contains(part)));
+        assert_eq!(charged(activity(0b01), 0, LIMITS), [(Gc, 20), (Device, 70)]);
+        assert_eq!(charged(activity(0b11), 0, LIMITS), [(Gc, 90)]);
+    }
+
+    #[test]
+    fn the_wait_for_a_core_after_the_gil_hides_no_other_sleep() {
+        let gil = |gil_ns| PartLimits { throttled_ns: 4, gil_ns, ..PartLimits::default() };
+        assert_eq!(charged(activity(0), 10, gil(35)), [(Cpu, 30), (Gil, 30), (Blocked, 30)]);
+        assert_eq!(charged(activity(0), 10, gil(75)), [(Cpu, 25), (Gil, 65)]);
+        assert_eq!(charged(activity(0), 0, gil(60)), [(Cpu, 30), (Gil, 60)]);
     }
 
     #[test]
     fn a_call_inside_a_device_wait_has_only_its_own_share_of_it() {
-        let start = TimeAccounts { activity: activity(0b010), ..TimeAccounts::default() };
+        let start = TimeAccounts { activity: activity(0b01), ..TimeAccounts::default() };
         let mut end = start;
         end.charge(&SchedInterval { length_ns: 70, ..SchedInterval::default() }, &PartLimits::default());
         end.activity = Activity::default();
@@ -217,7 +231,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(4), ..Default::default() })]
         #[test]
         fn parts_add_up_exactly(
-            intervals in prop::collection::vec((0..50u64, 0..50u64, 0..50u64, 0..8u8), 0..8),
+            intervals in prop::collection::vec((0..50u64, 0..50u64, 0..50u64, 0..4u8), 0..8),
             start_ns in 0..100u64,
             duration_ns in 0..1000u64,
         ) {

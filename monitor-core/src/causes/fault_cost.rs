@@ -8,7 +8,7 @@ use crate::sys::kernel_file::KernelFile;
 use crate::sys::memory::{page_bytes, time_page_faults};
 use crate::sys::usage::tick_ns;
 
-/// Stands until the background thread has measured the cost.
+/// Stands until the sampler has measured the cost.
 const USUAL_FAULT_NS: u64 = 1_000;
 const MEASURED_FAULTS: usize = 32;
 /// A fault can cost this many times as much when memory must be reclaimed, or fetched from a hypervisor.

@@ -3,13 +3,17 @@
 pub(crate) mod accounts;
 mod cgroup;
 mod fault_cost;
+mod gil;
 pub(crate) mod quota;
+pub(crate) mod run_delay;
 pub(crate) mod sampler;
-pub(crate) mod scheduler;
+mod scheduler;
 mod shared_waits;
+pub(crate) mod shortfalls;
 mod sleeps;
 mod switches;
 pub(crate) mod tracker;
+pub(crate) mod trust;
 pub mod waits;
 
 pub use quota::Quota;

@@ -1,19 +1,18 @@
-//! What the background thread samples for the whole process, and one thread's view of it.
+//! What the sampler's thread reads for the whole process, and one thread's view of it.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use super::accounts::{PartLimits, TimeAccounts};
 use super::fault_cost::FaultCost;
+use super::gil::GilWaits;
 use super::quota::Throttling;
 use super::scheduler::SchedInterval;
-use super::shared_waits::{self, GENERATIONS};
+use super::shared_waits;
 use super::sleeps::{SleepSampler, SleepTracker};
 use crate::clock::raw_ns;
 use crate::locks::unpoisoned;
 use crate::sys::leaked::Leaked;
-
-/// Shorter waits for a core are not worth reading the cgroup for.
-const NOTABLE_WAIT_NS: u64 = 200_000;
+use crate::sys::process::is_main_thread;
 
 static CURRENT: Leaked<Mutex<Weak<ProcessSampler>>> = Leaked::empty();
 
@@ -21,7 +20,7 @@ static CURRENT: Leaked<Mutex<Weak<ProcessSampler>>> = Leaked::empty();
 pub struct ProcessSampler {
     pub throttling: Throttling,
     pub fault_cost: FaultCost,
-    sleeps: SleepSampler,
+    pub sleeps: SleepSampler,
 }
 
 impl ProcessSampler {
@@ -38,11 +37,10 @@ impl ProcessSampler {
         })
     }
 
-    pub fn poll(&self) {
-        let now_ns = raw_ns();
+    /// Reads what changes only while the process works.
+    pub fn poll(&self, now_ns: u64) {
         self.throttling.poll(now_ns);
         self.fault_cost.poll();
-        self.sleeps.poll(now_ns);
     }
 }
 
@@ -56,11 +54,9 @@ pub struct ThreadSampler {
     sampler: Arc<ProcessSampler>,
     sleeps: SleepTracker,
     tid: u32,
-    is_main: bool,
     uses_device: bool,
     /// The process's totals when the interval began.
     throttled_ns: u64,
-    collected_ns: [u64; GENERATIONS],
     autograd_waited_ns: u64,
 }
 
@@ -70,12 +66,8 @@ impl ThreadSampler {
             sampler: sampler.clone(),
             sleeps: sampler.sleeps.add_thread(tid, now_ns),
             tid,
-            is_main: tid == std::process::id(),
             uses_device: false,
             throttled_ns: sampler.throttling.total_ns(),
-            collected_ns: std::array::from_fn(|generation| {
-                shared_waits::collected_ns(generation as u8, now_ns)
-            }),
             autograd_waited_ns: shared_waits::autograd_waited_ns(),
         }
     }
@@ -87,17 +79,22 @@ impl ThreadSampler {
     }
 
     /// Looks at the interval that is about to be charged to `accounts`, and notes the evidence there.
-    pub fn observe(&mut self, interval: &SchedInterval, accounts: &mut TimeAccounts) -> PartLimits {
+    pub fn observe(
+        &mut self,
+        interval: &SchedInterval,
+        gil: &GilWaits,
+        accounts: &mut TimeAccounts,
+    ) -> PartLimits {
         let now_ns = accounts.at_ns + interval.length_ns;
-        if interval.waiting_ns >= NOTABLE_WAIT_NS {
-            self.sampler.throttling.look(now_ns, interval.waiting_ns);
-        }
+        self.sampler.throttling.look(now_ns, interval.waiting_ns);
         let growth = |seen: &mut u64, total: u64| total.saturating_sub(std::mem::replace(seen, total));
         let mut limits = PartLimits {
             throttled_ns: growth(&mut self.throttled_ns, self.sampler.throttling.total_ns()),
             autograd_wait_ns: growth(&mut self.autograd_waited_ns, shared_waits::autograd_waited_ns()),
             storage_wait_ns: self.sleeps.storage_wait_ns(interval, now_ns),
-            ..PartLimits::default()
+            gil_ns: gil.length_ns,
+            collection_ns: gil.collected_ns.iter().sum(),
+            spun_ns: 0,
         };
         // This very bookkeeping may have been throttled, after the interval's end. That is the next one's.
         if limits.throttled_ns > interval.waiting_ns {
@@ -106,17 +103,13 @@ impl ThreadSampler {
         }
         let awake_at_ns = now_ns - interval.waiting_ns;
         if limits.autograd_wait_ns > 0
-            && !shared_waits::is_in_backward(self.uses_device, self.is_main, awake_at_ns)
+            && !shared_waits::is_in_backward(self.uses_device, is_main_thread(self.tid), awake_at_ns)
         {
             limits.autograd_wait_ns = 0;
         }
-        for (generation, seen_ns) in (0..).zip(&mut self.collected_ns) {
-            let collected_ns = growth(seen_ns, shared_waits::collected_ns(generation, now_ns));
-            limits.collection_ns += collected_ns;
-            if accounts.activity.waiting_for_gil && collected_ns.min(interval.asleep_ns) > 0 {
-                let elsewhere = Some(shared_waits::collector(generation)).filter(|tid| *tid != self.tid);
-                accounts.note_collection(generation, elsewhere);
-            }
+        for generation in (0..).zip(gil.collected_ns).filter_map(|(index, ns)| (ns > 0).then_some(index)) {
+            accounts
+                .note_collection(generation, Some(gil.collectors[generation]).filter(|tid| *tid != self.tid));
         }
         accounts.grown_pages = self.sampler.fault_cost.grown_pages();
         limits

@@ -2,10 +2,11 @@
 //!
 //! The switch ring tells most of it. Without one, or when it overflows, `getrusage` and the CPU clock do.
 
+use super::run_delay::RunDelay;
 use super::switches::{self, Switches};
 use crate::clock::raw_ns;
-use crate::sys::kernel_file::KernelFile;
 use crate::sys::perf_page::Ring;
+use crate::sys::process::is_main_thread;
 use crate::sys::usage::{Usage, thread_cpu_ns};
 
 /// The CPU clock leaves out time that a hypervisor stole, so it is tied to the raw clock this often.
@@ -17,6 +18,8 @@ pub struct SchedInterval {
     pub length_ns: u64,
     /// Ready to run, with no core.
     pub waiting_ns: u64,
+    /// The part of `waiting_ns` that is known to have followed a wake-up.
+    pub waking_ns: u64,
     pub asleep_ns: u64,
     pub switches: u64,
     /// None where the ring did not see every switch.
@@ -24,6 +27,8 @@ pub struct SchedInterval {
     /// Bytes went to or from storage.
     pub used_storage: bool,
     pub triggered: bool,
+    /// Some of `asleep_ns` may have been a wait for a core.
+    pub lacks_run_delay: bool,
 }
 
 pub struct Scheduler {
@@ -50,16 +55,22 @@ impl CpuAnchor {
 }
 
 impl Scheduler {
-    pub fn new(ring: Option<&Ring>, keeps_usage: bool) -> Self {
+    pub fn new(keeps_usage: bool) -> Self {
         let usage = Usage::of_thread();
-        ring.map(|ring| switches::drain(ring, u64::MAX));
         Self { usage, keeps_usage, switches: usage.switches(), run_delay: None, anchor: CpuAnchor::now() }
     }
 
-    /// From now on, tells the wait for a core after a wake-up from the sleep before it. False if it cannot.
-    pub fn track_run_delay(&mut self, tid: u32) -> bool {
-        self.run_delay = self.run_delay.take().or_else(|| RunDelay::open(tid));
-        self.run_delay.is_some()
+    /// Forgets what a new ring holds, which the last interval has covered.
+    pub fn begin_with(&mut self, ring: &Ring) {
+        switches::drain(ring, u64::MAX);
+    }
+
+    /// From now on, tells the wait for a core after a wake-up from the sleep before it.
+    pub fn track_run_delay(&mut self, tid: u32, now_ns: u64) {
+        self.run_delay = match is_main_thread(tid) {
+            true => RunDelay::open(tid),
+            false => RunDelay::open_unless_young(tid, &self.usage, now_ns),
+        };
     }
 
     /// The interval that ends at `now_ns`. It makes the system calls that it needs.
@@ -85,8 +96,12 @@ impl Scheduler {
                 seen.preempted_ns = seen.off_ns;
             }
         }
-        let delay_ns = if seen.count > 0 { self.read_run_delay() } else { 0 };
-        let mut interval = self.split(seen, length_ns, delay_ns);
+        let delay_ns = if seen.count > 0 { self.read_run_delay(seen.off_ns, now_ns) } else { Some(0) };
+        let mut interval = self.split(seen, length_ns, delay_ns.unwrap_or(0));
+        interval.lacks_run_delay = delay_ns.is_none();
+        if whole.is_some() || (self.keeps_usage && self.usage.preemptions == before.preemptions) {
+            interval.waking_ns = interval.waiting_ns.saturating_sub(seen.preempted_ns);
+        }
         if !needs_clock {
             self.anchor.off_ns += seen.off_ns;
             if now_ns > self.anchor.at_ns + ANCHOR_EVERY_NS {
@@ -105,7 +120,7 @@ impl Scheduler {
         let seen = switches::drain(ring, now_ns);
         self.anchor.off_ns += seen.off_ns;
         if let Some(run_delay) = &mut self.run_delay {
-            run_delay.total_ns += seen.preempted_ns;
+            run_delay.skip(seen.preempted_ns);
         }
         self.split(seen, length_ns, 0)
     }
@@ -120,44 +135,14 @@ impl Scheduler {
             asleep_ns: off_ns - waiting_ns,
             switches: seen.count,
             migrations: Some(seen.migrations),
-            used_storage: false,
             triggered: seen.triggered || seen.overflowed,
+            ..SchedInterval::default()
         }
     }
 
-    fn read_run_delay(&mut self) -> u64 {
-        let Some(run_delay) = &mut self.run_delay else { return 0 };
-        let total_ns = RunDelay::read(&run_delay.file).or_else(|| {
-            // The job has closed the file.
-            run_delay.file = RunDelay::open(run_delay.tid)?.file;
-            RunDelay::read(&run_delay.file)
-        });
-        let Some(total_ns) = total_ns else {
-            self.run_delay = None;
-            return 0;
-        };
-        total_ns.saturating_sub(std::mem::replace(&mut run_delay.total_ns, total_ns))
-    }
-}
-
-/// The time that a thread has spent waiting for a core, from `schedstat`.
-pub struct RunDelay {
-    tid: u32,
-    file: KernelFile,
-    total_ns: u64,
-}
-
-impl RunDelay {
-    pub fn open(tid: u32) -> Option<Self> {
-        let file = KernelFile::of_thread(tid, "schedstat").ok()?;
-        Some(Self { tid, total_ns: Self::read(&file)?, file })
-    }
-
-    fn read(file: &KernelFile) -> Option<u64> {
-        let mut buffer = [0; 64];
-        let mut fields = file.read_text(&mut buffer)?.split_ascii_whitespace().skip(1);
-        let delay_ns = fields.next()?.parse().ok()?;
-        // A kernel that keeps no such figures says that the thread never ran.
-        (fields.next()? != "0").then_some(delay_ns)
+    fn read_run_delay(&mut self, off_ns: u64, now_ns: u64) -> Option<u64> {
+        let delay_ns = self.run_delay.as_mut()?.growth_ns(off_ns, now_ns);
+        self.run_delay.take_if(|_| delay_ns.is_none());
+        delay_ns
     }
 }

@@ -26,24 +26,26 @@ pub fn reset() {
     DEVICE_HAS_USER.store(false, Relaxed);
 }
 
-/// The time that a generation's collections have taken up to `now_ns`.
-pub fn collected_ns(generation: u8, now_ns: u64) -> u64 {
-    let clock = COLLECTING[usize::from(generation)].load(Relaxed);
-    if clock & RUNNING == 0 { clock >> 1 } else { now_ns.saturating_sub(clock >> 1) }
+/// The time that each generation's collections have taken up to `now_ns`.
+pub fn collected_ns(now_ns: u64) -> [u64; GENERATIONS] {
+    COLLECTING.each_ref().map(|clock| match clock.load(Relaxed) {
+        clock if clock & RUNNING == 0 => clock >> 1,
+        clock => now_ns.saturating_sub(clock >> 1),
+    })
 }
 
-pub fn begin_collection(generation: u8, now_ns: u64, tid: u32) {
-    COLLECTORS[usize::from(generation)].store(tid, Relaxed);
-    let origin_ns = now_ns.saturating_sub(collected_ns(generation, now_ns));
-    COLLECTING[usize::from(generation)].store(origin_ns << 1 | RUNNING, Relaxed);
+pub fn begin_collection(generation: usize, now_ns: u64, tid: u32) {
+    COLLECTORS[generation].store(tid, Relaxed);
+    let origin_ns = now_ns.saturating_sub(collected_ns(now_ns)[generation]);
+    COLLECTING[generation].store(origin_ns << 1 | RUNNING, Relaxed);
 }
 
-pub fn end_collection(generation: u8, now_ns: u64) {
-    COLLECTING[usize::from(generation)].store(collected_ns(generation, now_ns) << 1, Relaxed);
+pub fn end_collection(generation: usize, now_ns: u64) {
+    COLLECTING[generation].store(collected_ns(now_ns)[generation] << 1, Relaxed);
 }
 
-pub fn collector(generation: u8) -> u32 {
-    COLLECTORS[usize::from(generation)].load(Relaxed)
+pub fn collector(generation: usize) -> u32 {
+    COLLECTORS[generation].load(Relaxed)
 }
 
 pub fn add_autograd_wait(length_ns: u64, now_ns: u64) {

@@ -1,17 +1,21 @@
-//! Tells waits for storage from other sleeps: the background thread samples each thread's state.
+//! Tells waits for storage from other sleeps: the sampler looks at the state of each thread that has a region open.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::accounts::share;
 use super::scheduler::SchedInterval;
 use crate::locks::unpoisoned;
 use crate::sys::kernel_file::KernelFile;
+use crate::sys::usage::cpu_ns_of_thread;
 
 /// The most threads that one poll looks at.
 const SAMPLES_PER_POLL: usize = 8;
-/// A thread that has done nothing for a long time is sampled at this fraction of that time.
-const SAMPLES_PER_IDLE_TIME: u64 = 16;
+/// A thread that sleeps on is next sampled after this fraction of its sleep so far.
+const SAMPLES_PER_SLEEP: u64 = 4;
+/// It still counts as sleeping on if it ran for less than this fraction of the time, as one that polls does.
+const TIME_PER_CPU_TIME_ASLEEP: u64 = 50;
 
 #[derive(Default)]
 pub struct SleepSampler {
@@ -25,11 +29,15 @@ struct SampledThread {
     /// Goes with the thread, whether or not the poll runs.
     samples: Weak<SleepSamples>,
     sampled_at_ns: u64,
+    cpu_ns: u64,
+    /// When it was last seen to do anything but sleep.
+    awake_at_ns: u64,
 }
 
 /// Each figure has one writer and is only a measurement, so relaxed access is enough.
 #[derive(Default)]
 struct SleepSamples {
+    /// The sampler opens it, when it first needs it.
     stat: Mutex<Option<KernelFile>>,
     /// When the thread's present interval began.
     since_ns: AtomicU64,
@@ -40,28 +48,36 @@ struct SleepSamples {
 
 impl SleepSampler {
     pub fn add_thread(&self, tid: u32, now_ns: u64) -> SleepTracker {
-        let stat = KernelFile::of_thread(tid, "stat").ok().into();
-        let samples = Arc::new(SleepSamples { stat, since_ns: now_ns.into(), ..SleepSamples::default() });
-        let mut new_threads = unpoisoned(&self.new_threads);
+        let samples = Arc::new(SleepSamples { since_ns: now_ns.into(), ..SleepSamples::default() });
+        let (weak, mut new_threads) = (Arc::downgrade(&samples), unpoisoned(&self.new_threads));
         new_threads.retain(SampledThread::is_alive);
-        new_threads.push(SampledThread { tid, samples: Arc::downgrade(&samples), sampled_at_ns: now_ns });
+        new_threads.push(SampledThread {
+            tid,
+            samples: weak,
+            sampled_at_ns: now_ns,
+            cpu_ns: 0,
+            awake_at_ns: 0,
+        });
         SleepTracker { samples, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }
     }
 
-    pub fn poll(&self, now_ns: u64) {
-        let Ok(mut threads) = self.threads.try_lock() else { return };
-        if let Ok(mut new_threads) = self.new_threads.try_lock() {
-            threads.append(&mut new_threads);
-        }
+    /// Samples those of the sorted `open_tids` that are due, and says when the next one will be.
+    pub fn poll(&self, open_tids: &[u32], now_ns: u64) -> Option<u64> {
+        let mut threads = unpoisoned(&self.threads);
+        threads.append(&mut unpoisoned(&self.new_threads));
         threads.retain(SampledThread::is_alive);
-        let sampled = threads
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(index, thread)| thread.sample(now_ns).map(|()| index));
-        // The next poll goes on where this one had to stop.
-        if let Some(last) = sampled.take(SAMPLES_PER_POLL).last() {
-            threads.rotate_left(last + 1);
+        let is_open = |thread: &SampledThread| open_tids.binary_search(&thread.tid).is_ok();
+        let is_due =
+            |thread: &SampledThread| is_open(thread) && thread.due_ns().is_some_and(|ns| ns <= now_ns);
+        let due = threads.iter_mut().enumerate().filter(|(_, thread)| is_due(thread)).take(SAMPLES_PER_POLL);
+        let mut sampled = 0;
+        for (index, thread) in due {
+            thread.sample(now_ns);
+            sampled = index + 1;
         }
+        // The next poll goes on where this one had to stop.
+        threads.rotate_left(sampled);
+        threads.iter().filter(|thread| is_open(thread)).filter_map(SampledThread::due_ns).min()
     }
 }
 
@@ -70,24 +86,40 @@ impl SampledThread {
         self.samples.strong_count() > 0
     }
 
-    /// None if no sample is due, or the thread has no descriptor for it.
-    fn sample(&mut self, now_ns: u64) -> Option<()> {
-        let samples = self.samples.upgrade()?;
-        let interval_ns = now_ns.saturating_sub(samples.since_ns.load(Relaxed));
-        let unsampled_ns = now_ns.saturating_sub(self.sampled_at_ns).min(interval_ns);
-        if unsampled_ns < interval_ns / SAMPLES_PER_IDLE_TIME {
-            return None;
+    fn due_ns(&self) -> Option<u64> {
+        let awake_at_ns = self.awake_at_ns.max(self.samples.upgrade()?.since_ns.load(Relaxed));
+        Some(self.sampled_at_ns + self.sampled_at_ns.saturating_sub(awake_at_ns) / SAMPLES_PER_SLEEP)
+    }
+
+    fn sample(&mut self, now_ns: u64) {
+        let Some(samples) = self.samples.upgrade() else { return };
+        let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.sampled_at_ns, now_ns));
+        let cpu_ns = cpu_ns_of_thread(self.tid);
+        let ran_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
+        if ran_ns * TIME_PER_CPU_TIME_ASLEEP > passed_ns {
+            self.awake_at_ns = now_ns;
         }
-        let mut stat = samples.stat.try_lock().ok()?;
-        let mut buffer = [0; 64];
-        match stat.as_ref()?.read(&mut buffer).map(state) {
-            Some(Some(b'D')) => _ = samples.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed),
-            Some(Some(b'R') | None) => {}
-            Some(Some(_)) => _ = samples.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
-            None => *stat = KernelFile::of_thread(self.tid, "stat").ok(),
+        // The file is dear to read, and a thread that ran all the time has no sleep to explain.
+        if ran_ns > passed_ns - passed_ns / 16 {
+            return;
         }
-        self.sampled_at_ns = now_ns;
-        Some(())
+        let unsampled_ns = passed_ns.min(now_ns.saturating_sub(samples.since_ns.load(Relaxed)));
+        match self.read_state(&mut unpoisoned(&samples.stat)) {
+            Some(b'D') => {
+                samples.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed);
+                self.awake_at_ns = now_ns;
+            }
+            Some(b'R') | None => {}
+            Some(_) => _ = samples.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
+        }
+    }
+
+    fn read_state(&self, stat: &mut Option<KernelFile>) -> Option<u8> {
+        let read = |stat: &Option<KernelFile>| state(stat.as_ref()?.read(&mut [0; 64])?);
+        read(stat).or_else(|| {
+            *stat = KernelFile::of_thread(self.tid, "stat").ok();
+            read(stat)
+        })
     }
 }
 
@@ -111,7 +143,7 @@ impl SleepTracker {
         self.samples.since_ns.store(now_ns, Relaxed);
         let growth = |seen: &mut u64, total: &AtomicU64| {
             let total = total.load(Relaxed);
-            u128::from(total - std::mem::replace(seen, total))
+            total - std::mem::replace(seen, total)
         };
         let uninterruptible = growth(&mut self.uninterruptible_ns, &self.samples.uninterruptible_ns);
         let sampled = uninterruptible + growth(&mut self.other_sleep_ns, &self.samples.other_sleep_ns);
@@ -121,7 +153,7 @@ impl SleepTracker {
         match sampled {
             0 if interval.used_storage && self.storage_makes_it_wait => interval.asleep_ns,
             0 => 0,
-            _ => (u128::from(interval.asleep_ns) * uninterruptible / sampled) as u64,
+            _ => share(interval.asleep_ns, uninterruptible, sampled),
         }
     }
 }

@@ -1,50 +1,61 @@
 //! Keeps one thread's accounts up to date, with no system call while nothing happens to the thread.
 //!
-//! The accounts hold for as long as the ring stays empty: a switch writes to the ring, and so does the first
-//! page fault once the trigger is armed. The trigger misses what the kernel does inside a system call on the
-//! thread's behalf (all faults there, without privilege), so it is trusted only between regions that follow
-//! one another too closely for much of that to fit in between.
+//! The accounts hold for as long as the ring stays empty and [`Trust`] allows. A switch writes to the ring, and
+//! so does the first page fault once the trigger is armed.
 
-use std::cell::{Cell, Ref, RefCell};
-use std::mem::ManuallyDrop;
-use std::rc::{Rc, Weak};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::accounts::{Activity, PartLimits, TimeAccounts};
+use super::gil::GilTimer;
 use super::sampler::{ProcessSampler, ThreadSampler};
 use super::scheduler::{SchedInterval, Scheduler};
+use super::shortfalls::{Shortfall, Shortfalls};
+use super::trust::{Entries, Trust};
 use crate::clock::raw_ns;
 use crate::sys::descriptor::Descriptor;
 use crate::sys::perf::{FaultTrigger, Modes, open_switch_ring};
 use crate::sys::perf_page::Ring;
-use crate::sys::process::forks;
+use crate::sys::process::{forks, is_main_thread};
+use crate::sys::thread_slot::ThreadSlot;
 use crate::sys::usage::thread_id;
 
-/// About a dozen page faults fit in this time, and a `getrusage` takes a few percent of it.
-const LONGEST_GAP_NS: u64 = 20_000;
-/// What the trigger misses in many short gaps must not pile up.
-const LONGEST_TRUST_NS: u64 = 1_000_000;
-/// A fault that fires it costs some 15 µs, so the trigger is armed only after this many quiet entries in a row.
-const QUIET_ENTRIES: u32 = 256;
-/// Trusting the trigger again costs a system call, which a lone inner region would not repay.
-const QUIET_ENTRIES_AFTER_GAP: u32 = 2;
+/// With no ring, an entry whose own work takes longer than this may have been switched out.
+const LONGEST_ENTRY_NS: u64 = 20_000;
 /// A ring holds no descriptor, but this ties the number of rings, which are locked memory, to the allowance.
 const DESCRIPTORS_FOR_RING: usize = 2;
 
-thread_local! {
-    /// It has no destructor: registering one takes the dynamic loader's lock, which a hook must never wait for.
-    static CURRENT: RefCell<ManuallyDrop<Weak<Tracker>>> = const { RefCell::new(ManuallyDrop::new(Weak::new())) };
+static CURRENT: ThreadSlot<Tracker> = ThreadSlot::empty();
+
+/// What the process's threads have, and what is wanted of them.
+pub struct Sources {
+    /// `None` without perf.
+    pub modes: Option<Modes>,
+    pub keeps_usage: bool,
+    pub has_run_delay: bool,
+    pub trust: Trust,
+    /// An event is counted that only the ring has.
+    pub needs_ring: bool,
+    /// Only where calls are split into parts.
+    pub sampler: Option<Arc<ProcessSampler>>,
+    pub shortfalls: Shortfalls,
 }
 
-/// A thread has one, which its meters and the hooks share.
+/// A thread has one, which its meter and the hooks share.
 pub struct Tracker {
-    ring: Option<Ring>,
+    /// Set when the ring has been tried. It makes each switch dearer, so most threads get it only once their calls
+    /// would repay it. The main thread gets it at once, for the evidence of its migrations.
+    ring: OnceCell<Option<Ring>>,
     /// Changes whenever the accounts do. It is never 0.
     version: Cell<u64>,
     /// The accounts hold until then, if the ring stays empty.
     holds_until_ns: Cell<u64>,
     trusted_until_ns: Cell<u64>,
+    trust: Trust,
     forks: u32,
+    gil: GilTimer,
+    sources: Arc<Sources>,
     state: RefCell<TrackerState>,
 }
 
@@ -53,64 +64,50 @@ struct TrackerState {
     scheduler: Scheduler,
     trigger: Option<FaultTrigger>,
     armed: bool,
-    quiet_entries: u32,
-    /// Only where calls are split into parts.
+    entries: Entries,
     sampler: Option<ThreadSampler>,
     spun_ns: u64,
 }
 
 impl Tracker {
-    /// The calling thread's tracker. A new one opens its ring in `modes`, if there are any.
-    pub fn of_this_thread(modes: Option<Modes>, keeps_usage: bool) -> Rc<Self> {
-        Self::current().unwrap_or_else(|| {
-            let tracker = Rc::new(Self::open(modes, keeps_usage));
-            set_current(Rc::downgrade(&tracker));
-            tracker
-        })
-    }
-
-    pub fn current() -> Option<Rc<Self>> {
-        let tracker = CURRENT.with(|current| current.try_borrow().ok()?.upgrade())?;
-        (tracker.forks == forks()).then_some(tracker)
-    }
-
-    fn open(modes: Option<Modes>, keeps_usage: bool) -> Self {
-        let modes = modes.filter(|_| Descriptor::available() >= DESCRIPTORS_FOR_RING);
-        let (ring, trigger) = modes.and_then(|modes| open_switch_ring(modes).ok()).unzip();
-        let scheduler = Scheduler::new(ring.as_ref(), keeps_usage);
-        let mut accounts = TimeAccounts::default();
-        (accounts.at_ns, accounts.usage) = (raw_ns(), scheduler.usage);
-        let trigger = trigger.flatten();
-        let state = TrackerState {
-            accounts,
-            scheduler,
-            trigger,
-            armed: false,
-            quiet_entries: 0,
-            sampler: None,
-            spun_ns: 0,
-        };
-        let (holds_until_ns, trusted_until_ns) = Default::default();
-        Self {
+    /// Makes the calling thread's tracker, in place of any earlier one.
+    pub fn open(sources: &Arc<Sources>, activity: Activity) -> Rc<Self> {
+        let (tid, mut accounts) = (thread_id(), TimeAccounts::default());
+        let mut scheduler = Scheduler::new(sources.keeps_usage);
+        (accounts.at_ns, accounts.usage, accounts.activity) = (raw_ns(), scheduler.usage, activity);
+        let sampler = sources.sampler.as_ref().map(|it| ThreadSampler::new(it, tid, accounts.at_ns));
+        if sampler.is_some() && sources.has_run_delay {
+            scheduler.track_run_delay(tid, accounts.at_ns);
+        }
+        let (trigger, armed, entries, spun_ns) = Default::default();
+        let (ring, holds_until_ns, trusted_until_ns, gil) = Default::default();
+        let tracker = Rc::new(Self {
             ring,
             version: 1.into(),
             holds_until_ns,
             trusted_until_ns,
+            trust: sources.trust,
             forks: forks(),
-            state: state.into(),
+            gil,
+            sources: Arc::clone(sources),
+            state: TrackerState { accounts, scheduler, trigger, armed, entries, sampler, spun_ns }.into(),
+        });
+        if sources.needs_ring || is_main_thread(tid) {
+            tracker.open_ring(&mut tracker.state.borrow_mut());
         }
+        CURRENT.set(Some(&tracker));
+        tracker
     }
 
-    /// Begins to tell the parts apart. False if the wait for a core after a wake-up will read as sleep.
-    pub fn split_into_parts(&self, process: &Arc<ProcessSampler>, activity: Activity) -> bool {
-        let state = &mut *self.state.borrow_mut();
-        state.accounts.activity = activity;
-        state.sampler.get_or_insert_with(|| ThreadSampler::new(process, thread_id(), raw_ns()));
-        state.scheduler.track_run_delay(thread_id())
+    /// It makes no system call, takes no lock and allocates nothing.
+    #[inline]
+    pub fn current() -> Option<Rc<Self>> {
+        CURRENT.get().filter(|tracker| tracker.forks == forks())
     }
 
-    pub fn has_ring(&self) -> bool {
-        self.ring.is_some()
+    #[inline(always)]
+    pub fn ring(&self) -> Option<&Ring> {
+        self.ring.get()?.as_ref()
     }
 
     #[inline(always)]
@@ -141,23 +138,28 @@ impl Tracker {
     /// Charges everything up to a region's entry.
     pub fn update_for_entry(&self, now_ns: u64) {
         let state = &mut *self.state.borrow_mut();
-        let last_seen_ns = state.accounts.at_ns.max(self.holds_until_ns.get().saturating_sub(LONGEST_GAP_NS));
-        self.advance(state, now_ns);
-        let trusted = state.count_entry(now_ns.saturating_sub(last_seen_ns));
-        self.trusted_until_ns.set(if trusted { now_ns + LONGEST_TRUST_NS } else { 0 });
+        let held_at_ns = self.holds_until_ns.get().saturating_sub(self.trust.longest_gap_ns);
+        let gap_ns = now_ns.saturating_sub(state.accounts.at_ns.max(held_at_ns));
+        let interval = self.advance(state, now_ns);
+        state.entries.count(&self.trust, gap_ns, interval.switches > 0);
+        if self.ring.get().is_none() && state.entries.would_repay_a_ring() {
+            self.open_ring(state);
+        }
+        let trusted = state.entries.are_quiet(&self.trust) && (!self.trust.needs_trigger || state.arm());
+        self.trusted_until_ns.set(if trusted { now_ns + self.trust.longest_ns } else { 0 });
     }
 
     /// Keeps a switch during the entry's own work, which began at `entry_ns`, out of the region.
     #[inline]
     pub fn catch_up(&self, entry_ns: u64, start_ns: u64) {
-        match &self.ring {
+        match self.ring() {
             Some(ring) if ring.unread_bytes() > 0 => {
                 let state = &mut *self.state.borrow_mut();
                 let length_ns = start_ns.saturating_sub(state.accounts.at_ns);
                 let interval = state.scheduler.catch_up(ring, length_ns, start_ns);
                 self.charge(state, &interval);
             }
-            None if start_ns > entry_ns + LONGEST_GAP_NS => self.update(start_ns),
+            None if start_ns > entry_ns + LONGEST_ENTRY_NS => self.update(start_ns),
             _ => {}
         }
         self.hold_from(start_ns);
@@ -175,12 +177,21 @@ impl Tracker {
             self.advance(&mut state, now_ns);
         }
         if let (Some(generation), None) = (activity.collecting, state.accounts.activity.collecting) {
-            state.accounts.note_collection(generation, None);
+            state.accounts.note_collection(generation.into(), None);
         }
         if let Some(sampler) = state.sampler.as_mut().filter(|_| activity.waiting_for_device) {
             sampler.note_device_use();
         }
         state.accounts.activity = activity;
+    }
+
+    pub(super) fn gil_wait_began(&self, now_ns: u64) {
+        self.gil.begin(now_ns);
+    }
+
+    pub(super) fn gil_wait_ended(&self, now_ns: u64) {
+        self.gil.end(now_ns);
+        self.holds_until_ns.set(0);
     }
 
     pub(super) fn add_spin(&self, length_ns: u64) {
@@ -190,35 +201,60 @@ impl Tracker {
         }
     }
 
+    fn open_ring(&self, state: &mut TrackerState) {
+        let open = |modes| {
+            let has_room = Descriptor::available() >= DESCRIPTORS_FOR_RING;
+            let opened = has_room.then(|| open_switch_ring(modes, self.trust.needs_trigger).ok()).flatten();
+            if opened.is_none() {
+                self.sources.shortfalls.note(Shortfall::Ring);
+            }
+            opened
+        };
+        let (ring, trigger) = self.sources.modes.and_then(open).unzip();
+        if let Some(ring) = &ring {
+            // What the ring has seen so far, `getrusage` has too.
+            self.advance(state, raw_ns());
+            state.scheduler.begin_with(ring);
+        }
+        state.trigger = trigger.flatten();
+        self.ring.get_or_init(|| ring);
+    }
+
     #[inline(always)]
     fn ring_is_empty(&self) -> bool {
-        self.ring.as_ref().is_some_and(|ring| ring.unread_bytes() == 0)
+        self.ring().is_some_and(|ring| ring.unread_bytes() == 0)
     }
 
     #[inline(always)]
     fn hold_from(&self, now_ns: u64) {
-        self.holds_until_ns.set((now_ns + LONGEST_GAP_NS).min(self.trusted_until_ns.get()));
+        self.holds_until_ns.set((now_ns + self.trust.longest_gap_ns).min(self.trusted_until_ns.get()));
     }
 
-    fn advance(&self, state: &mut TrackerState, now_ns: u64) {
+    fn advance(&self, state: &mut TrackerState, now_ns: u64) -> SchedInterval {
         let length_ns = now_ns.saturating_sub(state.accounts.at_ns);
-        let interval = state.scheduler.advance(self.ring.as_ref(), length_ns, now_ns);
+        let interval = state.scheduler.advance(self.ring(), length_ns, now_ns);
         if interval.used_storage || state.scheduler.usage.faults() != state.accounts.usage.faults() {
-            state.quiet_entries = 0;
+            state.entries.disturb();
+        }
+        if interval.lacks_run_delay && self.sources.has_run_delay && state.sampler.is_some() {
+            self.sources.shortfalls.note(Shortfall::RunDelay);
         }
         state.accounts.usage = state.scheduler.usage;
         self.charge(state, &interval);
+        interval
     }
 
     fn charge(&self, state: &mut TrackerState, interval: &SchedInterval) {
-        let limits = state.sampler.as_mut().map(|sampler| sampler.observe(interval, &mut state.accounts));
+        let gil = self.gil.take();
+        let limits = state.sampler.as_mut().map(|it| it.observe(interval, &gil, &mut state.accounts));
         let spun_ns = std::mem::take(&mut state.spun_ns);
         state.accounts.charge(interval, &PartLimits { spun_ns, ..limits.unwrap_or_default() });
         self.version.set(self.version.get() + 1);
         if interval.triggered {
-            (state.armed, state.quiet_entries) = (false, 0);
+            state.armed = false;
+            state.entries.disturb();
         }
-        if state.quiet_entries < QUIET_ENTRIES {
+        if !state.entries.are_quiet(&self.trust) {
             self.trusted_until_ns.set(0);
             self.holds_until_ns.set(0);
         }
@@ -227,27 +263,16 @@ impl Tracker {
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        if self.forks == forks() {
-            set_current(Weak::new());
+        // A later tracker of this thread stays.
+        if CURRENT.get().is_none() {
+            CURRENT.set(None);
         }
     }
 }
 
-fn set_current(tracker: Weak<Tracker>) {
-    drop(ManuallyDrop::into_inner(CURRENT.replace(ManuallyDrop::new(tracker))));
-}
-
 impl TrackerState {
-    /// Counts an entry that needed a system call. True if the next ones can do without.
-    fn count_entry(&mut self, gap_ns: u64) -> bool {
-        self.quiet_entries = match gap_ns {
-            ..LONGEST_GAP_NS => QUIET_ENTRIES.min(self.quiet_entries + 1),
-            _ => self.quiet_entries.min(QUIET_ENTRIES - QUIET_ENTRIES_AFTER_GAP),
-        };
-        if self.quiet_entries < QUIET_ENTRIES {
-            return false;
-        }
-        // The job may have closed the trigger in a gap.
+    /// Whether the next fault will write to the ring. The job may have closed the trigger since the last look.
+    fn arm(&mut self) -> bool {
         self.trigger.take_if(|trigger| !if self.armed { trigger.is_open() } else { trigger.arm() });
         self.armed = self.trigger.is_some();
         self.armed

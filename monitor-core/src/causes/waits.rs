@@ -12,6 +12,7 @@ use log_format::meta::Collection;
 use super::accounts::Activity;
 use super::shared_waits;
 use super::tracker::Tracker;
+use crate::bell;
 use crate::clock::raw_ns;
 use crate::problem::Problem;
 use crate::sys::leaked::Leaked;
@@ -43,7 +44,6 @@ struct Waits {
     is_autograd: Option<bool>,
     /// The start and the generation.
     collection: Option<(u64, u8)>,
-    waiting_for_gil: bool,
     device_depth: u32,
     device_since_ns: u64,
     yielded_at_ns: u64,
@@ -55,7 +55,6 @@ impl Waits {
         tid: 0,
         is_autograd: None,
         collection: None,
-        waiting_for_gil: false,
         device_depth: 0,
         device_since_ns: 0,
         yielded_at_ns: 0,
@@ -70,7 +69,6 @@ impl Waits {
         Activity {
             collecting: self.collection.map(|(_, generation)| generation),
             waiting_for_device: self.device_depth > 0,
-            waiting_for_gil: self.waiting_for_gil,
         }
     }
 
@@ -113,7 +111,7 @@ pub fn collection_began(generation: u8) {
     let generation = generation.min(FULL_GENERATION);
     change(|waits, now_ns| {
         waits.collection = Some((now_ns, generation));
-        shared_waits::begin_collection(generation, now_ns, waits.tid());
+        shared_waits::begin_collection(generation.into(), now_ns, waits.tid());
     });
 }
 
@@ -121,22 +119,26 @@ pub fn collection_began(generation: u8) {
 pub fn collection_ended() {
     change(|waits, now_ns| {
         let Some((start_ns, generation)) = waits.collection.take() else { return };
-        shared_waits::end_collection(generation, now_ns);
+        shared_waits::end_collection(generation.into(), now_ns);
         let duration_ns = now_ns.saturating_sub(start_ns);
         if generation == FULL_GENERATION || duration_ns >= NOTABLE_COLLECTION_NS {
             let queue = COLLECTIONS.get_or_init(|| ArrayQueue::new(KEPT_COLLECTIONS));
             let _ = queue.push(Collection { tid: waits.tid(), start_ns, duration_ns, generation });
+            bell::WRITER.ring();
         }
     });
 }
 
-/// This thread begins to wait for the GIL.
-pub fn gil_wait_began() {
-    change(|waits, _| waits.waiting_for_gil = true);
+/// This thread begins to wait for the GIL. It and [`gil_wait_ended`] are safe under the GIL's mutex: they read the
+/// clock, and do nothing on a thread that is not monitored. Returns whether the end is wanted.
+#[inline]
+pub fn gil_wait_began() -> bool {
+    Tracker::current().map(|tracker| tracker.gil_wait_began(raw_ns())).is_some()
 }
 
+#[inline]
 pub fn gil_wait_ended() {
-    change(|waits, _| waits.waiting_for_gil = false);
+    Tracker::current().inspect(|tracker| tracker.gil_wait_ended(raw_ns()));
 }
 
 /// This thread begins to wait for the accelerator. Such waits may nest.

@@ -10,7 +10,7 @@ use super::names::Event;
 use super::pmus::{self, Pmu};
 use crate::problem::{CAP_PERFMON, Problem};
 use crate::sys::memory::time_page_faults;
-use crate::sys::perf::{Code, Kernel, Linux, Modes, Request, Target};
+use crate::sys::perf::{Code, Counter, Kernel, Linux, Modes, Request, Target};
 use crate::sys::usage::Usage;
 
 const PMU_FOLDER: &str = "/sys/bus/event_source/devices";
@@ -52,8 +52,7 @@ impl Host {
 
     /// `pmus` stands in for those of sysfs.
     pub fn with_kernel(kernel: Arc<dyn Kernel>, pmus: Option<Vec<Pmu>>) -> Self {
-        let code = Code::software(abi::PERF_COUNT_SW_CPU_CLOCK);
-        let open = |modes| kernel.open(&Request { code, modes, target: Target::CALLER }, None);
+        let open = |modes| open_idle_event(&*kernel, modes);
         let access = match open(Modes::Both) {
             Ok(_) => PerfAccess::Privileged,
             Err(_) => open(Modes::User)
@@ -62,6 +61,10 @@ impl Host {
         let faults = Usage::of_thread().faults();
         let keeps_usage = faults > 0 || time_page_faults(1).is_empty() || Usage::of_thread().faults() > 0;
         Self { kernel, access, keeps_usage, pmus: pmus.map_or_else(OnceCell::new, OnceCell::from) }
+    }
+
+    pub fn open_idle_event(&self, modes: Modes) -> io::Result<Box<dyn Counter>> {
+        open_idle_event(&*self.kernel, modes)
     }
 
     pub fn pmus(&self) -> &[Pmu] {
@@ -91,6 +94,12 @@ impl Host {
             _ => format!("perf_event_open failed: {error}").into(),
         }
     }
+}
+
+/// An event that any host with perf has. It is never enabled.
+fn open_idle_event(kernel: &dyn Kernel, modes: Modes) -> io::Result<Box<dyn Counter>> {
+    let code = Code::software(abi::PERF_COUNT_SW_CPU_CLOCK);
+    kernel.open(&Request { code, modes, target: Target::CALLER }, None)
 }
 
 /// `otherwise` is another way to be allowed.

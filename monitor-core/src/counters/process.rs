@@ -10,6 +10,7 @@ use super::selection::Selection;
 use super::software::SoftwareCounts;
 use super::values::CounterValues;
 use crate::sys::perf::Target;
+use crate::sys::thread::Role;
 use crate::sys::usage::thread_id;
 
 pub struct ProcessCounters(RwLock<Threads>);
@@ -34,15 +35,15 @@ struct Threads {
     openings: u32,
     /// A thread that was added late has run uncounted for a moment.
     additions: u32,
-    background: BackgroundWork,
+    own_threads: [OwnWork; Role::ALL.len()],
+    /// If one of funcmon's is among these, its work before its first poll is none of this plan's.
+    older_tids: Vec<i32>,
 }
 
-/// The background thread's own work. The thread is started anew after each fork.
+/// The work of one of funcmon's threads, which is started anew after each fork.
 #[derive(Default)]
-struct BackgroundWork {
+struct OwnWork {
     tid: u32,
-    /// If it is one of these, its work before its first poll is none of this plan's.
-    older_tids: Vec<i32>,
     work: SoftwareCounts,
     at_last_poll: SoftwareCounts,
     groups: Option<Groups>,
@@ -51,8 +52,7 @@ struct BackgroundWork {
 
 impl ProcessCounters {
     pub fn open(selection: &Selection) -> Self {
-        let mut threads = Threads::default();
-        threads.background.older_tids = threads_of("self");
+        let mut threads = Threads { older_tids: threads_of("self"), ..Threads::default() };
         threads.open(selection);
         Self(RwLock::new(threads))
     }
@@ -63,17 +63,19 @@ impl ProcessCounters {
 
     pub fn read(&self, selection: &Selection, reading: &mut ProcessReading) {
         let threads = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let background = &threads.background;
         if !selection.software.is_empty() {
-            reading.software = SoftwareCounts::of_process() - background.work;
+            reading.software =
+                threads.own_threads.iter().fold(SoftwareCounts::of_process(), |all, own| all - own.work);
         }
         (reading.openings, reading.additions) = (threads.openings, threads.additions);
         reading.perf.clone_from(&threads.of_ended_threads);
-        let whole =
+        let mut whole =
             threads.counted.values().fold(true, |whole, groups| groups.sample(&mut reading.perf) & whole);
-        let mut own = background.of_earlier_threads.clone();
-        let whole = background.groups.as_ref().is_none_or(|groups| groups.sample(&mut own)) && whole;
-        reading.perf.deduct(&own);
+        for own in &threads.own_threads {
+            let mut values = own.of_earlier_threads.clone();
+            whole &= own.groups.as_ref().is_none_or(|groups| groups.sample(&mut values));
+            reading.perf.deduct(&values);
+        }
         drop(threads);
         if !whole && let Ok(mut threads) = self.0.write() {
             threads.open(selection);
@@ -99,32 +101,32 @@ impl ProcessCounters {
         }
     }
 
-    /// On the background thread: notes its work, and finds new threads where the kernel does not.
-    pub fn poll(&self, selection: &Selection) {
+    /// On one of funcmon's threads: notes its work, and finds new threads where the kernel does not.
+    pub fn poll(&self, selection: &Selection, role: Role) {
         let (tid, work) = (thread_id(), SoftwareCounts::of_thread());
         let Ok(mut threads) = self.0.try_write() else { return };
         if !threads.inherited && !selection.perf.is_empty() {
             threads.follow_threads(selection);
         }
-        let background = &mut threads.background;
-        if background.tid != tid {
-            let is_older = background.older_tids.contains(&(tid as i32));
-            background.at_last_poll = if is_older { work } else { SoftwareCounts::default() };
-            if let Some(groups) = background.groups.take() {
-                groups.sample(&mut background.of_earlier_threads);
+        let is_older = threads.older_tids.contains(&(tid as i32));
+        let own = &mut threads.own_threads[role as usize];
+        if own.tid != tid {
+            own.at_last_poll = if is_older { work } else { SoftwareCounts::default() };
+            if let Some(groups) = own.groups.take() {
+                groups.sample(&mut own.of_earlier_threads);
             }
         }
-        background.work = background.work + (work - background.at_last_poll);
-        (background.tid, background.at_last_poll) = (tid, work);
-        background.groups.get_or_insert_with(|| selection.open(Target::CALLER));
+        own.work = own.work + (work - own.at_last_poll);
+        (own.tid, own.at_last_poll) = (tid, work);
+        own.groups.get_or_insert_with(|| selection.open(Target::CALLER));
     }
 }
 
 impl Threads {
     fn open(&mut self, selection: &Selection) {
         self.counted.clear();
-        (self.of_ended_threads, self.background.groups, self.background.of_earlier_threads) =
-            Default::default();
+        self.of_ended_threads = CounterValues::default();
+        self.own_threads.iter_mut().for_each(|own| (own.groups, own.of_earlier_threads) = Default::default());
         (self.partial, self.openings) = (false, self.openings + 1);
         if !selection.perf.is_empty() {
             self.inherited =

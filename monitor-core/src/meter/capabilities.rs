@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::causes::Quota;
 use crate::causes::quota::Throttling;
-use crate::causes::scheduler::RunDelay;
+use crate::causes::run_delay::RunDelay;
 use crate::counters::PerfAccess;
 use crate::counters::host::Host;
 use crate::counters::selection::{CountedFor, Selection};
@@ -62,7 +62,7 @@ pub fn capabilities() -> Capabilities {
 }
 
 fn try_switch_ring(access: &PerfAccess) -> Result<(), Problem> {
-    let (ring, _) = open_switch_ring(access.modes()?).map_err(|error| match error.raw_os_error() {
+    let (ring, _) = open_switch_ring(access.modes()?, false).map_err(|error| match error.raw_os_error() {
         Some(libc::EPERM | libc::ENOMEM) => {
             Problem::new("this user's locked memory is used up", "raise `ulimit -l`")
         }

@@ -7,6 +7,7 @@ mod tests;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use log_format::{Evidence, Measurement, Part, Parts};
 
@@ -76,14 +77,17 @@ impl Meter {
     pub fn open(plan: &Arc<Plan>) -> Self {
         let counts_thread = plan.process.is_none() && plan.counts_anything();
         let groups = plan.open_groups();
-        let tracker = (counts_thread || plan.sampler.is_some()).then(|| plan.open_tracker());
+        let tracker = (counts_thread || plan.sampler().is_some())
+            .then(|| Tracker::open(&plan.sources, causes::waits::activity()));
         let reads_counters = plan.process.is_some() || !plan.selection.perf.is_empty();
         let (plan, samples) = (plan.clone(), CounterValues::default());
         let mut meter = Self { tracker, reads_counters, plan, groups, openings: 0, samples };
         // A dry run takes this code's own first page faults, which would be charged to the first region.
-        let (mut clock, mut reading) = (Clock::default(), Reading::default());
-        let start_ns = meter.start(&mut clock, &mut reading);
-        meter.finish(&reading, start_ns, clock.now());
+        if !meter.plan.is_warm.swap(true, Relaxed) || reads_counters {
+            let (mut clock, mut reading) = (Clock::default(), Reading::default());
+            let start_ns = meter.start(&mut clock, &mut reading);
+            meter.finish(&reading, start_ns, clock.now());
+        }
         meter
     }
 
@@ -106,7 +110,7 @@ impl Meter {
         let running_ns = end_ns.saturating_sub(start_ns);
         let software = SoftwareCounts { running_ns, migrations: Some(0), ..SoftwareCounts::default() };
         self.plan.selection.count_software(&software, &mut measurement.counts);
-        if self.plan.sampler.is_some() {
+        if self.plan.sampler().is_some() {
             measurement.parts.insert(Parts::default())[reading.accounts.activity.running_part()] = running_ns;
         }
         measurement
@@ -182,7 +186,7 @@ impl Meter {
         {
             self.samples.count_since(&counters.thread, software.running_ns, counts);
         }
-        if let Some(sampler) = &plan.sampler {
+        if let Some(sampler) = plan.sampler() {
             let (parts, evidence) = split(sampler, start, &end, start_ns, end_ns);
             (measurement.parts, measurement.evidence) = (Some(parts), evidence);
         }
@@ -213,11 +217,11 @@ impl Meter {
 
     /// The parts of the time between two readings, each given with its moment.
     pub fn between(&self, start: (&Reading, u64), end: (&Reading, u64)) -> Option<(Parts, Evidence)> {
-        Some(split(self.plan.sampler.as_ref()?, &start.0.accounts, &end.0.accounts, start.1, end.1))
+        Some(split(self.plan.sampler()?, &start.0.accounts, &end.0.accounts, start.1, end.1))
     }
 
     fn tracker_of_parts(&self) -> Option<&Tracker> {
-        self.tracker.as_deref().filter(|_| self.plan.sampler.is_some())
+        self.tracker.as_deref().filter(|_| self.plan.sampler().is_some())
     }
 }
 

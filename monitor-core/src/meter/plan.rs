@@ -1,25 +1,27 @@
 //! What a process measures, and what it cannot.
 
-use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
 
 use log_format::meta::Status;
 use log_format::{MAX_EVENTS, Part};
 
+use crate::causes::run_delay::RunDelay;
 use crate::causes::sampler::ProcessSampler;
-use crate::causes::scheduler::RunDelay;
-use crate::causes::tracker::Tracker;
+use crate::causes::shortfalls::{Shortfall, Shortfalls};
+use crate::causes::tracker::Sources;
+use crate::causes::trust::Trust;
 use crate::causes::waits;
 use crate::counters::PerfAccess;
 use crate::counters::groups::Groups;
 use crate::counters::host::{Host, needs_kernel};
 use crate::counters::process::ProcessCounters;
 use crate::counters::selection::{CountedFor, Selection};
+use crate::counters::software::Software;
 use crate::problem::Problem;
 use crate::settings::{Causes, Scope};
-use crate::sys::perf::{Modes, Target};
+use crate::sys::perf::{Counter, Modes, Target};
+use crate::sys::thread::Role;
 use crate::sys::usage::thread_id;
 
 const OK: &str = "ok";
@@ -29,17 +31,14 @@ pub struct Plan {
     pub(super) selection: Selection,
     /// Only for `scope=process`.
     pub(super) process: Option<ProcessCounters>,
-    /// Only where calls are split into parts.
-    pub(super) sampler: Option<Arc<ProcessSampler>>,
+    pub(super) sources: Arc<Sources>,
     events: Vec<String>,
     causes: Causes,
     access: PerfAccess,
-    keeps_usage: bool,
-    has_run_delay: bool,
-    /// Threads that got less than the process can have. They are only counts, so access is relaxed.
-    without_ring: AtomicU32,
-    without_run_delay: AtomicU32,
-    without_counters: AtomicU32,
+    /// Whether some thread has run the meter's code, and so has taken its page faults.
+    pub(super) is_warm: AtomicBool,
+    /// The first perf event on a host takes some 15 ms to open. While this one is held, a late ring never does.
+    _held_event: Option<Box<dyn Counter>>,
 }
 
 impl Plan {
@@ -54,19 +53,34 @@ impl Plan {
             events,
             if counts_process { CountedFor::Own } else { CountedFor::Monitored },
         );
-        Arc::new(Self {
-            sampler: causes.on.then(ProcessSampler::of_this_process),
+        let counts = |wanted: fn(Software) -> bool| {
+            !counts_process && selection.software.iter().any(|(_, event)| wanted(*event))
+        };
+        let sources = Sources {
+            modes: host.access.modes().ok(),
+            keeps_usage: host.keeps_usage,
             has_run_delay: causes.on && RunDelay::open(thread_id()).is_some(),
+            trust: if counts(Software::is_fault) { Trust::EXACT } else { Trust::ESTIMATE },
+            needs_ring: counts(|event| event == Software::Migrations),
+            sampler: causes.on.then(ProcessSampler::of_this_process),
+            shortfalls: Shortfalls::default(),
+        };
+        Arc::new(Self {
+            _held_event: sources.modes.and_then(|modes| host.open_idle_event(modes).ok()),
+            sources: Arc::new(sources),
             process: counts_process.then(|| ProcessCounters::open(&selection)),
             selection,
             events: events.to_vec(),
             causes,
             access: host.access.clone(),
-            keeps_usage: host.keeps_usage,
-            without_ring: 0.into(),
-            without_run_delay: 0.into(),
-            without_counters: 0.into(),
+            is_warm: false.into(),
         })
+    }
+
+    /// `None` unless calls are split into parts.
+    #[inline(always)]
+    pub fn sampler(&self) -> Option<&ProcessSampler> {
+        self.sources.sampler.as_deref()
     }
 
     /// The events' names as the user spelt them, in the order of [`Counts`](log_format::Counts).
@@ -86,14 +100,9 @@ impl Plan {
         }
     }
 
-    /// Work for the background thread, which calls it every few milliseconds.
-    pub fn poll(&self) {
-        if let Some(sampler) = &self.sampler {
-            sampler.poll();
-        }
-        if let Some(process) = &self.process {
-            process.poll(&self.selection);
-        }
+    /// Keeps the work of the calling thread, which is one of funcmon's own, out of the process's counts.
+    pub fn discount_own_work(&self, role: Role) {
+        self.process.iter().for_each(|process| process.poll(&self.selection, role));
     }
 
     pub(super) fn counts_anything(&self) -> bool {
@@ -103,37 +112,29 @@ impl Plan {
     pub(super) fn open_groups(&self) -> Groups {
         let groups =
             if self.process.is_none() { self.selection.open(Target::CALLER) } else { Groups::default() };
-        self.without_counters.fetch_add((!groups.failures.is_empty()).into(), Relaxed);
+        if !groups.failures.is_empty() {
+            self.sources.shortfalls.note(Shortfall::Counters);
+        }
         groups
-    }
-
-    pub(super) fn open_tracker(&self) -> Rc<Tracker> {
-        let modes = self.access.modes().ok();
-        let tracker = Tracker::of_this_thread(modes, self.keeps_usage);
-        self.without_ring.fetch_add((modes.is_some() && !tracker.has_ring()).into(), Relaxed);
-        let lacks_run_delay = self
-            .sampler
-            .as_ref()
-            .is_some_and(|sampler| !tracker.split_into_parts(sampler, waits::activity()));
-        self.without_run_delay.fetch_add((lacks_run_delay && self.has_run_delay).into(), Relaxed);
-        tracker
     }
 
     /// Why `part` is not measured.
     pub fn problem_of(&self, part: Part) -> Option<Problem> {
         const OFF: &str = "switched off by the causes setting";
-        let Some(sampler) = &self.sampler else { return Some(OFF.into()) };
+        let Some(sampler) = self.sampler() else { return Some(OFF.into()) };
         match part {
             Part::Gil if !self.causes.gil => Some(Problem::new(OFF, "it reads as blocked")),
             Part::Device if !self.causes.device => Some(Problem::new(OFF, "only device_wait regions count")),
             Part::Gc | Part::Gil | Part::Device => waits::hook_status(part)
                 .map_or(Some("its hook is not in place".into()), |it| it.clone().err()),
             Part::Throttled => sampler.throttling.problem(),
-            Part::Preempted if !self.has_run_delay && self.access.modes().is_err() => Some(Problem::new(
-                "neither perf nor /proc/self/task/*/schedstat can be read, so in a call that sleeps it reads as blocked",
-                "allow perf_event_open, or mount /proc",
-            )),
-            Part::PageFaults if !self.keeps_usage => {
+            Part::Preempted if !self.sources.has_run_delay && self.access.modes().is_err() => {
+                Some(Problem::new(
+                    "neither perf nor /proc/self/task/*/schedstat can be read, so in a call that sleeps it reads as blocked",
+                    "allow perf_event_open, or mount /proc",
+                ))
+            }
+            Part::PageFaults if !self.sources.keeps_usage => {
                 Some("this sandbox does not count page faults, so their time reads as cpu".into())
             }
             Part::Cpu | Part::PageFaults | Part::Preempted | Part::Io | Part::Blocked => None,
@@ -143,7 +144,7 @@ impl Plan {
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let PerfAccess::NoPerf(reason) = &self.access
-            && (self.sampler.is_some() || self.counts_anything())
+            && (self.sampler().is_some() || self.counts_anything())
         {
             notes.push(format!("each call costs a system call, with the same results: {reason}"));
         }
@@ -158,14 +159,11 @@ impl Plan {
                 "another program holds the hardware counters; calls go uncounted until it lets go".into(),
             );
         }
-        // Not the tallies themselves, which would change the log's status with every thread.
+        let has = |shortfall| self.sources.shortfalls.has(shortfall);
         let shortfalls = [
-            (self.without_counters.load(Relaxed) > 0, "some threads' perf events are not counted"),
-            (
-                self.without_ring.load(Relaxed) > 0,
-                "some threads' calls cost a system call, with the same results",
-            ),
-            (self.without_run_delay.load(Relaxed) > 0, "on some threads, preempted may read as blocked"),
+            (has(Shortfall::Counters), "some threads' perf events are not counted"),
+            (has(Shortfall::Ring), "some threads' calls cost a system call, with the same results"),
+            (has(Shortfall::RunDelay), "on some threads, preempted may read as blocked"),
             (
                 self.process.as_ref().is_some_and(ProcessCounters::is_partial),
                 "perf events leave out some threads, and are marked as estimates",

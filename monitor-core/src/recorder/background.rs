@@ -1,96 +1,58 @@
-//! The one background thread. It is native, blocks all signals and never calls the host's interpreter.
+//! Starts and stops the writer and the sampler. They are native, block all signals and never call the interpreter.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
-use super::commands::CommandReader;
 use super::guard::guarded;
+use super::own_threads::StopSignal;
+use super::sampling::Sampling;
 use super::state::{self, warn};
-use crate::sys::thread::OwnThread;
+use crate::bell::{self, Bell};
+use crate::clock::raw_ns;
+use crate::sys::thread::{OwnThread, Role};
 
-const TICK: Duration = Duration::from_millis(10);
-const SLOW_TICK: Duration = Duration::from_millis(100);
-const CONTROL_TICK: Duration = Duration::from_millis(250);
-/// How long a fork waits for the thread to stop.
+/// How long a fork waits for the threads to stop.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
+/// A thread keeps to its tick for this long after a ring, which spares a busy job the system call that wakes it.
+const LINGER_NS: u64 = 45_000_000;
 
-const RUNNING: u8 = 0;
-const ASKED_TO_STOP: u8 = 1;
-const STOPPED: u8 = 2;
-
-/// Shared with the thread. Both sides leave `ASKED_TO_STOP` by compare-and-swap, so they agree on whether it stops.
-#[derive(Default)]
-struct ThreadControl {
-    phase: AtomicU8,
-    /// It did not stop when asked, and has not come round since: it is in a write that blocks.
-    /// A stale value only costs or spares one wait, so relaxed access is enough.
-    stuck: AtomicBool,
-}
-
-#[derive(Default)]
-pub(super) struct Background {
-    running: Option<(OwnThread, Arc<ThreadControl>)>,
-    /// A fork is under way, during which the thread must not come back.
-    pub paused_for_fork: bool,
-    failed: bool,
-}
-
-impl Background {
-    pub fn should_start(&self) -> bool {
-        !self.failed && self.running.as_ref().is_none_or(|(_, shared)| shared.phase.load(SeqCst) == STOPPED)
-    }
-
-    pub fn cannot_start(&self) -> bool {
-        self.failed
-    }
-}
-
-/// Starts or stops the thread, as the state wants.
+/// Starts or stops each thread, as the state wants.
 pub(super) fn reconcile() {
     let mut state = state::lock();
-    if !state.wants_background() {
+    if !state.wants_thread(Role::Sampler) {
         drop(state);
         return stop();
     }
-    if state.background.should_start() && !state.background.paused_for_fork {
-        match spawn() {
-            Ok(running) => state.background.running = Some(running),
-            Err(error) => {
-                state.background.failed = true;
-                state.publish();
-                drop(state);
-                return warn(&format!(
-                    "cannot start the background thread ({error}), so records are written at once and hangs go \
-                     unseen; raise the limit on threads (ulimit -u, pids.max)"
-                ));
-            }
+    let mut failure = None;
+    for role in Role::ALL {
+        if state.wants_thread(role) && state.threads.should_start(role) && !state.threads.paused_for_fork {
+            let thread = spawn(role).map_err(|error| failure = failure.take().or(Some((role, error))));
+            state.threads.set(role, thread.ok());
         }
     }
-    state.update_gate();
+    let Some((role, error)) = failure else { return state.update_gate() };
+    state.publish();
+    drop(state);
+    let effect = match role {
+        Role::Writer => "records are written at once and hangs go unseen",
+        Role::Sampler => "`funcmon control` is not obeyed and waits for storage may read as blocked",
+    };
+    warn(&format!(
+        "cannot start a background thread ({error}), so {effect}; raise the limit on threads (ulimit -u, pids.max)"
+    ));
 }
 
-/// Returns false if there is no thread to wake.
-pub(super) fn wake() -> bool {
-    let state = state::lock();
-    let running = state.background.running.as_ref().filter(|_| !state.background.should_start());
-    running.inspect(|(thread, _)| thread.unpark()).is_some()
-}
-
-/// Waits, for a bounded time, until the kernel no longer lists the thread.
+/// Waits, for a bounded time, until the kernel no longer lists the threads.
 pub(super) fn stop() {
-    let Some((thread, shared)) = state::lock().background.running.clone() else { return };
-    if shared.stuck.load(Relaxed)
-        || shared.phase.compare_exchange(RUNNING, ASKED_TO_STOP, SeqCst, SeqCst).is_err()
-    {
+    let running = |role| state::lock().threads.running(role).cloned().map(|thread| (role, thread));
+    let asked: Vec<_> =
+        Role::ALL.into_iter().filter_map(running).filter(|(_, (_, signal))| signal.ask()).collect();
+    if asked.is_empty() {
         return;
     }
-    thread.unpark();
-    wait_until(STOP_TIMEOUT, || thread.is_gone());
-    if shared.phase.compare_exchange(ASKED_TO_STOP, RUNNING, SeqCst, SeqCst).is_ok() {
-        shared.stuck.store(true, Relaxed);
-    }
+    asked.iter().for_each(|(role, _)| bell_of(*role).wake());
+    wait_until(STOP_TIMEOUT, || asked.iter().all(|(_, (thread, _))| thread.is_gone()));
+    asked.iter().for_each(|(_, (_, signal))| signal.withdraw());
     state::lock().publish();
 }
 
@@ -101,46 +63,55 @@ pub(super) fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool)
     }
 }
 
-fn spawn() -> std::io::Result<(OwnThread, Arc<ThreadControl>)> {
-    let shared = Arc::new(ThreadControl::default());
-    let own = Arc::clone(&shared);
-    let thread = OwnThread::spawn("funcmon", move || {
-        guarded(|| run(&own));
-        own.phase.store(STOPPED, SeqCst);
-    })?;
-    Ok((thread, shared))
+fn bell_of(role: Role) -> &'static Bell {
+    match role {
+        Role::Writer => &bell::WRITER,
+        Role::Sampler => &bell::SAMPLER,
+    }
 }
 
-fn run(shared: &ThreadControl) {
-    let mut control = CommandReader::default();
-    let mut last_control: Option<Instant> = None;
-    let mut last_slow_tick = Instant::now();
+fn spawn(role: Role) -> std::io::Result<(OwnThread, Arc<StopSignal>)> {
+    let signal = Arc::new(StopSignal::default());
+    let own = Arc::clone(&signal);
+    let name = if role == Role::Writer { "funcmon" } else { "funcmon-sampler" };
+    let thread = OwnThread::spawn(name, move || {
+        let mut sampling = Sampling::default();
+        guarded(|| match role {
+            Role::Writer => run(role, &own, Duration::from_millis(25), |_| write()),
+            Role::Sampler => run(role, &own, Duration::from_millis(10), |is_busy| sampling.round(is_busy)),
+        });
+        own.mark_stopped();
+    })?;
+    Ok((thread, signal))
+}
+
+/// Runs a round at each `tick` while the bell is being rung. After that it sleeps until the next ring, or until the
+/// time that the round gives.
+fn run(role: Role, signal: &StopSignal, tick: Duration, mut work: impl FnMut(bool) -> u64) {
+    let (bell, mut rung_at_ns) = (bell_of(role), raw_ns());
     loop {
-        // Only a round that began after the request has written all that was queued before it.
-        let is_last = shared.phase.load(SeqCst) == ASKED_TO_STOP;
-        let state = state::lock();
-        let (recording, active_plan) = (state.recording.clone(), state.active_plan.clone());
-        let (enabled, host_poll) = (state.is_enabled(), state.host_poll);
-        let control_is_new = !state.control.has_started();
-        drop(state);
-
-        if control_is_new || last_control.is_none_or(|last| last.elapsed() >= CONTROL_TICK) {
-            last_control = Some(Instant::now());
-            control.poll();
+        let round = bell.begin_round();
+        let (is_last, now_ns) = (signal.is_asked(), raw_ns());
+        if round.was_rung {
+            rung_at_ns = now_ns;
         }
-        active_plan.iter().filter(|_| enabled).for_each(|active_plan| active_plan.plan.poll());
-        recording.iter().for_each(|recording| recording.serve());
-        if enabled && last_slow_tick.elapsed() >= SLOW_TICK {
-            last_slow_tick = Instant::now();
-            host_poll.iter().for_each(|poll| poll());
-        }
-
-        shared.stuck.store(false, Relaxed);
-        if is_last && shared.phase.compare_exchange(ASKED_TO_STOP, STOPPED, SeqCst, SeqCst).is_ok() {
+        let is_busy = now_ns < rung_at_ns + LINGER_NS;
+        let due_ns = work(is_busy);
+        let plan = state::lock().active_plan.clone();
+        plan.into_iter().for_each(|active| active.plan.discount_own_work(role));
+        if is_last && signal.agree() {
             return;
         }
-        if !recording.is_some_and(|recording| recording.has_backlog()) {
-            std::thread::park_timeout(if enabled { TICK } else { SLOW_TICK });
-        }
+        let until_due = Duration::from_nanos(due_ns.saturating_sub(raw_ns()));
+        if is_busy || until_due <= tick { bell.pause(round, tick) } else { bell.doze(round, until_due) }
     }
+}
+
+fn write() -> u64 {
+    let Some(recording) = state::lock().recording.clone() else { return u64::MAX };
+    let due_ns = recording.serve();
+    if recording.has_backlog() {
+        bell::WRITER.wake();
+    }
+    due_ns
 }

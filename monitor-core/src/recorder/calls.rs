@@ -6,6 +6,7 @@ use super::finished::FinishedCall;
 use super::site::Site;
 use super::state;
 use super::thread::{ThreadState, with_thread};
+use crate::bell;
 
 /// An open region, good only on the thread that entered it.
 pub type Token = u32;
@@ -28,6 +29,8 @@ pub(super) fn enter_with<T>(begin: impl FnOnce(&mut ThreadState) -> T) -> Entry<
     if !state::is_open(gate) {
         return Entry::Off;
     }
+    // Before the region's clock starts, since waking the sampler takes a system call.
+    bell::SAMPLER.ring();
     with_thread(|thread| (thread.gate == gate).then(|| begin(thread))).map_or(Entry::Unprepared, Entry::Open)
 }
 

@@ -5,10 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::state::{self, warn};
+use crate::bell;
 use crate::control::{Command, Cursor, FILE_NAME, apply, read_commands};
 use crate::settings::Enabled;
 
-/// Looks at the file from the background thread.
+/// Looks at the file from the sampler's thread.
 #[derive(Default)]
 pub(super) struct CommandReader {
     seen: Option<(PathBuf, [i64; 4])>,
@@ -65,5 +66,6 @@ fn obey(folder: &Path, cursor: &Cursor, commands: &[Command]) -> Vec<String> {
         }
         state.publish();
     }
+    bell::WRITER.ring();
     refusals
 }

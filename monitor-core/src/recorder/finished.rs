@@ -14,6 +14,7 @@ use super::step_timer::EndedCall;
 use super::thread::{ThreadState, with_thread};
 use crate::clock::raw_ns;
 use crate::settings::Threshold;
+use crate::sys::thread::Role;
 use crate::sys::usage::thread_id;
 use crate::totals::Sampling;
 use crate::writer::{Call, Item};
@@ -86,7 +87,7 @@ impl FinishedCall {
             Some(())
         });
         if self.stale {
-            // After a fork, this may be the only chance to bring the background thread back.
+            // After a fork, this may be the only chance to bring the background threads back.
             super::background::reconcile();
         }
         submit(&mut call, describe);
@@ -161,7 +162,7 @@ fn submit_without_thread(item: Item) {
     start_if(|state| state.is_enabled() && state.recording.is_none());
     let state = state::lock();
     let (recording, directly) =
-        (state.recording.clone(), state.writes_directly() || !state.wants_background());
+        (state.recording.clone(), state.writes_directly() || !state.wants_thread(Role::Writer));
     drop(state);
     if let Some(recording) = recording {
         recording.submit(item, directly);

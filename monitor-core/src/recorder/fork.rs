@@ -17,17 +17,17 @@ pub(super) fn register() {
     ONCE.call_once(|| sys::process::at_fork(before, in_parent, in_child));
 }
 
-/// Stops the background thread, for a host that warns when a process with threads forks.
+/// Stops the background threads, for a host that warns when a process with threads forks.
 pub fn fork_is_coming() {
-    state::lock().background.paused_for_fork = true;
+    state::lock().threads.paused_for_fork = true;
     background::stop();
 }
 
-/// Lets the thread start again: at once, or else at the next entry or exit.
+/// Lets the threads start again: at once, or else at the next entry or exit.
 pub fn fork_ended(restart_now: bool) {
     let mut state = state::lock();
-    state.background.paused_for_fork = false;
-    // A thread may have set itself up during the fork, and found that it could not start the other.
+    state.threads.paused_for_fork = false;
+    // A thread may have set itself up during the fork, and found that it could not start them.
     state.publish();
     drop(state);
     if restart_now {
@@ -52,7 +52,7 @@ extern "C" fn in_child() {
     std::mem::forget(state.active_plan.take());
     std::mem::forget(state.identity.take());
     std::mem::forget((state.loop_thread.take(), state.exception.take()));
-    std::mem::forget(std::mem::take(&mut state.background));
+    std::mem::forget(std::mem::take(&mut state.threads));
     state.exiting = false;
     state.publish();
 }

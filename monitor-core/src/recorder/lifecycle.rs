@@ -8,44 +8,51 @@ use log_format::steps::Exception;
 use super::active_plan::ActivePlan;
 use super::recording::Recording;
 use super::requests::{Flush, Timeout};
+use super::snapshot::ThisProcess;
 pub use super::state::Identity;
 use super::state::{self, State, warn};
 use super::{background, fork};
+use crate::bell;
 use crate::settings::{Enabled, Settings};
 use crate::sys::process::forks;
+use crate::writer::{Writer, describe_process};
 
 const FLUSH_TIMEOUT: Timeout = Timeout { stalled: Duration::from_secs(5), in_all: Duration::from_secs(60) };
 const EXIT_TIMEOUT: Timeout =
     Timeout { stalled: Duration::from_millis(1500), in_all: Duration::from_secs(10) };
 pub(super) const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Reads the environment. `host_poll` is then called on the background thread, ten times a second.
+/// Reads the environment. The sampler then calls `host_poll`, ten times a second while the job is busy.
 pub fn initialize(host_poll: fn()) {
     let (settings, warnings) = Settings::from_environment();
     warnings.iter().for_each(|warning| warn(warning));
     fork::register();
     state::lock().host_poll = Some(host_poll);
-    apply(settings);
+    let _ = change_settings(|_| Ok(settings.clone()));
 }
 
 /// Applies all of the settings, or none.
 pub fn configure<'a>(changes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<(), String> {
-    let mut settings = settings();
-    changes.into_iter().try_for_each(|(key, value)| settings.set(key, value))?;
-    apply(settings);
-    Ok(())
+    let changes = Vec::from_iter(changes);
+    change_settings(|before| {
+        let mut settings = before.clone();
+        changes.iter().try_for_each(|(key, value)| settings.set(key, value)).map(|()| settings)
+    })
 }
 
-fn apply(settings: Settings) {
-    let before = self::settings();
+fn change_settings(changed: impl Fn(&Settings) -> Result<Settings, String>) -> Result<(), String> {
+    let before = settings();
+    let settings = changed(&before)?;
     let moves = settings.log_dir() != before.log_dir() || settings.run_id != before.run_id;
     if moves {
         flush_and_wait(Flush::End, EXIT_TIMEOUT);
     } else if settings.enabled == Enabled::Off {
         flush_and_wait(Flush::Totals, EXIT_TIMEOUT);
     }
-    let standby = settings.enabled == Enabled::Standby;
     let mut state = state::lock();
+    // A command of `funcmon control` may have come meanwhile.
+    let settings = changed(&state.settings)?;
+    let standby = settings.enabled == Enabled::Standby;
     if moves && state.recording.take().is_some() {
         state.names.reset_totals();
     }
@@ -56,10 +63,13 @@ fn apply(settings: Settings) {
     state.publish();
     drop(state);
     background::reconcile();
+    bell::SAMPLER.wake();
+    bell::WRITER.wake();
     if standby {
         // A command that is given from now on must count as new.
         background::wait_until(SHORT_TIMEOUT, || state::lock().control.has_started());
     }
+    Ok(())
 }
 
 pub fn settings() -> Settings {
@@ -101,6 +111,7 @@ pub fn set_rank(rank: i64) {
     state.rank = Some(rank);
     state.identity.iter_mut().for_each(|identity| identity.worker = false);
     state.recording.iter().for_each(|recording| recording.set_rank(rank));
+    bell::WRITER.ring();
     state.publish();
 }
 
@@ -137,7 +148,7 @@ pub(super) fn flush_and_wait(flush: Flush, timeout: Timeout) -> bool {
 
 pub(super) type Started = (Arc<Recording>, Arc<ActivePlan>);
 
-/// Starts whatever is missing of the log, the plan and the background thread, if `wanted` holds.
+/// Starts whatever is missing of the log, the plan and the background threads, if `wanted` holds.
 pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
     let mut state = state::lock();
     let started = (wanted(&state) && state.identity.is_some()).then(|| {
@@ -145,7 +156,12 @@ pub(super) fn start_if(wanted: fn(&State) -> bool) -> Option<Started> {
         // Kept until the new plan has taken over its sampler.
         let _outdated = state.active_plan.take_if(|plan| !plan.follows(&state.settings));
         let unchanged = state.recording.is_some() && state.active_plan.is_some();
-        let recording = Recording::of(state);
+        let recording = Arc::clone(state.recording.get_or_insert_with(|| {
+            let environment = state.identity.clone().unwrap_or_default().environment;
+            let header = describe_process(state.settings.run_id.clone(), environment);
+            bell::WRITER.ring();
+            Arc::new(Recording::new(&ThisProcess, Writer::new(header, &state.settings), state.rank))
+        }));
         let plan = state.active_plan.get_or_insert_with(|| Arc::new(ActivePlan::new(&state.settings)));
         ((recording, Arc::clone(plan)), unchanged)
     });

@@ -1,4 +1,4 @@
-//! The thread that takes the steps, where the background thread can see it stop between two calls.
+//! The thread that takes the steps, where the writer can see it stop between two calls.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -37,11 +37,14 @@ impl LoopThread {
         self.gap_start_ns.store(start_ns.unwrap_or(0), Relaxed);
     }
 
+    pub fn gap_start_ns(&self) -> Option<u64> {
+        Some(self.gap_start_ns.load(Relaxed)).filter(|ns| *ns > 0 && !self.is_interrupted())
+    }
+
     /// The loop has stopped if it is in a gap that began by `limit_ns`.
     pub fn position(&self, step: i64, at_ns: u64, limit_ns: u64) -> LoopState {
-        let start_ns = self.gap_start_ns.load(Relaxed);
-        let has_stopped = (1..=limit_ns).contains(&start_ns) && !self.is_interrupted();
-        let (thread, stopped_since_ns) = (decoded_name(&self.name), has_stopped.then_some(start_ns));
+        let (thread, stopped_since_ns) =
+            (decoded_name(&self.name), self.gap_start_ns().filter(|ns| *ns <= limit_ns));
         LoopState { at_ns, tid: self.tid, thread, step, stopped_since_ns, ..LoopState::default() }
     }
 }

@@ -1,4 +1,4 @@
-//! A thread's open regions, where the background thread can see a hang without the thread's help.
+//! A thread's open regions, where funcmon's own threads see them without the thread's help.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -87,9 +87,13 @@ impl OpenTable {
         std::mem::take(&mut returned)
     }
 
-    pub fn opened_before(&self, limit_ns: u64) -> impl Iterator<Item = Open> {
-        self.cells.iter().filter_map(move |cell| {
-            let start_ns = Some(cell.start_ns.load(Acquire)).filter(|ns| (1..=limit_ns).contains(ns))?;
+    pub fn has_open(&self) -> bool {
+        self.open_regions().next().is_some()
+    }
+
+    pub fn open_regions(&self) -> impl Iterator<Item = Open> {
+        self.cells.iter().filter_map(|cell| {
+            let start_ns = Some(cell.start_ns.load(Acquire)).filter(|ns| *ns > 0)?;
             let open =
                 Open { function: cell.function.load(Acquire), step: cell.step.load(Acquire), start_ns };
             (cell.start_ns.load(Acquire) == start_ns).then_some(open)
@@ -115,12 +119,12 @@ mod tests {
             });
             let mut newest = 0;
             while newest < CALLS {
-                for open in table.opened_before(u64::MAX) {
+                for open in table.open_regions() {
                     assert_eq!(open, call(open.start_ns));
                     newest = newest.max(open.start_ns);
                 }
             }
         });
-        assert_eq!(table.opened_before(CALLS - 1).collect::<Vec<_>>(), [call(CALLS - 1)]);
+        assert_eq!(table.open_regions().collect::<Vec<_>>(), [call(CALLS), call(CALLS - 1)]);
     }
 }

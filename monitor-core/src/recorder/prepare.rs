@@ -19,7 +19,7 @@ pub fn prepare_thread(thread_name: &str) -> bool {
         let mut state = state::lock();
         // If anything changed after the start, the thread stays stale and comes back here.
         let current =
-            state.is_recording() && started.0.is_current(&state) && started.1.follows(&state.settings);
+            state.is_recording() && state.records_to(&started.0) && started.1.follows(&state.settings);
         let gate = if current { state::gate() } else { 0 };
         let (threshold, writes_directly) = (state.settings.threshold, state.writes_directly());
         let is_new = slot.as_ref().is_none_or(|thread| thread.table.is_inherited());

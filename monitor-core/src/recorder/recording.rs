@@ -5,21 +5,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 
-use log_format::meta::OpenRegion;
-use log_format::record::decoded_name;
-
-use super::background;
 use super::open_table::OpenTable;
 use super::requests::{Flush, Requests, Timeout};
-use super::state::{self, STEP, State, warn};
-use super::status::current_status;
+use crate::bell;
 use crate::locks::unpoisoned;
-use crate::settings::{Enabled, Threshold};
 use crate::totals::StepTotals;
-use crate::writer::{Forced, Item, Queue, Snapshot, Writer, describe_process};
+use crate::writer::{Forced, Item, Queue, Snapshot, Writer};
+
+/// What a log asks of the process that it is about.
+pub(super) trait Process: Sync {
+    /// `known` functions are left out: the writer has them.
+    fn snapshot(&self, recording: &Recording, known: usize) -> Snapshot;
+    fn is_off(&self) -> bool;
+    fn has_writer_thread(&self) -> bool;
+    fn warn(&self, text: &str);
+}
 
 /// The atomics are plain figures that publish nothing else.
 pub(crate) struct Recording {
+    process: &'static dyn Process,
     pub step_totals: Arc<StepTotals>,
     queue: Queue,
     writer: Mutex<Writer>,
@@ -35,29 +39,19 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    pub fn of(state: &mut State) -> Arc<Self> {
-        if let Some(recording) = &state.recording {
-            return Arc::clone(recording);
-        }
-        let identity = state.identity.clone().unwrap_or_default();
-        let header = describe_process(state.settings.run_id.clone(), identity.environment);
-        let writer = Writer::new(header, &state.settings);
-        let recording = Self {
+    pub(super) fn new(process: &'static dyn Process, writer: Writer, rank: Option<i64>) -> Self {
+        Self {
+            process,
             step_totals: Arc::default(),
             queue: Queue::default(),
             batches: Arc::clone(&writer.batches),
             writer: Mutex::new(writer),
             threads: Mutex::default(),
             requests: Requests::default(),
-            rank: AtomicI64::new(state.rank.unwrap_or(-1)),
+            rank: AtomicI64::new(rank.unwrap_or(-1)),
             lost: AtomicU64::new(0),
             stuck: AtomicBool::new(false),
-        };
-        Arc::clone(state.recording.insert(Arc::new(recording)))
-    }
-
-    pub fn is_current(self: &Arc<Self>, state: &State) -> bool {
-        state.recording.as_ref().is_some_and(|current| Arc::ptr_eq(current, self))
+        }
     }
 
     pub fn make_queue(&self) {
@@ -74,12 +68,18 @@ impl Recording {
         threads.push(Arc::downgrade(table));
     }
 
+    pub fn threads(&self) -> Vec<Arc<OpenTable>> {
+        unpoisoned(&self.threads).iter().filter_map(Weak::upgrade).collect()
+    }
+
     #[inline(always)]
     pub fn submit(&self, item: Item, directly: bool) {
         if directly && !self.is_stuck() {
             self.write_now(&item);
         } else if self.queue.push(item) {
-            background::wake();
+            bell::WRITER.wake();
+        } else {
+            bell::WRITER.ring();
         }
     }
 
@@ -93,9 +93,11 @@ impl Recording {
         }
     }
 
-    /// Writes what is queued, what is due, and what has been asked for.
-    pub fn serve(&self) {
-        self.serve_with(&mut unpoisoned(&self.writer));
+    /// Writes what is queued, what is due, and what has been asked for. Returns when more will be due.
+    pub fn serve(&self) -> u64 {
+        let mut writer = unpoisoned(&self.writer);
+        self.serve_with(&mut writer);
+        writer.next_due_ns()
     }
 
     pub fn serve_unless_stuck(&self) {
@@ -116,47 +118,12 @@ impl Recording {
             everything: flush.is_some(),
             totals: flush >= Some(Flush::Totals),
             end: flush == Some(Flush::End),
-            while_off: flush.is_some() && state::lock().settings.enabled == Enabled::Off,
+            while_off: flush.is_some() && self.process.is_off(),
         };
-        writer.write(&self.queue, last, self.rank.load(Relaxed), due, &|known| self.snapshot(known));
+        let snapshot = |known| self.process.snapshot(self, known);
+        writer.write(&self.queue, last, self.rank.load(Relaxed), due, &snapshot);
         self.lost.store(writer.lost(), Relaxed);
-        writer.take_warning().iter().for_each(|warning| warn(warning));
-    }
-
-    /// `known` functions are left out: the writer has them.
-    fn snapshot(&self, known: usize) -> Snapshot {
-        let at_ns = crate::clock::raw_ns();
-        let threads: Vec<_> = unpoisoned(&self.threads).iter().filter_map(Weak::upgrade).collect();
-        let limit_ns = at_ns.saturating_sub(state::lock().settings.hang_ns);
-        let hung =
-            threads.iter().flat_map(|thread| thread.opened_before(limit_ns).map(move |open| (thread, open)));
-        let mut hung: Vec<_> = hung.collect();
-        hung.sort_unstable_by_key(|(thread, open)| (thread.tid, open.start_ns));
-
-        let state = state::lock();
-        let functions = state.names.functions();
-        let open = hung.into_iter().map(|(thread, open)| OpenRegion {
-            function: functions[open.function as usize].name.to_string(),
-            tid: thread.tid,
-            thread: decoded_name(&thread.thread_name),
-            start_ns: open.start_ns,
-            step: open.step,
-        });
-        Snapshot {
-            at_ns,
-            open: open.collect(),
-            loop_position: state
-                .loop_thread
-                .as_ref()
-                .map(|thread| thread.position(STEP.load(Relaxed), at_ns, limit_ns)),
-            step_totals: Arc::clone(&self.step_totals),
-            exception: state.exception.clone(),
-            new_functions: functions[known..].to_vec(),
-            worker: state.is_worker(),
-            automatic: state.settings.threshold == Threshold::Auto,
-            max_log_bytes: state.settings.max_log_bytes,
-            status: current_status,
-        }
+        writer.take_warning().iter().for_each(|warning| self.process.warn(warning));
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -166,12 +133,15 @@ impl Recording {
     /// Returns whether the log was flushed in time.
     pub(super) fn flush(&self, flush: Flush, timeout: Timeout) -> bool {
         let request = self.requests.make(flush);
-        if !background::wake()
-            && let Ok(mut writer) = self.writer.try_lock()
-        {
-            self.serve_with(&mut writer);
-        }
-        let served = self.requests.wait_for(request, timeout, || self.batches.load(Relaxed));
+        // The writer may stop, or another thread may be writing, without having seen the request.
+        let urge = || {
+            if self.process.has_writer_thread() {
+                bell::WRITER.wake();
+            } else if let Ok(mut writer) = self.writer.try_lock() {
+                self.serve_with(&mut writer);
+            }
+        };
+        let served = self.requests.wait_for(request, timeout, urge, || self.batches.load(Relaxed));
         self.stuck.store(!served, Relaxed);
         served
     }

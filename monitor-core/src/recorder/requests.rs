@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use crate::locks::unpoisoned;
 
 /// Even a writer that has long been stalled gets this long, as it may just have come free.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LEAST_WAIT: Duration = Duration::from_millis(100);
+const URGE_EVERY: Duration = Duration::from_millis(5);
 
 /// How much a flush writes. Each includes those before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,22 +63,32 @@ impl Requests {
         self.served.notify_all();
     }
 
-    /// Returns whether the request was served in time.
-    pub fn wait_for(&self, request: u64, timeout: Timeout, progress: impl Fn() -> u64) -> bool {
+    /// Returns whether the request was served in time. It calls `urge` at once, and again until then.
+    pub fn wait_for(
+        &self,
+        request: u64,
+        timeout: Timeout,
+        urge: impl Fn(),
+        progress: impl Fn() -> u64,
+    ) -> bool {
         let start = Instant::now();
-        let mut state = unpoisoned(&self.state);
-        while state.served < request {
+        loop {
+            urge();
+            let state = unpoisoned(&self.state);
+            let waiting = self.served.wait_timeout_while(state, URGE_EVERY, |state| state.served < request);
+            let mut state = waiting.unwrap_or_else(PoisonError::into_inner).0;
+            if state.served >= request {
+                return true;
+            }
             let now = progress();
             let since =
                 state.stall.filter(|(seen, _)| *seen == now).map_or_else(Instant::now, |stall| stall.1);
             state.stall = Some((now, since));
             let waited = start.elapsed();
-            if waited >= timeout.in_all || (waited >= LOOK_EVERY && since.elapsed() >= timeout.stalled) {
+            if waited >= timeout.in_all || (waited >= LEAST_WAIT && since.elapsed() >= timeout.stalled) {
                 return false;
             }
-            state = self.served.wait_timeout(state, LOOK_EVERY).unwrap_or_else(PoisonError::into_inner).0;
         }
-        true
     }
 
     /// As of the last flush, so that it can be read while a write blocks.

@@ -10,13 +10,15 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use log_format::steps::Exception;
 
 use super::active_plan::ActivePlan;
-use super::background::Background;
 use super::loop_thread::LoopThread;
+use super::own_threads::OwnThreads;
 use super::recording::Recording;
+use crate::bell;
 use crate::control::Cursor;
 use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Settings, WriteMode};
 use crate::sys::process::write_to_stderr;
+use crate::sys::thread::Role;
 use crate::totals::Names;
 
 const MAX_NOTES: usize = 64;
@@ -50,7 +52,7 @@ pub(crate) struct State {
     pub loop_thread: Option<Arc<LoopThread>>,
     /// What is ending the process.
     pub exception: Option<Exception>,
-    pub(super) background: Background,
+    pub(super) threads: OwnThreads,
     pub control: Cursor,
     pub host_poll: Option<fn()>,
     /// The last records have been flushed, so later ones are written at once.
@@ -81,13 +83,18 @@ impl State {
         let usual = if self.is_worker() { WriteMode::Direct } else { WriteMode::Background };
         self.settings.write.unwrap_or(usual) == WriteMode::Direct
             || self.exiting
-            || self.background.cannot_start()
+            || self.threads.cannot_start(Role::Writer)
     }
 
-    pub fn wants_background(&self) -> bool {
+    pub fn records_to(&self, recording: &Arc<Recording>) -> bool {
+        self.recording.as_ref().is_some_and(|current| Arc::ptr_eq(current, recording))
+    }
+
+    pub fn wants_thread(&self, role: Role) -> bool {
         match self.settings.enabled {
             _ if self.broken => false,
             Enabled::Off => false,
+            _ if role == Role::Writer => self.recording.is_some(),
             Enabled::Standby => true,
             Enabled::On => self.recording.is_some() || self.control.has_started(),
         }
@@ -115,12 +122,14 @@ impl State {
         let on = self.settings.enabled == Enabled::On && !self.broken;
         // Who the process is may yet bring it into a window.
         let undecided = on && (self.identity.is_none() || (self.rank.is_none() && !self.is_enabled()));
-        self.is_recording() || undecided || (self.wants_background() && self.background.should_start())
+        let lacks = |role| self.wants_thread(role) && self.threads.should_start(role);
+        self.is_recording() || undecided || Role::ALL.into_iter().any(lacks)
     }
 }
 
+/// It differs after any change that a thread must take up.
 #[inline(always)]
-pub(super) fn gate() -> u64 {
+pub fn gate() -> u64 {
     GATE.load(Relaxed)
 }
 
@@ -139,6 +148,7 @@ pub fn warn(text: &str) {
     if state.notes.len() < MAX_NOTES && !state.notes.iter().any(|note| note == text) {
         state.notes.push(text.to_owned());
         drop(state);
+        bell::WRITER.ring();
         let shown = |character: char| if character.is_control() { '\u{fffd}' } else { character };
         write_to_stderr(&format!("funcmon: {}\n", text.chars().map(shown).collect::<String>()));
     }

@@ -1,14 +1,14 @@
-//! What is being measured and what is not, for `status()` and the log.
+//! What is being measured and what is not, for `status()`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use log_format::meta::Status;
 
 use super::lifecycle::{SHORT_TIMEOUT, flush_and_wait, start_if};
 use super::requests::{Flush, Timeout};
+use super::snapshot::current_status;
 use super::state::{self, State};
-use crate::settings::{Enabled, Scope, Threshold};
+use crate::settings::Enabled;
 
 const STATUS_TIMEOUT: Timeout = Timeout { stalled: SHORT_TIMEOUT, in_all: SHORT_TIMEOUT };
 
@@ -34,22 +34,5 @@ pub fn report() -> StatusReport {
         log_path: state.recording.as_ref().and_then(|recording| recording.log_path()),
         status,
         dropped: state.recording.as_ref().map_or(0, |recording| recording.dropped()),
-    }
-}
-
-pub(super) fn current_status() -> Status {
-    let plan = state::lock().active_plan.as_ref().map(|active_plan| Arc::clone(&active_plan.plan));
-    let (measured, warning) = plan.map(|plan| (plan.status(), plan.warning())).unwrap_or_default();
-    let state = state::lock();
-    let further = measured.notes.into_iter().chain(warning).filter(|note| !state.notes.contains(note));
-    Status {
-        rank: state.rank.unwrap_or(-1),
-        notes: state.notes.iter().cloned().chain(further).collect(),
-        threshold_ns: match state.settings.threshold {
-            Threshold::Nanoseconds(ns) => Some(ns),
-            Threshold::Auto => None,
-        },
-        scope: if state.settings.scope == Scope::Process { "process" } else { "thread" }.into(),
-        ..measured
     }
 }

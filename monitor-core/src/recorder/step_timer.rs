@@ -14,6 +14,7 @@ use super::loop_thread::LoopThread;
 use super::open_table::VISIBLE;
 use super::recording::Recording;
 use super::slot::{Slot, indices};
+use crate::causes::accounts::share;
 use crate::clock::Clock;
 use crate::meter::{Meter, Reading};
 use crate::settings::Threshold;
@@ -338,8 +339,7 @@ fn can_cover(slot: &Slot) -> bool {
 
 /// The same shares of a shorter time. The largest part takes what rounding leaves.
 fn scaled(parts: Parts, total_ns: u64) -> Parts {
-    let share = |ns: u64| (u128::from(ns) * u128::from(total_ns) / u128::from(parts.total().max(1))) as u64;
-    let mut scaled = Parts(parts.0.map(share));
+    let mut scaled = Parts(parts.0.map(|ns| share(total_ns, ns, parts.total())));
     if let Some((largest, _)) = parts.iter().max_by_key(|(_, ns)| *ns) {
         scaled[largest] += total_ns - scaled.total();
     }

@@ -15,6 +15,7 @@ use super::site::Site;
 use super::slot::{Slot, indices};
 use super::state::STEP;
 use super::step_timer::{Context, EndedCall, StepTimer};
+use crate::bell;
 use crate::causes::waits;
 use crate::clock::Clock;
 use crate::meter::{Meter, Reading};
@@ -135,6 +136,7 @@ impl ThreadState {
         let end_ns = self.clock.now();
         self.table.close(index);
         self.free(index);
+        bell::SAMPLER.ring();
         end_ns
     }
 

@@ -1,6 +1,7 @@
 //! System calls, and all of the crate's unsafe code.
 
 pub mod descriptor;
+pub mod futex;
 pub mod kernel_file;
 pub mod leaked;
 pub mod memory;
@@ -8,5 +9,6 @@ pub mod perf;
 pub mod perf_page;
 pub mod process;
 pub mod thread;
+pub mod thread_slot;
 pub mod time;
 pub mod usage;

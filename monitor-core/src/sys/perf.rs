@@ -147,7 +147,7 @@ impl FaultTrigger {
 
 /// Opens a ring in which the kernel notes each switch of the calling thread, with its raw time and its core.
 /// The mapping keeps the event alive, so only the trigger holds a descriptor.
-pub fn open_switch_ring(modes: Modes) -> io::Result<(Ring, Option<FaultTrigger>)> {
+pub fn open_switch_ring(modes: Modes, with_trigger: bool) -> io::Result<(Ring, Option<FaultTrigger>)> {
     let attributes = |config| {
         let mut attr = Request { code: Code::software(config), modes, target: Target::CALLER }.attributes();
         attr.sample_type = u64::from(abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU);
@@ -160,6 +160,9 @@ pub fn open_switch_ring(modes: Modes) -> io::Result<(Ring, Option<FaultTrigger>)
     attr.set_context_switch(1);
     let switches = open(attr, Target::CALLER, -1)?;
     let ring = Ring::map(&switches)?;
+    if !with_trigger {
+        return Ok((ring, None));
+    }
 
     let mut attr = attributes(abi::PERF_COUNT_SW_PAGE_FAULTS);
     attr.__bindgen_anon_1.sample_period = 1;

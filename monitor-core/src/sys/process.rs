@@ -26,6 +26,10 @@ pub(crate) fn count_fork() {
     FORKS.fetch_add(1, Relaxed);
 }
 
+pub fn is_main_thread(tid: u32) -> bool {
+    tid == std::process::id()
+}
+
 /// Writes to standard error without Rust's lock, which a thread that a fork left behind may hold.
 ///
 /// It leaves alone a pipe that is full or has no reader, which would block or raise SIGPIPE, and a descriptor

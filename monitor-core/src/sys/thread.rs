@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::thread::{Builder, Thread};
+use std::thread::Builder;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
@@ -10,9 +10,21 @@ use super::usage::thread_id;
 
 const STACK_BYTES: usize = 512 << 10;
 
+/// The threads that stay for as long as monitoring does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It may block on a disk.
+    Writer,
+    /// It must not, since a stalled disk is when it is needed.
+    Sampler,
+}
+
+impl Role {
+    pub const ALL: [Self; 2] = [Self::Writer, Self::Sampler];
+}
+
 #[derive(Clone)]
 pub struct OwnThread {
-    thread: Thread,
     tid: Arc<OnceLock<u32>>,
 }
 
@@ -27,11 +39,7 @@ impl OwnThread {
             work();
         });
         mask.thread_set_mask()?;
-        Ok(Self { thread: spawned?.thread().clone(), tid })
-    }
-
-    pub fn unpark(&self) {
-        self.thread.unpark();
+        spawned.map(|_| Self { tid })
     }
 
     /// Joining is not enough: the kernel counts a thread a little longer, and Python warns of a fork by that count.

@@ -59,6 +59,12 @@ pub fn thread_cpu_ns() -> u64 {
     read_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// The CPU time of another thread of this process, or 0 if it has ended.
+pub fn cpu_ns_of_thread(tid: u32) -> u64 {
+    // As `pthread_getcpuclockid` makes it: the low bits say "one thread" and "the scheduler's count".
+    read_ns(ClockId::from_raw(!(tid as i32) << 3 | 6))
+}
+
 pub fn process_cpu_ns() -> u64 {
     read_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)
 }

@@ -135,6 +135,12 @@ impl Writer {
         }
     }
 
+    /// When [`Self::write`] must next be called, if nothing is queued before that.
+    pub fn next_due_ns(&self) -> u64 {
+        let due_ns = self.summary.next_due_ns();
+        if self.paused_until_ns > 0 { due_ns.min(self.paused_until_ns) } else { due_ns }
+    }
+
     pub fn path(&self) -> Option<&Path> {
         self.files.path()
     }

@@ -13,7 +13,12 @@ use crate::totals::{CallSample, Function, StepTotals};
 
 const LOOK_EVERY_NS: u64 = 50_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
-const TOTALS_EVERY_NS: u64 = 10 * SECOND_NS;
+/// Anchors, and lines on a hang, are repeated this often. So are the totals of a long run.
+const PERIOD_NS: u64 = 10 * SECOND_NS;
+/// A signal may end the job at any moment, so its totals are no older than this fraction of the run.
+const TOTALS_PER_RUN: u64 = 10;
+/// The shortest period of the totals, for as long as they keep changing.
+const FIRST_TOTALS_EVERY_NS: u64 = SECOND_NS / 5;
 /// Between two looks, the wall clock moves this much against the raw one only if it is stepped.
 const CLOCK_STEP_NS: u64 = 2_000_000;
 
@@ -32,6 +37,8 @@ pub struct Forced {
 pub struct Snapshot {
     pub at_ns: u64,
     pub open: Vec<OpenRegion>,
+    /// No further region or gap can count as a hang before this.
+    pub next_hang_ns: u64,
     /// Where the loop stands, without its totals. `None` before its first boundary.
     pub loop_position: Option<LoopState>,
     pub step_totals: Arc<StepTotals>,
@@ -64,7 +71,9 @@ pub struct Summary {
     /// The clocks at the last look.
     clocks: Anchor,
     status_at_ns: u64,
+    started_at_ns: Option<u64>,
     totals_at_ns: u64,
+    totals_stand_still: bool,
     anchor_at_ns: u64,
     ended: bool,
 }
@@ -75,6 +84,7 @@ impl Summary {
     }
 
     pub fn add_sample(&mut self, call: &Call) {
+        self.totals_stand_still = false;
         let id = call.function.id as usize;
         self.rows.resize_with(self.rows.len().max(id + 1), FunctionRow::default);
         self.rows[id].sample.offer(call.duration_ns, &call.measurement, call.events);
@@ -86,11 +96,27 @@ impl Summary {
     pub fn update(&mut self, mut snapshot: Snapshot) {
         self.functions.append(&mut snapshot.new_functions);
         self.rows.resize_with(self.rows.len().max(self.functions.len()), FunctionRow::default);
+        self.started_at_ns.get_or_insert(snapshot.at_ns);
         self.now = Some(snapshot);
     }
 
     pub fn is_due(&self, due: Forced) -> bool {
         due.everything || raw_ns() >= self.clocks.raw_ns + LOOK_EVERY_NS
+    }
+
+    /// Calls under their threshold do not wake the writer, so it looks at least once a second.
+    pub fn next_due_ns(&self) -> u64 {
+        let Some(now) = &self.now else { return 0 };
+        let due_ns = self.totals_due_ns(now).min(now.next_hang_ns).min(now.at_ns + SECOND_NS);
+        due_ns.max(self.clocks.raw_ns + LOOK_EVERY_NS)
+    }
+
+    fn totals_due_ns(&self, now: &Snapshot) -> u64 {
+        let run_ns = self.started_at_ns.map_or(0, |start_ns| self.totals_at_ns.saturating_sub(start_ns));
+        let least_ns = if self.totals_stand_still { SECOND_NS } else { FIRST_TOTALS_EVERY_NS };
+        // Workers are often ended without notice.
+        let most_ns = if now.worker { SECOND_NS } else { PERIOD_NS };
+        self.totals_at_ns + (run_ns / TOTALS_PER_RUN).clamp(least_ns, most_ns)
     }
 
     pub fn forget_what_was_written(&mut self) {
@@ -123,16 +149,16 @@ impl Summary {
                 lines.push(Meta::Status(self.status.insert(status).clone()));
             }
         }
-        let periodic = recovers || has_passed(self.anchor_at_ns, TOTALS_EVERY_NS);
+        let periodic = recovers || has_passed(self.anchor_at_ns, PERIOD_NS);
         self.add_anchors(periodic || (due.end && !self.ended), dates, &mut lines);
         lines.extend(take_collections().into_iter().map(Meta::Collection));
 
-        // Workers are often ended without notice.
-        let totals_period_ns = if now.worker { SECOND_NS } else { TOTALS_EVERY_NS };
-        let with_totals = due.totals || recovers || has_passed(self.totals_at_ns, totals_period_ns);
+        // A little early, since the next look may be too late.
+        let with_totals = due.totals || recovers || now.at_ns + LOOK_EVERY_NS >= self.totals_due_ns(&now);
         if with_totals {
-            self.totals_at_ns = now.at_ns;
+            let before = lines.len();
             lines.extend(self.changed_totals().map(Meta::Totals));
+            (self.totals_at_ns, self.totals_stand_still) = (now.at_ns, !due.totals && lines.len() == before);
         }
         lines.extend(self.loop_line(&now, with_totals, due.end && !self.ended));
         // While regions stay open the line is repeated, so that it says how long they have been.
@@ -154,7 +180,7 @@ impl Summary {
         let last = self.last_loop.as_ref();
         // While the loop stands still the line is repeated, so that it says for how long.
         let repeats = position.stopped_since_ns.is_some()
-            && last.is_none_or(|last| at_end || now.at_ns >= last.at_ns + TOTALS_EVERY_NS);
+            && last.is_none_or(|last| at_end || now.at_ns >= last.at_ns + PERIOD_NS);
         let urgent = repeats || last.and_then(|last| last.stopped_since_ns) != position.stopped_since_ns;
         if !urgent && !with_totals {
             return None;

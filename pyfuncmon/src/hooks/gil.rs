@@ -87,13 +87,10 @@ pub fn report(status: Result<(), &str>) {
 fn began_if_on_the_gil(cond: usize, mutex: usize) -> bool {
     let gil = GIL.load(Relaxed);
     let offsets = (cond.wrapping_sub(gil), mutex.wrapping_sub(gil));
-    let wanted = is_on()
+    is_on()
         && (offsets == (offset_of!(Gil, cond), offset_of!(Gil, mutex))
-            || offsets == (offset_of!(Gil, switch_cond), offset_of!(Gil, switch_mutex)));
-    if wanted {
-        waits::gil_wait_began();
-    }
-    wanted
+            || offsets == (offset_of!(Gil, switch_cond), offset_of!(Gil, switch_mutex)))
+        && waits::gil_wait_began()
 }
 
 /// Finds the one place in `_PyRuntime` that looks like a GIL held by this thread, and the code that takes it.

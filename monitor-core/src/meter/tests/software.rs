@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use super::*;
 use crate::counters::fake::BeforeLinux513;
 use crate::sys::memory::{page_bytes, time_page_faults};
+use crate::sys::thread::Role;
 use crate::sys::usage::Usage;
 
 const EVENTS: &str = "page-faults,context-switches,task-clock";
@@ -94,7 +95,8 @@ fn switches_and_the_task_clock_are_true_even_past_the_rings_size() {
 fn a_quiet_thread_stops_asking_the_kernel() {
     let mut rig = Rig::new(&Host::probe(), EVENTS, Scope::Thread);
     let tracker = rig.meter.tracker.clone().unwrap();
-    if tracker.has_ring() {
+    rig.warm_up();
+    if tracker.ring().is_some() {
         let asked = (0..20).map(|_| {
             let before = tracker.version();
             rig.warm_up();
@@ -102,6 +104,27 @@ fn a_quiet_thread_stops_asking_the_kernel() {
         });
         assert!(asked.min().unwrap() < 100);
     }
+}
+
+#[test]
+fn only_a_thread_with_many_calls_gets_a_ring_and_without_counts_it_trusts_it_across_gaps() {
+    let host = Host::probe();
+    let mut rig = Rig::new(&host, "", Scope::Thread);
+    let tracker = rig.meter.tracker.clone().unwrap();
+    (0..20).for_each(|_| _ = rig.measure(|_| ()));
+    assert!(tracker.ring().is_none());
+    rig.warm_up();
+    assert_eq!(tracker.ring().is_some(), host.access.modes().is_ok());
+    let asked = (0..20).map(|_| {
+        let before = tracker.version();
+        for _ in 0..100 {
+            let until_ns = raw_ns() + 30_000;
+            while raw_ns() < until_ns {}
+            rig.meter.start(&mut rig.clock, &mut rig.readings[0]);
+        }
+        tracker.version() - before
+    });
+    assert_eq!(asked.min().unwrap() < 50, host.access.modes().is_ok());
 }
 
 #[test]
@@ -144,7 +167,7 @@ fn on_an_old_kernel_the_poll_finds_new_threads_and_marks_the_count() {
     let host = Host::with_kernel(Arc::new(BeforeLinux513), None);
     let mut rig = Rig::new(&host, "page-faults:u", Scope::Process);
     let plan = rig.plan.clone();
-    let poll = || std::thread::scope(|scope| drop(scope.spawn(|| plan.poll())));
+    let poll = || std::thread::scope(|scope| drop(scope.spawn(|| plan.discount_own_work(Role::Sampler))));
     let measured = rig.measure(|_| {
         let new_thread = || {
             poll();
