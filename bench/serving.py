@@ -99,10 +99,14 @@ def main() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     print(f"{'A FastAPI request, at the median':36}{'plain':>9}{'added':>18}{'target':>8}{'background':>12}")
     for label, keyword in [("on the event loop", "async def"), ("in the thread pool", "def")]:
-        plain, ratios, background = zip(*(measure_pair(keyword, arguments.turns) for _ in range(arguments.pairs)))
+        plain, ratios, background = zip(
+            *(measure_pair(keyword, arguments.turns) for _ in range(arguments.pairs))
+        )
         error = 2.4 * statistics.stdev(ratios) / len(ratios) ** 0.5  # Student's 95% for eight pairs.
         added = f"{statistics.mean(ratios) - 1:+.1%} ± {error:.1%}"
-        print(f"{label:36}{statistics.mean(plain) / 1e3:6.0f} µs{added:>18}{'2%':>8}{statistics.mean(background):12.2%}")
+        print(
+            f"{label:36}{statistics.mean(plain) / 1e3:6.0f} µs{added:>18}{'2%':>8}{statistics.mean(background):12.2%}"
+        )
 
 
 if __name__ == "__main__":

@@ -23,14 +23,14 @@ import funcmon
 
 def contend(count: int) -> float:
     """Rounds a second of threads that release the GIL often, each in one long region."""
-    done, ready = [0] * count, threading.Barrier(count)
+    done, ends = [0] * count, []
+    ready = threading.Barrier(count, lambda: ends.append(time.perf_counter() + 0.15))
     with open("/dev/zero", "rb", buffering=0) as zero:
 
         def work(index: int) -> None:
             with funcmon.region("work"):
                 ready.wait()
-                end = time.perf_counter() + 0.15
-                while time.perf_counter() < end:
+                while time.perf_counter() < ends[0]:
                     os.read(zero.fileno(), 16)
                     done[index] += 1
                     for _ in range(100):
@@ -102,7 +102,9 @@ def subject(enabled: str) -> Iterator[Subject]:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"ENABLE_FUNCTION_MONITOR": enabled, "FUNCTION_MONITOR_LOG_PATH": folder}
         command, pipe = [sys.executable, __file__, "--serve"], subprocess.PIPE
-        with subprocess.Popen(command, env=os.environ | settings, stdin=pipe, stdout=pipe, text=True) as process:
+        with subprocess.Popen(
+            command, env=os.environ | settings, stdin=pipe, stdout=pipe, text=True
+        ) as process:
             yield Subject(process)
 
 

@@ -22,8 +22,8 @@ def test_short_lived_threads_leave_nothing_behind(job, count):
             pass
 
         call()
-        # The first returns once the log is open, and the second after a whole round of the background thread.
-        funcmon.flush(), funcmon.flush()
+        # The first returns once the log is open, and the second after a whole round of the writer.
+        funcmon.flush(), funcmon.flush(), time.sleep(0.1)
         before = held()
         for _ in range(1500):
             thread = threading.Thread(target=call)
@@ -80,6 +80,9 @@ def test_threads_past_the_locked_memory_allowance_still_count(job, count):
         from support.workloads import touch
         {HELD}
         def run():
+            for _ in range(500):  # Enough for a ring.
+                with funcmon.region("quick", threshold_ms=1e6):
+                    pass
             with funcmon.region("touch"):
                 touch(60)
                 time.sleep(0.001)

@@ -9,6 +9,8 @@ const CONTROL_EVERY_NS: u64 = 300_000_000;
 const HOST_POLL_EVERY_NS: u64 = 100_000_000;
 /// Work that is due this soon is done now, to spare a wake-up.
 const EARLY_NS: u64 = 50_000_000;
+/// A sample that is due later than this is of a thread that has long been asleep, and gets no wake-up of its own.
+const LONG_SLEEP_NS: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct Sampling {
@@ -48,6 +50,10 @@ impl Sampling {
             self.host_poll_due_ns = now_ns + HOST_POLL_EVERY_NS;
             host_poll.iter().for_each(|poll| poll());
         }
-        sample_due_ns.min(self.control_due_ns)
+        if sample_due_ns > now_ns + LONG_SLEEP_NS {
+            self.control_due_ns
+        } else {
+            sample_due_ns.min(self.control_due_ns)
+        }
     }
 }
