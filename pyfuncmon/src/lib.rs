@@ -36,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     named_regions::register(module)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
+    module.add_class::<region::Region>()?;
     module.add_class::<span::Span>()?;
     module.add_class::<performance_monitor::EventCounter>()?;
     #[cfg(feature = "commands")]

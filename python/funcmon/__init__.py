@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys as _sys
 
-from funcmon import _host, _native, _settings
+from funcmon import _host, _jit, _native, _settings
 from funcmon._dynamo import tracing as _tracing
 from funcmon._native import __version__ as __version__
 from funcmon._native import region as _region
@@ -85,6 +85,10 @@ def region(
     return _region(name, threshold_ms, tags, device_wait)
 
 
+# TorchScript's error, for a use that `_torchscript` cannot take out.
+vars(region)["__script_unsupported"] = "write `with funcmon.region(...):` in one statement, with no `as`"
+
+
 def step(n: int | None = None) -> None:
     """Ends a step and begins the next. Its number, which starts at 0, goes up by one or becomes `n`."""
     if not _tracing():
@@ -120,4 +124,5 @@ def __getattr__(name: str) -> object:
 
 if _sys.version_info >= (3, 12):
     _native.skip_region_frame(region, _region)
+_jit.block_makers += region, _native.Region
 _host.start()

@@ -7,7 +7,7 @@ import sys
 from types import FunctionType, MethodType
 
 from funcmon import _native
-from funcmon._wrappers import is_wrapper, wrap_function
+from funcmon._wrappers import is_wrapper, target_of, wrap_function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,6 +89,18 @@ def is_monitored(target: Any) -> bool:
         if target is None:
             break
     return False
+
+
+def unmonitored(target: Any) -> Any:
+    """What a wrapper or proxy of funcmon's stands in for. Anything else is returned as it is."""
+    kind = type(target)
+    if kind is FunctionType and is_wrapper(target.__code__):
+        return unmonitored(target_of(target))
+    if kind is MethodType and (function := unmonitored(target.__func__)) is not target.__func__:
+        return MethodType(function, target.__self__)
+    if "_funcmon_proxy" in vars(kind):
+        return unmonitored(kind._funcmon_proxy[0])
+    return target
 
 
 def _property(target: property, name: str, make_probe: MakeProbe) -> property:

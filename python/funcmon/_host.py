@@ -7,7 +7,7 @@ import atexit
 import os
 import sys
 
-from funcmon import _children, _compiles, _exits, _native, _ranks, _uncaught
+from funcmon import _children, _compiles, _exits, _jit, _native, _ranks, _uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def start() -> None:
     os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
     _children.pass_on({})
     _compiles.install_unless_off()
+    _jit.install()
 
 
 def _import_detail() -> None:

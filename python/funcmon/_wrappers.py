@@ -87,6 +87,11 @@ def is_wrapper(code: CodeType) -> bool:
     return _PREFIX + "target" in code.co_freevars
 
 
+def target_of(wrapper: FunctionType) -> Any:
+    cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or ()))
+    return cells[_PREFIX + "target"].cell_contents
+
+
 def parameter_names(code: CodeType) -> tuple[str, ...]:
     """The positional and keyword-only parameters, then `*args` and `**kwargs`."""
     starred = bool(code.co_flags & _VARARGS) + bool(code.co_flags & _VARKEYWORDS)

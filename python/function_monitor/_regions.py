@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from funcmon import _native, _ranks
+from funcmon import _jit, _native, _ranks
 from funcmon._dynamo import empty_block, tracing
 
 TYPE_CHECKING = False
@@ -79,6 +79,9 @@ class FunctionMonitorContext:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> Literal[False]:
         return self._region.exit_for_caller(error)
+
+
+_jit.block_makers.append(FunctionMonitorContext)
 
 
 def _parse(func_name: object, process_name: object, threshold_ms: object) -> Parsed:

@@ -19,6 +19,8 @@ _PLAIN = (FunctionType, classmethod, staticmethod, property, functools.cached_pr
 
 # By module and name. Their own decorators may hide that they are monitored.
 _defined: set[tuple[object, str]] = set()
+# Each is reported once: a pattern may match hundreds of kernels.
+_refused_kinds: set[type] = set()
 
 
 def as_defined(name: str) -> Callable[[Any], Any]:
@@ -26,7 +28,16 @@ def as_defined(name: str) -> Callable[[Any], Any]:
     _defined.add((sys._getframe(1).f_globals.get("__name__"), name))
 
     def decorate(target: Any) -> Any:
-        return _monitor(target, name) if isinstance(target, (*_PLAIN, type)) else target
+        if isinstance(target, (*_PLAIN, type)):
+            return _monitor(target, name)
+        kind = type(target)
+        if kind not in _refused_kinds and not is_monitored(target) and not _native.settings()["off"]:
+            _refused_kinds.add(kind)
+            _native.warn(
+                f"{name} is not monitored: -f replaces no {kind.__module__}.{kind.__qualname__}, "
+                "which its decorator makes of it; monitor the function that calls it"
+            )
+        return target
 
     return decorate
 
