@@ -86,6 +86,58 @@ def test_named_functions_are_recorded_once_per_call(job, way):
     assert unmatched == ["helper:gone", "absent:*"]
 
 
+@pytest.mark.parametrize(
+    "runner",
+    [
+        "-m cProfile -o out train.py",
+        "-m cProfile -o out -m train",
+        "-m profile -o out train.py",
+        "-m pdb -c continue -c quit train.py",
+        "-m pdb -c continue -c quit -m train",
+        "-m trace --count --missing -C out train.py",
+        "-m trace --count -C out --module train",
+        "-m coverage run train.py",
+        "-m coverage run -m train",
+        "-m viztracer --quiet -o out.json train.py",
+        "-m viztracer --quiet -o out.json -m train",
+        "through_runpy.py",
+        "-m torch.distributed.run --rdzv-backend c10d --rdzv-conf store_type=file --rdzv-endpoint o train.py",
+    ],
+)
+def test_the_main_program_is_the_one_that_a_runner_runs(job, runner):
+    if "viztracer" in runner and sys.version_info < (3, 10):
+        pytest.skip("viztracer needs Python 3.10")
+    job.write("import runpy\nrunpy.run_path('train.py', run_name='__main__')", "through_runpy.py")
+    job.write("def main(): pass", "helper.py")
+    source = "import helper\ndef f(x: int): helper.main()\ndef main(): f(1), f(2)\nmain()\n"
+    job.write(source + "print(__name__, f.__annotations__, 'compile' in globals())", "train.py")
+    # Most runners have a `main` of their own.
+    command = [sys.executable, *runner.split()]
+    result = run(job, "-f", "__main__:*", "--", *command, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1)
+    assert "__main__ {'x': <class 'int'>} False" in result.stdout
+    assert counted(job) == {"main": 1, "f": 2} and "matched nothing" not in result.stderr
+
+
+def test_a_file_that_runpy_runs_under_another_name_is_not_the_main_program(job):
+    job.write("def f(): pass\ndef g(): pass\nf(), g()", "settings.py")
+    script = job.write("import runpy\nrunpy.run_path('settings.py')")
+    result = run(job, "-f", "__main__:f", "-f", "settings:g", "--", sys.executable, script)
+    assert counted(job) == {"g": 1} and "__main__:f matched nothing" in result.stderr
+
+
+@pytest.mark.parametrize("folder", ["logs", "temporary"])
+def test_a_folder_that_cannot_be_written_stops_the_job_unless_it_is_to_run_anyway(job, folder):
+    script = job.write("import funcmon, sys\nprint(funcmon.status()['enabled'])\nsys.exit(3)")
+    flags, variables = (["-o", script / "logs"], {}) if folder == "logs" else ([], {"TMPDIR": script})
+    command = [*flags, "--", sys.executable, script]
+    refused = run(job, *command, status=1, **variables)
+    assert not refused.stdout and "Not a directory" in refused.stderr and "--best-effort" in refused.stderr
+    result = run(job, "--best-effort", *command, status=3, ENABLE_FUNCTION_MONITOR=1, **variables)
+    (warning,) = result.stderr.splitlines()
+    assert result.stdout == "False\n" and "without monitoring" in warning and str(script) in warning
+    assert run(job, "--best-effort", "--", sys.executable, script, status=3).stdout == "True\n"
+
+
 def test_a_function_that_is_decorated_already_is_recorded_once(job):
     job.write("import funcmon\n@funcmon.monitor\ndef f(): pass\n", "helper.py")
     script = job.write("import funcmon, helper\n@funcmon.monitor('g')\ndef g(): helper.f()\ng()")

@@ -35,6 +35,9 @@ pub struct RunArgs {
     /// Also record the scheduler and interrupts with ftrace, beside the logs; needs root
     #[arg(long)]
     ftrace: bool,
+    /// If the log folder or the temporary folder cannot be written, warn and run the job without monitoring
+    #[arg(long)]
+    best_effort: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -42,12 +45,26 @@ pub struct RunArgs {
 }
 
 pub fn run(arguments: RunArgs) -> Outcome {
-    let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]);
+    let plain_command = || {
+        let mut command = Command::new(&arguments.command[0]);
+        command.args(&arguments.command[1..]);
+        command
+    };
 
-    let logs = RunLogs::prepare(arguments.output, &mut command)?;
+    let mut command = plain_command();
     let torch = arguments.torch || arguments.functions.is_empty();
-    let bootstrap = Bootstrap::prepare(arguments.functions, torch, &mut command)?;
+    let prepared = RunLogs::prepare(arguments.output, &mut command)
+        .and_then(|logs| Ok((logs, Bootstrap::prepare(arguments.functions, torch, &mut command)?)));
+    let (logs, bootstrap) = match prepared {
+        Ok(prepared) => prepared,
+        Err(error) if arguments.best_effort => {
+            console::warn(&format!("the job runs without monitoring: {error:#}"));
+            let mut command = plain_command();
+            launch::switch_monitoring_off(&mut command);
+            return Ok(launch::propagate_exit(launch::spawn_and_wait(command)?));
+        }
+        Err(error) => anyhow::bail!("{error:#}. With --best-effort, the job would run without monitoring"),
+    };
 
     let ftrace =
         (arguments.ftrace && FtraceRecorder::is_first_local_task()).then(|| start_ftrace(&logs)).flatten();

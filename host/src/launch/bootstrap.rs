@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tempfile::TempDir;
 
 use super::FunctionPattern;
@@ -25,8 +25,11 @@ pub struct BootstrapOutcome {
 
 impl Bootstrap {
     pub fn prepare(patterns: Vec<FunctionPattern>, torch: bool, command: &mut Command) -> Result<Self> {
-        let folder = write_folder(&patterns, torch).with_context(|| {
-            format!("cannot write in {}; set TMPDIR to another folder", std::env::temp_dir().display())
+        let folder = write_folder(&patterns, torch).map_err(|error| {
+            anyhow!(
+                "cannot write in {}: {error}; set TMPDIR to another folder",
+                std::env::temp_dir().display()
+            )
         })?;
         let mut search_path = OsString::from(folder.path());
         ensure!(

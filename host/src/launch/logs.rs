@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use analysis::format::shell_word;
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use log_format::MAX_LINE_BYTES;
 use log_format::meta::Meta;
 use monitor_core::run_id;
 use monitor_core::settings::{Enabled, Settings};
 use nix::unistd::{AccessFlags, access};
+
+const ENABLE_VARIABLE: &str = "ENABLE_FUNCTION_MONITOR";
 
 /// A launcher that has one of these is one task of many.
 const TASK_NUMBERS: [&str; 3] = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
@@ -30,8 +32,8 @@ impl RunLogs {
     pub fn prepare(folder: Option<PathBuf>, command: &mut Command) -> Result<Self> {
         let settings = Settings::from_environment().0;
         let folder = match folder {
-            Some(folder) => make_writable(&folder).with_context(|| {
-                format!("cannot write logs in {}; give -o another folder", folder.display())
+            Some(folder) => make_writable(&folder).map_err(|error| {
+                anyhow!("cannot write logs in {}: {error}; give -o another folder", folder.display())
             })?,
             None => settings.log_dir().to_path_buf(),
         };
@@ -40,7 +42,7 @@ impl RunLogs {
         let id_is_shared = given.is_some();
         let run_id = given.unwrap_or_else(run_id::generate);
         if settings.enabled != Enabled::Standby {
-            command.env("ENABLE_FUNCTION_MONITOR", "1");
+            command.env(ENABLE_VARIABLE, "1");
         }
         command.env("FUNCTION_MONITOR_LOG_PATH", &folder).env("FUNCMON_RUN_ID", &run_id);
         Ok(Self { earlier: logs_in(&folder).collect(), folder, run_id, id_is_shared })
@@ -62,6 +64,11 @@ impl RunLogs {
     pub fn shell_words(&self) -> String {
         format!("{} --run {}", shell_word(&self.folder.to_string_lossy()), shell_word(&self.run_id))
     }
+}
+
+/// The job may import funcmon itself, and have inherited the variable.
+pub fn switch_monitoring_off(command: &mut Command) {
+    command.env_remove(ENABLE_VARIABLE);
 }
 
 fn make_writable(folder: &Path) -> std::io::Result<PathBuf> {

@@ -11,5 +11,5 @@ mod pattern;
 pub use bootstrap::Bootstrap;
 pub use child::{note_ignored_signals, propagate_exit, spawn_and_wait};
 pub use ftrace::FtraceRecorder;
-pub use logs::RunLogs;
+pub use logs::{RunLogs, switch_monitoring_off};
 pub use pattern::FunctionPattern;

@@ -1,7 +1,8 @@
 """Monitors the functions that `-f` names in the main program, which no import hook sees.
 
 `python -m`, and a spawned child's copy of the main module, go through `runpy`. A script and `python -c` do
-not, so funcmon runs those itself, and only if they define a function that is wanted.
+not, so funcmon runs those itself, and only if they define a function that is wanted. A profiler or debugger
+that compiles the program itself is given the monitored code in its place.
 """
 
 from __future__ import annotations
@@ -15,12 +16,20 @@ from importlib.machinery import FileFinder, SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from funcmon import _imports
 from funcmon._run.definitions import compile_monitored, may_define
 from funcmon._run.patterns import Pattern
+
+# Under `python -m` these are `__main__`, but the user means the program that they run.
+_RUNNERS = frozenset(
+    {"cProfile", "profile", "pdb", "trace", "torch.distributed.run", "torch.distributed.launch"}
+)
 
 
 def install(patterns: Sequence[Pattern]) -> None:
     _hook_runpy(patterns)
+    for runner in "coverage.execfile", "viztracer.main":
+        _imports.when_imported(runner, lambda module: _hook_compile(vars(module), patterns))
     program = sys.argv[0] if getattr(sys, "argv", None) else ""
     if program == "-c":
         _hook_command([pattern for pattern in patterns if pattern.covers("__main__")])
@@ -30,8 +39,12 @@ def install(patterns: Sequence[Pattern]) -> None:
 
 def _for_main(patterns: Sequence[Pattern], path: str, *names: str) -> list[Pattern]:
     """The main program also goes by the name that it would have if it were imported."""
-    names = ("__main__", os.path.basename(path).removesuffix(".py"), *names)
+    names = ("__main__", _module_name(path), *names)
     return [pattern for pattern in patterns if any(map(pattern.covers, names))]
+
+
+def _module_name(path: str) -> str:
+    return os.path.basename(path).removesuffix(".py")
 
 
 def _compile_file(path: str, patterns: Sequence[Pattern]) -> CodeType | None:
@@ -43,20 +56,76 @@ def _compile_file(path: str, patterns: Sequence[Pattern]) -> CodeType | None:
         return None
 
 
+def _recompiled(code: CodeType, patterns: Sequence[Pattern]) -> CodeType:
+    return (may_define(code, patterns) and _compile_file(code.co_filename, patterns)) or code
+
+
 def _hook_runpy(patterns: Sequence[Pattern]) -> None:
     original = runpy._run_code  # type: ignore[attr-defined]
 
     def _run_code(
         code: CodeType, namespace: Any, init: Any = None, name: Any = None, *rest: Any, **more: Any
     ) -> Any:
-        if name in ("__main__", "__mp_main__"):
-            module = getattr(rest[0] if rest else None, "name", "__main__")
-            wanted = _for_main(patterns, code.co_filename, module)
-            if wanted and may_define(code, wanted):
-                code = _compile_file(code.co_filename, wanted) or code
-        return original(code, namespace, init, name, *rest, **more)
+        module = getattr(rest[0] if rest else None, "name", None)
+        path = code.co_filename
+        if name in ("__main__", "__mp_main__") and module not in _RUNNERS:
+            wanted = _for_main(patterns, path, module or "__main__")
+        else:
+            wanted = [pattern for pattern in patterns if pattern.covers(module or _module_name(path))]
+        if name == "__main__":
+            _hook_standard_runner(module, namespace, patterns)
+        return original(_recompiled(code, wanted), namespace, init, name, *rest, **more)
 
     runpy._run_code = _run_code  # type: ignore[attr-defined]
+
+
+def _hook_standard_runner(module: str | None, namespace: dict[str, Any], patterns: Sequence[Pattern]) -> None:
+    if module in ("cProfile", "profile", "trace"):
+        _hook_compile(namespace, patterns)
+    if module in ("pdb", "trace"):
+        _hook_module_details(patterns)
+    if module == "pdb":
+        _imports.when_imported("bdb", lambda bdb: _hook_debugger(bdb.Bdb, patterns))
+
+
+def _hook_compile(runner: dict[str, Any], patterns: Sequence[Pattern]) -> None:
+    """The first thing that a runner compiles is the program. Only its own globals get this `compile`."""
+
+    def compile_program(source: Any, filename: Any, mode: str, flags: int = 0, *_: Any, **__: Any) -> Any:
+        runner.pop("compile", None)
+        code = compile(source, filename, mode, flags, dont_inherit=True)
+        if not isinstance(code, CodeType) or mode != "exec":
+            return code
+        wanted = _for_main(patterns, code.co_filename)
+        return (may_define(code, wanted) and compile_monitored(source, code.co_filename, wanted)) or code
+
+    runner.setdefault("compile", compile_program)
+
+
+def _hook_module_details(patterns: Sequence[Pattern]) -> None:
+    """`pdb -m` and `trace --module` ask `runpy` for a module's code, and run it themselves."""
+    original = runpy._get_module_details  # type: ignore[attr-defined]
+
+    def _get_module_details(*args: Any, **kwargs: Any) -> Any:
+        name, spec, code = original(*args, **kwargs)
+        if sys._getframe(1).f_globals is not vars(runpy):
+            code = _recompiled(code, _for_main(patterns, code.co_filename, name))
+        return name, spec, code
+
+    runpy._get_module_details = _get_module_details  # type: ignore[attr-defined]
+
+
+def _hook_debugger(debugger: Any, patterns: Sequence[Pattern]) -> None:
+    """`pdb` runs a script through a statement that compiles it."""
+    original = debugger.run
+
+    def run(self: Any, cmd: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(cmd, str) and cmd.startswith("exec(compile("):
+            path = getattr(sys.modules["__main__"], "__file__", "")
+            cmd = _compile_file(path, _for_main(patterns, path)) or cmd
+        return original(self, cmd, *args, **kwargs)
+
+    debugger.run = run
 
 
 def _hook_script(script: str, patterns: Sequence[Pattern]) -> None:
