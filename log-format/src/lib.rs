@@ -10,6 +10,7 @@ pub mod parse;
 mod parts;
 pub mod ranges;
 pub mod record;
+pub mod stacks;
 pub mod steps;
 
 pub use counts::{Counts, MAX_EVENTS};

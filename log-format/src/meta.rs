@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::histogram::Histogram;
+use crate::stacks::{Definitions, Dump, Samples};
 use crate::steps::{Compilation, Exception, Interval, LoopState};
 
 pub const LEVEL: &str = "META";
@@ -38,6 +39,10 @@ pub enum Meta {
     Gap(Interval),
     Loop(Box<LoopState>),
     Compile(Compilation),
+    Definitions(Definitions),
+    Samples(Samples),
+    /// It follows each line that tells of a hang. The last one holds.
+    Dump(Dump),
     /// The process ended and wrote all that it had.
     End {
         at_ns: u64,

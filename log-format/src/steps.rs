@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::meta::Totals;
+pub use crate::stacks::Frame;
 use crate::{Evidence, Parts};
 
 /// The names under which whole steps, and their time outside all calls, are counted.
@@ -80,14 +81,6 @@ pub struct Exception {
     pub message: String,
     /// The innermost frame of the traceback outside the standard library and `site-packages`, else the innermost.
     pub frame: Option<Frame>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Frame {
-    pub file: String,
-    pub line: u32,
-    pub function: String,
 }
 
 /// The tags that say what work a call does. The phases set them, and calls are judged against their like by them.

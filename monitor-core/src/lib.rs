@@ -15,6 +15,7 @@ pub mod problem;
 pub mod recorder;
 pub mod run_id;
 pub mod settings;
+pub mod stacks;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod totals;

@@ -8,7 +8,7 @@ pub const DEFAULT_EVENTS: [&str; 5] =
     ["cycles", "instructions", "LLC-load-misses", "LLC-loads", "page-faults"];
 
 /// Each setting's keyword and its environment variable.
-pub const VARIABLES: [(&str, &str); 15] = [
+pub const VARIABLES: [(&str, &str); 16] = [
     ("enabled", "ENABLE_FUNCTION_MONITOR"),
     ("counters", "ENABLE_LIBKPERF"),
     ("events", "FUNCMON_EVENTS"),
@@ -24,6 +24,7 @@ pub const VARIABLES: [(&str, &str); 15] = [
     ("run_id", "FUNCMON_RUN_ID"),
     ("detail", "FUNCMON_DETAIL"),
     ("profile_steps", "FUNCMON_PROFILE_STEPS"),
+    ("stacks", "FUNCMON_STACKS"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ pub struct Settings {
     pub counters: Option<bool>,
     pub events: Option<Vec<String>>,
     pub log_dir: Option<PathBuf>,
-    /// Looked up once, since the background thread must not read the environment.
+    /// Looked up once, since the background threads must not read the environment.
     pub default_log_dir: PathBuf,
     pub threshold: Threshold,
     pub causes: Causes,
@@ -90,6 +91,7 @@ pub struct Settings {
     pub run_id: Option<String>,
     pub detail: Detail,
     pub profile_steps: Option<Ranges>,
+    pub stacks: bool,
 }
 
 impl Default for Settings {
@@ -111,6 +113,7 @@ impl Default for Settings {
             run_id: None,
             detail: Detail::default(),
             profile_steps: None,
+            stacks: true,
         }
     }
 }
@@ -188,6 +191,7 @@ impl Settings {
             "detail" => self.detail = parse_detail(&word)?,
             "profile_steps" if word == "off" => self.profile_steps = None,
             "profile_steps" => self.profile_steps = Some(word.parse()?),
+            "stacks" => self.stacks = parse_switch(&word).ok_or(SWITCH_HELP)?,
             _ => unreachable!("every keyword of VARIABLES has an arm"),
         }
         Ok(())

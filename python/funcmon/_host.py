@@ -89,6 +89,8 @@ def _environment() -> dict[str, str]:
         "rocm": _loaded("torch.version", "hip"),
         "torch_npu": _loaded("torch_npu", "__version__"),
         "torch_threads": _torch_threads(),
+        "stdlib": os.path.dirname(getattr(os, "__file__", "")),
+        "funcmon_package": os.path.dirname(__file__),
     }
     return {name: str(value) for name, value in found.items() if value}
 

@@ -118,7 +118,7 @@ impl LogMetadata {
                 self.seen_at(at_ns);
                 (self.ended, self.exception) = (true, exception.or(self.exception.take()));
             }
-            Meta::Unknown => {}
+            Meta::Definitions(_) | Meta::Samples(_) | Meta::Dump(_) | Meta::Unknown => {}
         }
     }
 

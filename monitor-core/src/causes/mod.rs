@@ -10,6 +10,7 @@ pub(crate) mod sampler;
 mod scheduler;
 mod shared_waits;
 pub(crate) mod shortfalls;
+pub mod sleep_site;
 mod sleeps;
 mod switches;
 pub(crate) mod tracker;
