@@ -41,7 +41,7 @@ pub enum Meta {
     Compile(Compilation),
     Definitions(Definitions),
     Samples(Samples),
-    /// It follows each line that tells of a hang. The last one holds.
+    /// Written when a region or a gap has lasted `hang_s`, and then whenever the stacks have changed.
     Dump(Dump),
     /// The process ended and wrote all that it had.
     End {

@@ -13,6 +13,7 @@ pub(crate) mod shortfalls;
 pub mod sleep_site;
 mod sleeps;
 mod switches;
+pub(crate) mod thread_view;
 pub(crate) mod tracker;
 pub(crate) mod trust;
 pub mod waits;

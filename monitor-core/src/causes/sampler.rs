@@ -8,7 +8,8 @@ use super::gil::GilWaits;
 use super::quota::Throttling;
 use super::scheduler::SchedInterval;
 use super::shared_waits;
-use super::sleeps::{SleepSampler, SleepTracker};
+use super::sleeps::SleepTracker;
+use super::thread_view::ThreadView;
 use crate::clock::raw_ns;
 use crate::locks::unpoisoned;
 use crate::sys::leaked::Leaked;
@@ -20,7 +21,6 @@ static CURRENT: Leaked<Mutex<Weak<ProcessSampler>>> = Leaked::empty();
 pub struct ProcessSampler {
     pub throttling: Throttling,
     pub fault_cost: FaultCost,
-    pub sleeps: SleepSampler,
 }
 
 impl ProcessSampler {
@@ -30,7 +30,6 @@ impl ProcessSampler {
             let sampler = Arc::new(Self {
                 throttling: Throttling::find("/proc/self".into()),
                 fault_cost: FaultCost::new(),
-                sleeps: SleepSampler::default(),
             });
             *current = Arc::downgrade(&sampler);
             sampler
@@ -61,10 +60,10 @@ pub struct ThreadSampler {
 }
 
 impl ThreadSampler {
-    pub fn new(sampler: &Arc<ProcessSampler>, tid: u32, now_ns: u64) -> Self {
+    pub fn new(sampler: &Arc<ProcessSampler>, tid: u32, view: &Arc<ThreadView>) -> Self {
         Self {
             sampler: sampler.clone(),
-            sleeps: sampler.sleeps.add_thread(tid, now_ns),
+            sleeps: SleepTracker::new(view),
             tid,
             uses_device: false,
             throttled_ns: sampler.throttling.total_ns(),

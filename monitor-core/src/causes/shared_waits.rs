@@ -15,6 +15,7 @@ pub const GENERATIONS: usize = 3;
 static COLLECTING: [AtomicU64; GENERATIONS] = [const { AtomicU64::new(0) }; GENERATIONS];
 /// The thread that last collected each generation.
 static COLLECTORS: [AtomicU32; GENERATIONS] = [const { AtomicU32::new(0) }; GENERATIONS];
+static COLLECTION_START_NS: AtomicU64 = AtomicU64::new(0);
 static AUTOGRAD_WAITED_NS: AtomicU64 = AtomicU64::new(0);
 static AUTOGRAD_WAIT_ENDED_NS: AtomicU64 = AtomicU64::new(0);
 /// Whether a monitored thread has waited for the device itself.
@@ -36,6 +37,7 @@ pub fn collected_ns(now_ns: u64) -> [u64; GENERATIONS] {
 
 pub fn begin_collection(generation: usize, now_ns: u64, tid: u32) {
     COLLECTORS[generation].store(tid, Relaxed);
+    COLLECTION_START_NS.store(now_ns, Relaxed);
     let origin_ns = now_ns.saturating_sub(collected_ns(now_ns)[generation]);
     COLLECTING[generation].store(origin_ns << 1 | RUNNING, Relaxed);
 }
@@ -46,6 +48,12 @@ pub fn end_collection(generation: usize, now_ns: u64) {
 
 pub fn collector(generation: usize) -> u32 {
     COLLECTORS[generation].load(Relaxed)
+}
+
+/// The thread that is collecting now, and since when.
+pub fn running_collection() -> Option<(u32, u64)> {
+    let generation = COLLECTING.iter().position(|clock| clock.load(Relaxed) & RUNNING != 0)?;
+    Some((collector(generation), COLLECTION_START_NS.load(Relaxed)))
 }
 
 pub fn add_autograd_wait(length_ns: u64, now_ns: u64) {

@@ -1,159 +1,36 @@
-//! Tells waits for storage from other sleeps: the sampler looks at the state of each thread that has a region open.
+//! Tells a thread's waits for storage from its other sleeps, by what the sampler saw of them.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use super::accounts::share;
 use super::scheduler::SchedInterval;
-use crate::locks::unpoisoned;
-use crate::sys::kernel_file::KernelFile;
-use crate::sys::usage::cpu_ns_of_thread;
+use super::thread_view::ThreadView;
 
-/// The most threads that one poll looks at.
-const SAMPLES_PER_POLL: usize = 8;
-/// A thread that sleeps on is next sampled after this fraction of its sleep so far.
-const SAMPLES_PER_SLEEP: u64 = 4;
-/// It still counts as sleeping on if it ran for less than this fraction of the time, as one that polls does.
-const TIME_PER_CPU_TIME_ASLEEP: u64 = 50;
-
-#[derive(Default)]
-pub struct SleepSampler {
-    /// Apart from the others, so that a new thread never waits for a poll.
-    new_threads: Mutex<Vec<SampledThread>>,
-    threads: Mutex<Vec<SampledThread>>,
-}
-
-struct SampledThread {
-    tid: u32,
-    /// Goes with the thread, whether or not the poll runs.
-    samples: Weak<SleepSamples>,
-    sampled_at_ns: u64,
-    cpu_ns: u64,
-    /// When it was last seen to do anything but sleep.
-    awake_at_ns: u64,
-}
-
-/// Each figure has one writer and is only a measurement, so relaxed access is enough.
-#[derive(Default)]
-struct SleepSamples {
-    /// The sampler opens it, when it first needs it.
-    stat: Mutex<Option<KernelFile>>,
-    /// When the thread's present interval began.
-    since_ns: AtomicU64,
-    /// The time for which the samples stand, by the state that they saw.
-    uninterruptible_ns: AtomicU64,
-    other_sleep_ns: AtomicU64,
-}
-
-impl SleepSampler {
-    pub fn add_thread(&self, tid: u32, now_ns: u64) -> SleepTracker {
-        let samples = Arc::new(SleepSamples { since_ns: now_ns.into(), ..SleepSamples::default() });
-        let (weak, mut new_threads) = (Arc::downgrade(&samples), unpoisoned(&self.new_threads));
-        new_threads.retain(SampledThread::is_alive);
-        new_threads.push(SampledThread {
-            tid,
-            samples: weak,
-            sampled_at_ns: now_ns,
-            cpu_ns: 0,
-            awake_at_ns: 0,
-        });
-        SleepTracker { samples, uninterruptible_ns: 0, other_sleep_ns: 0, storage_makes_it_wait: true }
-    }
-
-    /// Samples those of the sorted `open_tids` that are due, and says when the next one will be.
-    pub fn poll(&self, open_tids: &[u32], now_ns: u64) -> Option<u64> {
-        let mut threads = unpoisoned(&self.threads);
-        threads.append(&mut unpoisoned(&self.new_threads));
-        threads.retain(SampledThread::is_alive);
-        let is_open = |thread: &SampledThread| open_tids.binary_search(&thread.tid).is_ok();
-        let is_due =
-            |thread: &SampledThread| is_open(thread) && thread.due_ns().is_some_and(|ns| ns <= now_ns);
-        let due = threads.iter_mut().enumerate().filter(|(_, thread)| is_due(thread)).take(SAMPLES_PER_POLL);
-        let mut sampled = 0;
-        for (index, thread) in due {
-            thread.sample(now_ns);
-            sampled = index + 1;
-        }
-        // The next poll goes on where this one had to stop.
-        threads.rotate_left(sampled);
-        threads.iter().filter(|thread| is_open(thread)).filter_map(SampledThread::due_ns).min()
-    }
-}
-
-impl SampledThread {
-    fn is_alive(&self) -> bool {
-        self.samples.strong_count() > 0
-    }
-
-    fn due_ns(&self) -> Option<u64> {
-        let awake_at_ns = self.awake_at_ns.max(self.samples.upgrade()?.since_ns.load(Relaxed));
-        Some(self.sampled_at_ns + self.sampled_at_ns.saturating_sub(awake_at_ns) / SAMPLES_PER_SLEEP)
-    }
-
-    fn sample(&mut self, now_ns: u64) {
-        let Some(samples) = self.samples.upgrade() else { return };
-        let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.sampled_at_ns, now_ns));
-        let cpu_ns = cpu_ns_of_thread(self.tid);
-        let ran_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
-        if ran_ns * TIME_PER_CPU_TIME_ASLEEP > passed_ns {
-            self.awake_at_ns = now_ns;
-        }
-        // The file is dear to read, and a thread that ran all the time has no sleep to explain.
-        if ran_ns > passed_ns - passed_ns / 16 {
-            return;
-        }
-        let unsampled_ns = passed_ns.min(now_ns.saturating_sub(samples.since_ns.load(Relaxed)));
-        match self.read_state(&mut unpoisoned(&samples.stat)) {
-            Some(b'D') => {
-                samples.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed);
-                self.awake_at_ns = now_ns;
-            }
-            Some(b'R') | None => {}
-            Some(_) => _ = samples.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
-        }
-    }
-
-    fn read_state(&self, stat: &mut Option<KernelFile>) -> Option<u8> {
-        let read = |stat: &Option<KernelFile>| state(stat.as_ref()?.read(&mut [0; 64])?);
-        read(stat).or_else(|| {
-            *stat = KernelFile::of_thread(self.tid, "stat").ok();
-            read(stat)
-        })
-    }
-}
-
-/// The letter after the thread's name, which may hold any byte.
-fn state(stat: &[u8]) -> Option<u8> {
-    stat.get(memchr::memrchr(b')', stat)? + 2).copied()
-}
-
-/// One thread's side of the sampling.
 pub struct SleepTracker {
-    samples: Arc<SleepSamples>,
-    uninterruptible_ns: u64,
-    other_sleep_ns: u64,
+    view: Arc<ThreadView>,
+    /// The view's totals when the interval began.
+    seen_ns: (u64, u64),
     /// What the samples last said of an interval that used storage. It stands for those too short to be sampled.
     storage_makes_it_wait: bool,
 }
 
 impl SleepTracker {
+    pub fn new(view: &Arc<ThreadView>) -> Self {
+        Self { seen_ns: view.sampled_sleep_ns(), view: Arc::clone(view), storage_makes_it_wait: true }
+    }
+
     /// How much of the sleep in the interval that ends now was a wait for storage.
     pub fn storage_wait_ns(&mut self, interval: &SchedInterval, now_ns: u64) -> u64 {
-        self.samples.since_ns.store(now_ns, Relaxed);
-        let growth = |seen: &mut u64, total: &AtomicU64| {
-            let total = total.load(Relaxed);
-            total - std::mem::replace(seen, total)
-        };
-        let uninterruptible = growth(&mut self.uninterruptible_ns, &self.samples.uninterruptible_ns);
-        let sampled = uninterruptible + growth(&mut self.other_sleep_ns, &self.samples.other_sleep_ns);
-        if sampled > 0 && interval.used_storage {
-            self.storage_makes_it_wait = uninterruptible * 2 > sampled;
+        self.view.begin_interval(now_ns);
+        let before_ns = std::mem::replace(&mut self.seen_ns, self.view.sampled_sleep_ns());
+        let storage_ns = self.seen_ns.0 - before_ns.0;
+        let sampled_ns = storage_ns + self.seen_ns.1 - before_ns.1;
+        if sampled_ns > 0 && interval.used_storage {
+            self.storage_makes_it_wait = storage_ns * 2 > sampled_ns;
         }
-        match sampled {
+        match sampled_ns {
             0 if interval.used_storage && self.storage_makes_it_wait => interval.asleep_ns,
-            0 => 0,
-            _ => share(interval.asleep_ns, uninterruptible, sampled),
+            _ => share(interval.asleep_ns, storage_ns, sampled_ns),
         }
     }
 }
@@ -163,19 +40,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_threads_name_cannot_pass_for_its_state() {
-        assert_eq!(state(b"12 (a) D (\xff) S 1 12 12 0"), Some(b'S'));
-        assert_eq!(state(b""), None);
-    }
-
-    #[test]
     fn samples_outweigh_a_write_beside_a_long_sleep() {
-        let mut tracker = SleepSampler::default().add_thread(0, 0);
+        let view = Arc::default();
+        let mut tracker = SleepTracker::new(&view);
         let interval = SchedInterval { asleep_ns: 100, used_storage: true, ..SchedInterval::default() };
         assert_eq!(tracker.storage_wait_ns(&interval, 0), 100);
-        tracker.samples.uninterruptible_ns.store(10, Relaxed);
-        tracker.samples.other_sleep_ns.store(40, Relaxed);
-        assert_eq!(tracker.storage_wait_ns(&interval, 0), 20);
-        assert_eq!(tracker.storage_wait_ns(&interval, 0), 0);
+        view.add_sampled_sleep(true, 10, 10);
+        view.add_sampled_sleep(false, 40, 50);
+        assert_eq!(tracker.storage_wait_ns(&interval, 50), 20);
+        assert_eq!(tracker.storage_wait_ns(&interval, 50), 0);
     }
 }

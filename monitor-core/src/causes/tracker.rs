@@ -12,6 +12,7 @@ use super::gil::GilTimer;
 use super::sampler::{ProcessSampler, ThreadSampler};
 use super::scheduler::{SchedInterval, Scheduler};
 use super::shortfalls::{Shortfall, Shortfalls};
+use super::thread_view::ThreadView;
 use super::trust::{Entries, Trust};
 use crate::clock::raw_ns;
 use crate::sys::descriptor::Descriptor;
@@ -55,6 +56,7 @@ pub struct Tracker {
     trust: Trust,
     forks: u32,
     gil: GilTimer,
+    pub view: Arc<ThreadView>,
     sources: Arc<Sources>,
     state: RefCell<TrackerState>,
 }
@@ -75,7 +77,8 @@ impl Tracker {
         let (tid, mut accounts) = (thread_id(), TimeAccounts::default());
         let mut scheduler = Scheduler::new(sources.keeps_usage);
         (accounts.at_ns, accounts.usage, accounts.activity) = (raw_ns(), scheduler.usage, activity);
-        let sampler = sources.sampler.as_ref().map(|it| ThreadSampler::new(it, tid, accounts.at_ns));
+        let view = Arc::default();
+        let sampler = sources.sampler.as_ref().map(|it| ThreadSampler::new(it, tid, &view));
         if sampler.is_some() && sources.has_run_delay {
             scheduler.track_run_delay(tid, accounts.at_ns);
         }
@@ -89,6 +92,7 @@ impl Tracker {
             trust: sources.trust,
             forks: forks(),
             gil,
+            view,
             sources: Arc::clone(sources),
             state: TrackerState { accounts, scheduler, trigger, armed, entries, sampler, spun_ns }.into(),
         });
@@ -183,14 +187,17 @@ impl Tracker {
             sampler.note_device_use();
         }
         state.accounts.activity = activity;
+        self.view.set_waits_for_device(activity.waiting_for_device);
     }
 
     pub(super) fn gil_wait_began(&self, now_ns: u64) {
         self.gil.begin(now_ns);
+        self.view.set_waits_for_gil(true);
     }
 
     pub(super) fn gil_wait_ended(&self, now_ns: u64) {
         self.gil.end(now_ns);
+        self.view.set_waits_for_gil(false);
         self.holds_until_ns.set(0);
     }
 

@@ -11,6 +11,7 @@ use log_format::meta::Collection;
 
 use super::accounts::Activity;
 use super::shared_waits;
+pub(crate) use super::shared_waits::running_collection;
 use super::tracker::Tracker;
 use crate::bell;
 use crate::clock::raw_ns;
@@ -109,6 +110,9 @@ pub fn set_hook_status(part: Part, status: Result<(), Problem>) {
 /// A collection begins on this thread.
 pub fn collection_began(generation: u8) {
     let generation = generation.min(FULL_GENERATION);
+    if generation == FULL_GENERATION {
+        bell::SAMPLER.ring();
+    }
     change(|waits, now_ns| {
         waits.collection = Some((now_ns, generation));
         shared_waits::begin_collection(generation.into(), now_ns, waits.tid());

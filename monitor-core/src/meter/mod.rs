@@ -14,6 +14,7 @@ use log_format::{Evidence, Measurement, Part, Parts};
 use crate::causes;
 use crate::causes::accounts::TimeAccounts;
 use crate::causes::sampler::ProcessSampler;
+use crate::causes::thread_view::ThreadView;
 use crate::causes::tracker::Tracker;
 use crate::clock::Clock;
 use crate::counters::groups::Groups;
@@ -218,6 +219,10 @@ impl Meter {
     /// The parts of the time between two readings, each given with its moment.
     pub fn between(&self, start: (&Reading, u64), end: (&Reading, u64)) -> Option<(Parts, Evidence)> {
         Some(split(self.plan.sampler()?, &start.0.accounts, &end.0.accounts, start.1, end.1))
+    }
+
+    pub(crate) fn view(&self) -> Option<Arc<ThreadView>> {
+        self.tracker_of_parts().map(|tracker| Arc::clone(&tracker.view))
     }
 
     fn tracker_of_parts(&self) -> Option<&Tracker> {

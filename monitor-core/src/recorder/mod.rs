@@ -27,6 +27,8 @@ mod status;
 mod step_timer;
 mod steps;
 mod thread;
+mod thread_sampling;
+mod watched;
 
 pub use calls::{Entry, Token, enter, interrupted_token, leave};
 pub use finished::log_compilation;

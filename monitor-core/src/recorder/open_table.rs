@@ -1,9 +1,10 @@
 //! A thread's open regions, where funcmon's own threads see them without the thread's help.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
 
+use crate::causes::thread_view::ThreadView;
 use crate::locks::unpoisoned;
 use crate::sys::process::forks;
 use crate::totals::Name;
@@ -30,6 +31,10 @@ pub struct Open {
 
 pub struct OpenTable {
     cells: [Cell; VISIBLE],
+    /// No cell from this one on has ever been opened. It and the time only spare the sampler work.
+    used: AtomicU32,
+    last_entry_ns: AtomicU64,
+    view: Mutex<Option<Arc<ThreadView>>>,
     /// Slots whose regions ended elsewhere, for the owning thread to take back.
     returned: Mutex<Vec<u32>>,
     /// Spares the owner the lock while there are none. It changes only under the lock.
@@ -43,8 +48,19 @@ pub struct OpenTable {
 impl OpenTable {
     pub fn new(tid: u32, thread_name: Name, process_name: Name) -> Self {
         let cells = std::array::from_fn(|_| Cell::default());
-        let (returned, has_returned) = Default::default();
-        Self { cells, returned, has_returned, forks: forks(), tid, thread_name, process_name }
+        let (used, last_entry_ns, view, returned, has_returned) = Default::default();
+        Self {
+            cells,
+            used,
+            last_entry_ns,
+            view,
+            returned,
+            has_returned,
+            forks: forks(),
+            tid,
+            thread_name,
+            process_name,
+        }
     }
 
     /// Whether a fork has copied it from the parent.
@@ -58,6 +74,8 @@ impl OpenTable {
             cell.function.store(open.function, Release);
             cell.step.store(open.step, Release);
             cell.start_ns.store(open.start_ns, Release);
+            self.used.store(self.used.load(Relaxed).max(slot + 1), Relaxed);
+            self.last_entry_ns.store(open.start_ns, Relaxed);
         }
     }
 
@@ -87,12 +105,20 @@ impl OpenTable {
         std::mem::take(&mut returned)
     }
 
-    pub fn has_open(&self) -> bool {
-        self.open_regions().next().is_some()
+    pub fn last_entry_ns(&self) -> u64 {
+        self.last_entry_ns.load(Relaxed)
+    }
+
+    pub fn view(&self) -> Option<Arc<ThreadView>> {
+        unpoisoned(&self.view).clone()
+    }
+
+    pub fn set_view(&self, view: Option<Arc<ThreadView>>) {
+        *unpoisoned(&self.view) = view;
     }
 
     pub fn open_regions(&self) -> impl Iterator<Item = Open> {
-        self.cells.iter().filter_map(|cell| {
+        self.cells.iter().take(self.used.load(Relaxed) as usize).filter_map(|cell| {
             let start_ns = Some(cell.start_ns.load(Acquire)).filter(|ns| *ns > 0)?;
             let open =
                 Open { function: cell.function.load(Acquire), step: cell.step.load(Acquire), start_ns };

@@ -9,6 +9,7 @@ use super::open_table::OpenTable;
 use super::requests::{Flush, Requests, Timeout};
 use crate::bell;
 use crate::locks::unpoisoned;
+use crate::stacks::FlightRecorder;
 use crate::totals::StepTotals;
 use crate::writer::{Forced, Item, Queue, Snapshot, Writer};
 
@@ -25,6 +26,7 @@ pub(super) trait Process: Sync {
 pub(crate) struct Recording {
     process: &'static dyn Process,
     pub step_totals: Arc<StepTotals>,
+    pub flight_recorder: Arc<Mutex<FlightRecorder>>,
     queue: Queue,
     writer: Mutex<Writer>,
     threads: Mutex<Vec<Weak<OpenTable>>>,
@@ -42,7 +44,8 @@ impl Recording {
     pub(super) fn new(process: &'static dyn Process, writer: Writer, rank: Option<i64>) -> Self {
         Self {
             process,
-            step_totals: Arc::default(),
+            step_totals: Arc::clone(&writer.step_totals),
+            flight_recorder: Arc::clone(&writer.flight_recorder),
             queue: Queue::default(),
             batches: Arc::clone(&writer.batches),
             writer: Mutex::new(writer),

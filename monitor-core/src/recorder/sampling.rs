@@ -2,6 +2,7 @@
 
 use super::commands::CommandReader;
 use super::state;
+use super::thread_sampling::ThreadSampling;
 use crate::clock::raw_ns;
 
 /// Also the longest that the sampler sleeps.
@@ -14,6 +15,7 @@ const LONG_SLEEP_NS: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct Sampling {
+    threads: ThreadSampling,
     control: CommandReader,
     control_due_ns: u64,
     host_poll_due_ns: u64,
@@ -25,22 +27,18 @@ impl Sampling {
         let state = state::lock();
         let (recording, active_plan) = (state.recording.clone(), state.active_plan.clone());
         let (enabled, host_poll) = (state.is_enabled(), state.host_poll);
-        let loop_tid = state.loop_thread.as_ref().filter(|it| !it.is_interrupted()).map(|it| it.tid);
+        let loop_thread = state.loop_thread.clone().filter(|it| !it.is_interrupted());
+        let with_stacks = state.settings.stacks;
         let control_is_new = !state.control.has_started();
         drop(state);
 
         let now_ns = raw_ns();
-        let mut sample_due_ns = u64::MAX;
         let sampler = active_plan.as_ref().and_then(|active| active.plan.sampler());
-        if let Some((sampler, recording)) = sampler.zip(recording).filter(|_| enabled) {
-            let threads = recording.threads();
-            let open = threads.iter().filter(|thread| thread.has_open()).map(|thread| thread.tid);
-            let mut tids: Vec<u32> = open.chain(loop_tid).collect();
-            tids.sort_unstable();
-            sample_due_ns = sampler.sleeps.poll(&tids, now_ns).unwrap_or(u64::MAX);
-            if is_busy || sample_due_ns <= now_ns {
-                sampler.poll(now_ns);
-            }
+        let recording = recording.filter(|_| enabled && (with_stacks || sampler.is_some()));
+        let due_ns = recording.and_then(|it| self.threads.round(&it, loop_thread.as_deref(), with_stacks));
+        let sample_due_ns = due_ns.unwrap_or(u64::MAX);
+        if enabled && (is_busy || sample_due_ns < now_ns + EARLY_NS) {
+            sampler.inspect(|sampler| sampler.poll(now_ns));
         }
         if control_is_new || now_ns + EARLY_NS >= self.control_due_ns {
             self.control_due_ns = now_ns + CONTROL_EVERY_NS;

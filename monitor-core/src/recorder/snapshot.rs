@@ -47,6 +47,7 @@ impl Process for ThisProcess {
             new_functions: functions[known..].to_vec(),
             worker: state.is_worker(),
             automatic: state.settings.threshold == Threshold::Auto,
+            with_stacks: state.settings.stacks && state.is_enabled(),
             max_log_bytes: state.settings.max_log_bytes,
             status: current_status,
         }

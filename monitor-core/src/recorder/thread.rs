@@ -94,6 +94,7 @@ impl ThreadState {
                 .iter_mut()
                 .for_each(|slot| (slot.measured, slot.reading) = (false, Reading::default()));
         }
+        self.table.set_view(self.meter.as_ref().and_then(Meter::view));
         self.take_back_slots();
     }
 

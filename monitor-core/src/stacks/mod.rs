@@ -1,8 +1,16 @@
 //! Samples of the job's stacks.
 
+mod flight_recorder;
+mod keeper;
+mod look;
 mod source;
+mod table;
 
+pub(crate) use flight_recorder::FlightRecorder;
+pub(crate) use keeper::Keeper;
+pub(crate) use look::{GilHolder, Look, Sighting, Stack};
 pub use source::{Code, OpenSource, SourceFrame, StackSource};
+pub(crate) use table::StackTable;
 
 use crate::sys::leaked::Leaked;
 

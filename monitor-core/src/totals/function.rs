@@ -151,7 +151,7 @@ impl Function {
         self.auto_threshold_ns.store(LEAST_EXCESS_NS, Relaxed);
     }
 
-    fn histogram(&self) -> Histogram {
+    pub fn histogram(&self) -> Histogram {
         let filled = self.buckets().map(|(bucket, calls)| (bucket as u16, calls.load(Relaxed)));
         filled.filter(|(_, calls)| *calls > 0).collect::<Vec<_>>().into()
     }

@@ -10,8 +10,8 @@ use super::Function;
 
 /// Each atomic stands alone, as in [`Function`]. The two functions have no id: no region counts in them.
 pub struct StepTotals {
-    steps: Function,
-    unmonitored: Function,
+    pub steps: Function,
+    pub unmonitored: Function,
     boundaries: AtomicU64,
     first_boundary_ns: AtomicU64,
     last_boundary_ns: AtomicU64,
@@ -47,6 +47,10 @@ impl StepTotals {
         self.boundaries.load(Relaxed)
     }
 
+    pub fn last_boundary_ns(&self) -> u64 {
+        self.last_boundary_ns.load(Relaxed)
+    }
+
     /// `position` with the totals so far.
     pub fn complete(&self, position: LoopState, functions: &[&Function]) -> LoopState {
         let totals = |function: &Function| Totals { at_ns: position.at_ns, ..function.totals() };
@@ -55,7 +59,7 @@ impl StepTotals {
         LoopState {
             boundaries: self.boundaries(),
             first_boundary_ns: self.first_boundary_ns.load(Relaxed),
-            last_boundary_ns: self.last_boundary_ns.load(Relaxed),
+            last_boundary_ns: self.last_boundary_ns(),
             steps: totals(&self.steps),
             unmonitored: totals(&self.unmonitored),
             unrecorded_ns: unrecorded.map(|(function, ns)| (function.name.to_string(), ns)).collect(),

@@ -2,6 +2,7 @@
 
 mod dates;
 mod files;
+mod hang_dumps;
 mod header;
 mod lines;
 mod queue;
@@ -9,9 +10,9 @@ mod summary;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use log_format::meta::{Header, Meta};
 
@@ -23,6 +24,8 @@ use self::summary::Summary;
 pub use self::summary::{Forced, Snapshot};
 use crate::clock::raw_ns;
 use crate::settings::Settings;
+use crate::stacks::{FlightRecorder, Keeper, StackTable};
+use crate::totals::StepTotals;
 
 const LARGEST_BATCH: u64 = 128 << 10;
 /// After a failure to make the file, records are dropped for this long before the next try.
@@ -41,6 +44,10 @@ type TakeSnapshot<'a> = &'a dyn Fn(usize) -> Snapshot;
 pub struct Writer {
     /// How many have been tried: a plain tally, by which other threads tell a slow disk from one that hangs.
     pub batches: Arc<AtomicU64>,
+    pub step_totals: Arc<StepTotals>,
+    pub flight_recorder: Arc<Mutex<FlightRecorder>>,
+    keeper: Keeper,
+    stack_table: StackTable,
     files: Files,
     lines: Lines,
     summary: Summary,
@@ -69,8 +76,13 @@ impl Writer {
     pub fn new(mut header: Header, settings: &Settings) -> Self {
         let lines = Lines::new(header.pid);
         header.utc_offset_s = lines.dates.first_offset_s();
+        let flight_recorder = Arc::default();
         Self {
             batches: Arc::default(),
+            step_totals: Arc::default(),
+            keeper: Keeper::new(Arc::clone(&flight_recorder)),
+            flight_recorder,
+            stack_table: StackTable::default(),
             files: Files::new(settings.log_dir(), &settings.default_log_dir, settings.max_log_bytes),
             lines,
             summary: Summary::default(),
@@ -87,13 +99,17 @@ impl Writer {
 
     pub fn add(&mut self, item: &Item, rank: i64) {
         match item {
-            Item::Meta(meta, at_ns) => self.lines.add_padded_meta(meta, *at_ns, 0),
+            Item::Meta(meta, at_ns) => {
+                self.lines.add_padded_meta(meta, *at_ns, 0);
+                self.keep_stacks_of(meta);
+            }
             Item::Call(call) => {
                 if call.sampled {
                     self.summary.add_sample(call);
                 }
                 if call.recorded {
                     self.lines.add_record(call, rank);
+                    self.keeper.consider(Some(call.function), call.tid, call.start_ns, call.duration_ns);
                 }
             }
         }
@@ -124,12 +140,19 @@ impl Writer {
         self.commit(queue, snapshot, self.start.is_none());
         if self.lines.records() == 0 && self.summary.is_due(due) {
             self.refresh(snapshot);
-            for meta in self.summary.changes(due, &mut self.lines.dates) {
+            let changes = self.summary.changes(due, &mut self.lines.dates);
+            changes.iter().for_each(|meta| self.keep_stacks_of(meta));
+            if self.summary.has_just_written_totals() {
+                self.keeper.keep_baseline();
+            }
+            self.commit_stacks(queue, snapshot);
+            for meta in changes {
                 self.lines.add_meta(&meta);
                 self.commit_if_large(queue, snapshot);
             }
             self.commit(queue, snapshot, true);
         }
+        self.commit_stacks(queue, snapshot);
         if queue.dropped() > 0 && !self.has_warned {
             self.warning.get_or_insert_with(|| OVERRUN.into());
         }
@@ -161,6 +184,38 @@ impl Writer {
         self.files.max_bytes = snapshot.max_log_bytes;
         self.header.worker = snapshot.worker;
         self.summary.update(snapshot);
+    }
+
+    fn keep_stacks_of(&mut self, meta: &Meta) {
+        let (function, tid, start_ns, duration_ns) = match meta {
+            Meta::Step(step) => (Some(&self.step_totals.steps), step.tid, step.start_ns, step.duration_ns),
+            Meta::Gap(gap) => (Some(&self.step_totals.unmonitored), gap.tid, gap.start_ns, gap.duration_ns),
+            Meta::Collection(it) => (None, it.tid, it.start_ns, it.duration_ns),
+            _ => return,
+        };
+        self.keeper.consider(function, tid, start_ns, duration_ns);
+    }
+
+    /// Samples go into the part that has their definitions, so each is encoded only once its part is certain.
+    fn commit_stacks(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) {
+        let kept = std::mem::take(&mut self.keeper.kept);
+        if self.start.is_none() || self.paused_until_ns > 0 || !self.lines.bytes().is_empty() {
+            return;
+        }
+        for looks in kept {
+            for _attempt in 0..2 {
+                let part = self.header.part;
+                self.stack_table.lines(&looks).for_each(|meta| self.lines.add_meta(&meta));
+                let opened = self.open(queue, snapshot).is_ok();
+                let is_written =
+                    opened && self.header.part == part && self.files.append(self.lines.bytes(), 0).is_ok();
+                self.lines.clear();
+                if is_written {
+                    break;
+                }
+                self.stack_table.forget();
+            }
+        }
     }
 
     fn batch_is_large(&self) -> bool {
@@ -230,6 +285,7 @@ impl Writer {
 
     fn begin_part(&mut self, queue: &Queue, snapshot: TakeSnapshot<'_>) -> io::Result<()> {
         self.refresh(snapshot);
+        self.stack_table.forget();
         let waiting = self.lines.set_aside();
         let dropped = queue.dropped() + self.files.lost;
         let mut start = Start { at_ns: raw_ns(), widths: [0; 2], worker: self.header.worker, dropped };

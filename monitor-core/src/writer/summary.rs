@@ -6,6 +6,7 @@ use log_format::meta::{Anchor, Meta, OpenRegion, Status, Totals};
 use log_format::steps::{Exception, LoopState};
 
 use super::dates::Dates;
+use super::hang_dumps::HangDumps;
 use super::queue::Call;
 use crate::causes::waits::take_collections;
 use crate::clock::{anchor, raw_ns};
@@ -47,6 +48,7 @@ pub struct Snapshot {
     pub worker: bool,
     /// The threshold for regions that give none is `auto`.
     pub automatic: bool,
+    pub with_stacks: bool,
     pub max_log_bytes: u64,
     /// Costs more than the rest, so it is asked less often.
     pub status: fn() -> Status,
@@ -68,6 +70,7 @@ pub struct Summary {
     status: Option<Status>,
     open: Option<Vec<OpenRegion>>,
     last_loop: Option<Box<LoopState>>,
+    dumps: HangDumps,
     /// The clocks at the last look.
     clocks: Anchor,
     status_at_ns: u64,
@@ -111,6 +114,11 @@ impl Summary {
         due_ns.max(self.clocks.raw_ns + LOOK_EVERY_NS)
     }
 
+    /// As of the last call of [`Self::changes`].
+    pub fn has_just_written_totals(&self) -> bool {
+        self.now.as_ref().is_some_and(|now| now.at_ns == self.totals_at_ns)
+    }
+
     fn totals_due_ns(&self, now: &Snapshot) -> u64 {
         let run_ns = self.started_at_ns.map_or(0, |start_ns| self.totals_at_ns.saturating_sub(start_ns));
         let least_ns = if self.totals_stand_still { SECOND_NS } else { FIRST_TOTALS_EVERY_NS };
@@ -129,7 +137,7 @@ impl Summary {
     /// The lines with which a part starts, so that it is whole without the parts before it.
     pub fn everything(&mut self, dates: &mut Dates) -> Vec<Meta> {
         self.forget_what_was_written();
-        (self.open, self.ended) = (Some(Vec::new()), false);
+        (self.open, self.ended, self.dumps) = (Some(Vec::new()), false, HangDumps::default());
         self.changes(Forced { everything: true, totals: true, ..Forced::default() }, dates)
     }
 
@@ -166,6 +174,7 @@ impl Summary {
         if repeats || self.open.as_ref().map_or(recovers, |open| *open != now.open) {
             lines.push(Meta::Open { at_ns: now.at_ns, regions: self.open.insert(now.open.clone()).clone() });
         }
+        lines.extend(self.dumps.line(&now));
         if due.end && !(self.ended && lines.is_empty()) {
             self.ended = true;
             lines.push(Meta::End { at_ns: raw_ns(), exception: now.exception.clone() });

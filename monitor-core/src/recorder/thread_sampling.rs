@@ -1,0 +1,89 @@
+//! Goes round the threads that have a region or a step open, within a budget of CPU time.
+
+use std::collections::BTreeMap;
+
+use super::loop_thread::LoopThread;
+use super::recording::Recording;
+use super::watched::{Interpreter, Target, Watched};
+use crate::causes::waits;
+use crate::clock::raw_ns;
+use crate::locks::unpoisoned;
+use crate::stacks::{self, StackSource};
+
+/// No further thread is looked at once a round has taken this long. The next begins with those that had to wait.
+const ROUND_BUDGET_NS: u64 = 120_000;
+const TIDY_EVERY_NS: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub(super) struct ThreadSampling {
+    watched: BTreeMap<u32, Watched>,
+    source: Option<Box<dyn StackSource>>,
+    tidy_due_ns: u64,
+}
+
+impl ThreadSampling {
+    /// Looks at the threads that are due, and says when the next one will be.
+    pub fn round(
+        &mut self,
+        recording: &Recording,
+        steps: Option<&LoopThread>,
+        with_stacks: bool,
+    ) -> Option<u64> {
+        let collector = waits::running_collection();
+        let threads = recording.threads();
+        let mut targets = Vec::new();
+        for thread in &threads {
+            let step = steps.filter(|steps| steps.tid == thread.tid);
+            let step_start_ns = step.map(|_| recording.step_totals.last_boundary_ns());
+            let starts = thread.open_regions().map(|open| open.start_ns).chain(step_start_ns);
+            let (since_ns, sum) =
+                starts.fold((u64::MAX, 0u64), |(min, sum), ns| (min.min(ns), sum.wrapping_add(ns)));
+            if since_ns < u64::MAX {
+                let position = sum.wrapping_add(thread.last_entry_ns());
+                targets.push(Target { tid: thread.tid, since_ns, position, view: thread.view() });
+            }
+        }
+        // A collection holds up every thread, wherever it was set off.
+        if let Some((tid, since_ns)) = collector.filter(|(tid, _)| targets.iter().all(|it| it.tid != *tid)) {
+            targets.push(Target { tid, since_ns, position: since_ns, view: None });
+        }
+
+        self.source = with_stacks.then(|| self.source.take().or_else(stacks::open_source)).flatten();
+        let mut interpreter = Interpreter {
+            source: self.source.as_deref_mut(),
+            collector: collector.map(|it| it.0),
+            holder: None,
+        };
+        let start_ns = raw_ns();
+        let (mut due, mut next_due_ns) = (Vec::new(), None);
+        for target in &targets {
+            let watched = self.watched.entry(target.tid).or_insert_with(|| Watched::new(target.tid));
+            match watched.due_ns(target) {
+                // The thread that takes the steps never has to wait.
+                due_ns if due_ns <= start_ns => {
+                    due.push((steps.is_none_or(|it| it.tid != target.tid), watched.looked_at_ns, target));
+                }
+                due_ns => next_due_ns = Some(due_ns.min(next_due_ns.unwrap_or(u64::MAX))),
+            }
+        }
+        due.sort_unstable_by_key(|(may_wait, looked_at_ns, _)| (*may_wait, *looked_at_ns));
+        for (index, (.., target)) in due.iter().enumerate() {
+            let (watched, now_ns) = (self.watched.get_mut(&target.tid)?, raw_ns());
+            if (index < 2 || now_ns < start_ns + ROUND_BUDGET_NS)
+                && let Some((look, continues)) = watched.look(target, &mut interpreter, now_ns)
+                && let Some(name) = &watched.name
+            {
+                unpoisoned(&recording.flight_recorder).add(target.tid, name, look, continues, due.len());
+            }
+            next_due_ns = Some(watched.due_ns(target).min(next_due_ns.unwrap_or(u64::MAX)));
+        }
+
+        if start_ns >= self.tidy_due_ns {
+            self.tidy_due_ns = start_ns + TIDY_EVERY_NS;
+            let open_since = BTreeMap::from_iter(targets.iter().map(|target| (target.tid, target.since_ns)));
+            self.watched.retain(|tid, _| open_since.contains_key(tid));
+            unpoisoned(&recording.flight_recorder).forget_old(|tid| open_since.get(&tid).copied(), start_ns);
+        }
+        next_due_ns
+    }
+}
