@@ -34,6 +34,7 @@ mod run_analysis;
 pub mod run_time;
 mod size_fit;
 pub mod slow_periods;
+pub mod stacks;
 pub mod stall_analysis;
 pub mod stalls;
 pub mod steps;

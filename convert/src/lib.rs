@@ -7,6 +7,7 @@ pub mod document;
 mod export;
 mod phrases;
 pub mod report;
+pub mod stack_text;
 mod top;
 pub mod trace;
 pub mod warnings;

@@ -1,7 +1,9 @@
 //! Samples of the job's stacks.
 
+mod dump;
 mod source;
 
+pub use dump::dump;
 pub use source::{Code, OpenSource, SourceFrame, StackSource};
 
 use crate::sys::leaked::Leaked;

@@ -1,0 +1,3 @@
+//! Python's stacks, as the logs and `funcmon dump` give them.
+
+pub mod origin;
