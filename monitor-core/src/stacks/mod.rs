@@ -1,11 +1,13 @@
 //! Samples of the job's stacks.
 
+mod dump;
 mod flight_recorder;
 mod keeper;
 mod look;
 mod source;
 mod table;
 
+pub use dump::dump;
 pub(crate) use flight_recorder::FlightRecorder;
 pub(crate) use keeper::Keeper;
 pub(crate) use look::{GilHolder, Look, Sighting, Stack};
