@@ -44,7 +44,7 @@ test-install: $(VENV)/funcmon.stamp
 
 # Real jobs with known faults, against the findings that they get. It takes six minutes, and needs a quiet machine.
 truth: $(VENV)/funcmon.stamp $(VENV)/truth.stamp
-	python tests/truth/run.py $(ARGS)
+	python tests/truth/run.py $(ARGS); jobs=$$?; [ -n "$(ARGS)" ] || python tests/truth/lines.py && exit $$jobs
 
 lint: $(VENV)/lint.stamp
 	cargo fmt --all --check
