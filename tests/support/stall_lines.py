@@ -248,7 +248,7 @@ def verdict(name, call):
 
 
 def score(job, level, lengths):
-    """Runs every case at each length in seconds. Gives, by case, each stall's verdict and its entry in the report."""
+    """Runs every case at each length in seconds. Gives each stall's verdict and its entry in the report."""
     with stalls.cgroup_with_quota() as cgroup:
         command = [*privileges.prefix(level), sys.executable, "-m", "support.stall_lines", *lengths]
         ran = json.loads(job.execute(*command, PYTHONPATH=REPOSITORY / "tests", STALLS_CGROUP=cgroup).stdout)

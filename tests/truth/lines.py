@@ -23,15 +23,14 @@ def main():
             results = score(Job(Path(folder)), level, LENGTHS)
         counts = collections.Counter(verdict for stalls in results.values() for verdict, _ in stalls)
         total = sum(counts.values())
-        print(
-            f"injected lines, {level}: of {total}, {counts['right']} right, {counts['wrong']} wrong, {counts['none']} not named"
-        )
+        right, wrong, unnamed = (counts[verdict] for verdict in ("right", "wrong", "none"))
+        print(f"injected lines, {level}: of {total}, {right} right, {wrong} wrong, {unnamed} not named")
         for name, stalls in results.items():
             for seconds, (verdict, call) in zip(LENGTHS, stalls):
                 if verdict != "right":
                     given = call and {key: call[key] for key in ("excess_ms", "cause", "where", "holder")}
                     print(f"  {verdict}: {name}, {seconds * 1000:.0f} ms: {given}")
-        has_passed &= counts["right"] >= 0.95 * total and counts["wrong"] < 0.01 * total
+        has_passed &= right >= 0.95 * total and wrong < 0.01 * total
     return 0 if has_passed else 1
 
 
