@@ -55,7 +55,7 @@ lint: $(VENV)/lint.stamp
 	mypy
 
 bench: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
-	@for subject in per_call causes training_step commands ranks long_run profiles soak; do \
+	@for subject in per_call threads serving causes training_step commands ranks long_run profiles soak; do \
 		echo; python bench/$$subject.py || exit; \
 	done
 
