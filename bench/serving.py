@@ -1,4 +1,4 @@
-"""What a request to a small FastAPI model server pays, with its handler, its model and its encoding monitored.
+"""What a request to a small FastAPI model server pays, with its handler and two inner functions monitored.
 
 A plain server and one under `funcmon run` take turns at requests. The interval is over several such pairs.
 """
@@ -104,9 +104,8 @@ def main() -> None:
         )
         error = 2.4 * statistics.stdev(ratios) / len(ratios) ** 0.5  # Student's 95% for eight pairs.
         added = f"{statistics.mean(ratios) - 1:+.1%} ± {error:.1%}"
-        print(
-            f"{label:36}{statistics.mean(plain) / 1e3:6.0f} µs{added:>18}{'2%':>8}{statistics.mean(background):12.2%}"
-        )
+        plain_us, share = statistics.mean(plain) / 1e3, statistics.mean(background)
+        print(f"{label:36}{plain_us:6.0f} µs{added:>18}{'2%':>8}{share:12.2%}")
 
 
 if __name__ == "__main__":

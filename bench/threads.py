@@ -16,9 +16,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from own_threads import background_ns, schedstat
-
 import funcmon
+from own_threads import background_ns, schedstat
 
 
 def contend(count: int) -> float:

@@ -44,10 +44,11 @@ def test_the_first_call_after_a_pause_is_sampled_and_written(job):
     child = job.start("""
         import os, time, funcmon
         os.mkfifo("pipe")
+        open_pipe = (os.POSIX_SPAWN_OPEN, 0, "pipe", 0, 0)
         os.system("(sleep 1; for n in 1 2 3; do sleep 0.6; : >pipe; done) &")
         for _ in range(3):
             with funcmon.region("wait"):
-                os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "pipe", 0, 0)])
+                os.posix_spawn("/bin/true", ["true"], {}, file_actions=[open_pipe])
             time.sleep(0.4)
         input()
     """)
@@ -83,7 +84,8 @@ def test_a_command_that_comes_during_configure_is_kept(job, faults):
         funcmon.status()
         open("blocked", "w").close()
         with funcmon.region("stuck in the writer", 0):
-            command = subprocess.Popen("sleep 0.1; funcmon control logs threshold_ms=0; sleep 0.5; rm blocked", shell=True)
+            script = "sleep 0.1; funcmon control logs threshold_ms=0; sleep 0.5; rm blocked"
+            command = subprocess.Popen(script, shell=True)
         funcmon.configure(enabled=False)
         command.wait()
         funcmon.configure(enabled=True)
