@@ -5,7 +5,7 @@ use monitor_core::recorder::{self, Entry, Site, Token, guarded};
 use pyo3::prelude::*;
 
 use crate::extras::{add_pairs, string_of, text};
-use crate::{detail, hooks, host};
+use crate::{detail, greenlets, hooks, host};
 
 /// Enters a region, after any set-up that is due. Gives `None` while off.
 #[inline(always)]
@@ -56,6 +56,7 @@ fn prepare_and_enter<T>(
 
 fn prepare(py: Python<'_>) -> PyResult<bool> {
     prepare_process(py)?;
+    greenlets::follow_this_thread(py);
     let name = match recorder::thread_has_name() {
         true => None,
         false => host::ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,

@@ -10,6 +10,7 @@ mod detail;
 mod extras;
 mod fastcall;
 mod fork;
+mod greenlets;
 mod hooks;
 mod host;
 mod named_regions;
@@ -34,6 +35,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     probe::register(module)?;
     region::register(module)?;
     named_regions::register(module)?;
+    greenlets::register(module)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
     module.add_class::<span::Span>()?;

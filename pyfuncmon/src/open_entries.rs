@@ -1,5 +1,5 @@
 //! Pairs each exit of a with-block with its entry. One object may be open several times at once: nested, or on
-//! several threads or tasks.
+//! several threads, tasks or greenlets.
 
 use std::cell::RefCell;
 
@@ -11,7 +11,7 @@ pub struct OpenEntry {
     /// `None` if monitoring was off.
     pub handle: Option<RegionHandle>,
     thread: libc::pthread_t,
-    /// The generator or coroutine that entered. Finding it is slow, so the first entry does without.
+    /// The generator, coroutine or greenlet that entered. Finding it is slow, so the first entry does without.
     task: Option<usize>,
 }
 
@@ -64,9 +64,10 @@ impl OpenEntries {
         let mut later = self.later.borrow_mut();
         let first_is_here = self.first.borrow().as_ref().is_some_and(OpenEntry::is_on_this_thread);
         let own = later.iter().rposition(|entry| entry.is_on_this_thread() && entry.task == task);
-        let on_this_thread =
-            || later.iter().rposition(OpenEntry::is_on_this_thread).filter(|_| !first_is_here);
-        match own.or_else(on_this_thread) {
+        // While monitoring was off, greenlets were not told apart.
+        let unknown = || later.iter().rposition(|entry| entry.is_on_this_thread() && entry.task.is_none());
+        let on_this_thread = || unknown().or_else(|| later.iter().rposition(OpenEntry::is_on_this_thread));
+        match own.or_else(|| (!first_is_here).then(on_this_thread)?) {
             Some(index) => Some(later.remove(index)),
             None => self.first.take().or_else(|| later.pop()),
         }
@@ -79,9 +80,13 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-/// The address of the block's frame, if that is a generator's or a coroutine's.
 #[cold]
 fn task_of(py: Python<'_>, block: Block) -> Option<usize> {
+    suspendable_frame(py, block).or_else(|| crate::greenlets::current(py))
+}
+
+/// The address of the block's frame, if that is a generator's or a coroutine's.
+fn suspendable_frame(py: Python<'_>, block: Block) -> Option<usize> {
     // SAFETY: the GIL is held. The result is null or a borrowed reference to the running frame.
     let frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }?;
     let frame = if block == Block::InCaller { frame.getattr(intern!(py, "f_back")).ok()? } else { frame };

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from funcmon import _compiles, _native, _ranks
+from funcmon import _libraries, _native, _ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,5 +62,5 @@ def _inherit(parent: int, settings: dict[str, str], rank: int | None, launch: st
             os.environ[_native.LAUNCH_VARIABLE] = launch
         _native.configure(settings)
         pass_on(settings)
-        _compiles.install_unless_off()
+        _libraries.follow_unless_off()
     return _Inheritance()

@@ -19,20 +19,10 @@ if TYPE_CHECKING:
 # The others are autotuning and the recording of CUDA graphs.
 _COMPILER_TRIGGERS = ("DYNAMO", "LAZY_BACKWARD")
 
-_installed = False
 _compiling_threads: set[int] = set()
 
 
-def install_unless_off() -> None:
-    global _installed
-    if not _installed and not _native.settings()["off"]:
-        _installed = True
-        from funcmon import _imports
-
-        _imports.when_imported("torch._dynamo.callback", _wrap_handler)
-
-
-def _wrap_handler(module: ModuleType) -> None:
+def wrap_handler(module: ModuleType) -> None:
     handler: Any = getattr(module, "callback_handler", None)
     original = getattr(handler, "install_callbacks", None)
     if original is None or not hasattr(handler, "__dict__"):

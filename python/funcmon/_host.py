@@ -7,7 +7,7 @@ import atexit
 import os
 import sys
 
-from funcmon import _children, _compiles, _exits, _native, _ranks, _uncaught
+from funcmon import _children, _exits, _libraries, _native, _ranks, _uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ class Host:
     def thread_name(self) -> str:
         # `current_thread()` would add a thread that Python did not start to the program's list.
         threads = getattr(sys.modules.get("threading"), "_active", {})
-        thread = threads.get(_thread.get_ident())
+        # Once gevent has replaced `get_ident`, that list is of greenlets, which share their thread.
+        thread = threads.get(_thread.get_ident()) if isinstance(_thread.get_ident, type(len)) else None
         return _unnamed_thread() if thread is None else str(thread.name)
 
     def rank(self) -> int | None:
@@ -57,7 +58,7 @@ def start() -> None:
     atexit.register(_exits.end_log)
     os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
     _children.pass_on({})
-    _compiles.install_unless_off()
+    _libraries.follow_unless_off()
 
 
 def _import_detail() -> None:

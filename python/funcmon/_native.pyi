@@ -141,6 +141,9 @@ def status() -> dict[str, Any]: ...
 def hook_problem(part: str) -> tuple[str, str | None] | None:
     """Why the part's hook is not in place, and the remedy. `funcmon doctor` asks."""
 
+def follow_greenlets(module: object) -> None:
+    """Takes `greenlet._greenlet`. From then on, a call is measured only while its greenlet runs."""
+
 def new_run_id() -> str | None: ...
 def warn(text: str) -> None:
     """Prints a warning, once in a process, and keeps it in `status()` and the log."""

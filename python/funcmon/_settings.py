@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from funcmon import _children, _compiles, _native
+from funcmon import _children, _libraries, _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def configure(values: Mapping[str, object]) -> None:
         # A child may start in another folder.
         texts["log_dir"] = os.path.abspath(os.path.expanduser(texts["log_dir"]))
     _children.pass_on(texts)
-    _compiles.install_unless_off()
+    _libraries.follow_unless_off()
 
 
 def as_text(key: str, value: object) -> str:

@@ -65,6 +65,7 @@ pub fn interrupted_token(site: &Site) -> Option<Token> {
             .slots
             .iter()
             .zip(0..)
+            .filter(|(slot, _)| slot.is_running())
             .filter_map(|(slot, token)| Some((slot.start_ns, slot.function?, token)));
         let (_, function, token) = open.max_by_key(|(start_ns, ..)| *start_ns)?;
         std::ptr::eq(function, site.function).then_some(token)

@@ -77,8 +77,9 @@ impl FinishedCall {
                 if let Some(measurement) = thread.measure(token, self.start_ns + self.duration_ns) {
                     (call.measurement, call.events) = (measurement, thread.active_plan.events);
                 }
+                call.asynchronous = thread.slots[token as usize].suspendable;
                 // Names past the limit share a function, and are not the same one.
-                if self.recorded && site.has_own_totals() {
+                if self.recorded && !call.asynchronous && site.has_own_totals() {
                     call.depth = thread.depth(site.function, self.start_ns);
                 }
             }

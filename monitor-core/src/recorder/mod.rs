@@ -23,6 +23,7 @@ pub(crate) mod state;
 mod status;
 mod step_timer;
 mod steps;
+mod switches;
 mod thread;
 
 pub use calls::{Entry, Token, enter, interrupted_token, leave};
@@ -37,3 +38,4 @@ pub use span::Span;
 pub use state::warn;
 pub use status::{StatusReport, report};
 pub use steps::{begin_step, end_step, is_profiling, set_step};
+pub use switches::{StackId, lose_track_of_stacks, prepare_threads_again, stack_switched};

@@ -1,5 +1,6 @@
 //! What a thread keeps of one open region.
 
+use super::switches::{Phase, SwitchedCall};
 use crate::meter::Reading;
 use crate::totals::Function;
 
@@ -14,6 +15,9 @@ pub(super) struct Slot {
     /// Other calls may overtake it.
     pub suspendable: bool,
     pub waits_for_device: bool,
+    /// It holds a running slice of a coroutine, which is no region.
+    pub is_slice: bool,
+    pub switched: Option<Box<SwitchedCall>>,
     pub reading: Reading,
 }
 
@@ -22,6 +26,28 @@ impl Slot {
     #[inline]
     pub fn synchronous_call(&self) -> Option<&'static Function> {
         self.function.filter(|_| !self.suspendable)
+    }
+
+    /// If its latest call has been switched out.
+    pub fn switched(&self) -> Option<&SwitchedCall> {
+        self.switched.as_deref().filter(|call| call.start_ns == self.start_ns)
+    }
+
+    /// Of an open call that has been switched out.
+    pub fn phase(&self) -> Option<Phase> {
+        self.switched().filter(|_| self.is_open()).map(|call| call.phase)
+    }
+
+    /// Whether it is open, and what the thread does now is its doing.
+    pub fn is_running(&self) -> bool {
+        match self.phase() {
+            Some(phase) => matches!(phase, Phase::RunningSince(_)),
+            None => self.is_open() && !self.suspendable,
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.function.is_some() || self.is_slice
     }
 }
 

@@ -31,7 +31,10 @@ impl Span {
     /// The slice must be suspended on the same thread.
     pub fn resume(&mut self) -> Entry<()> {
         self.suspend();
-        enter_with(|thread| self.running = Some(thread.begin_slice()))
+        enter_with(|thread| {
+            let token = *self.running.insert(thread.begin_slice());
+            thread.slots[token as usize].is_slice = true;
+        })
     }
 
     /// Notes that the coroutine runs without [`Self::resume`] having opened a slice.
@@ -46,6 +49,7 @@ impl Span {
                 return None;
             }
             let end_ns = thread.end(token);
+            thread.slots[token as usize].is_slice = false;
             Some((thread.measure(token, end_ns)?, thread.active_plan.events))
         });
         match (&mut self.sum, slice) {
@@ -69,7 +73,7 @@ impl Span {
     }
 }
 
-fn add(sum: &mut Measurement, later: &Measurement) {
+pub(super) fn add(sum: &mut Measurement, later: &Measurement) {
     sum.counts.add(&later.counts);
     sum.parts = sum.parts.zip(later.parts).map(|(a, b)| Parts(Part::ALL.map(|part| a[part] + b[part])));
     let (sum, later) = (&mut sum.evidence, &later.evidence);
@@ -84,7 +88,7 @@ fn add(sum: &mut Measurement, later: &Measurement) {
     sum.threads = sum.threads.max(later.threads);
 }
 
-fn fill_suspended_time(parts: &mut Parts, duration_ns: u64, device_wait: bool) {
+pub(super) fn fill_suspended_time(parts: &mut Parts, duration_ns: u64, device_wait: bool) {
     parts[Part::Blocked] += duration_ns.saturating_sub(parts.total());
     if device_wait {
         for part in &Part::BY_PRECEDENCE[Part::Device.precedence() + 1..] {

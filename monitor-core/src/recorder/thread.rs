@@ -15,6 +15,7 @@ use super::site::Site;
 use super::slot::{Slot, indices};
 use super::state::STEP;
 use super::step_timer::{Context, EndedCall, StepTimer};
+use super::switches::Switches;
 use crate::causes::waits;
 use crate::clock::Clock;
 use crate::meter::{Meter, Reading};
@@ -38,16 +39,18 @@ pub(super) struct ThreadState {
     pub threshold: Threshold,
     pub slots: Vec<Slot>,
     /// A bit for each free slot that has a cell in the table.
-    free_visible: u64,
+    pub free_visible: u64,
     free_hidden: Vec<u32>,
     pub table: Arc<OpenTable>,
     pub writes_directly: bool,
     pub recording: Arc<Recording>,
     pub active_plan: Arc<ActivePlan>,
     /// `None` only while it is being replaced.
-    meter: Option<Meter>,
+    pub meter: Option<Meter>,
     /// Only on the thread that takes the steps.
     step_timer: Option<Box<StepTimer>>,
+    /// Only on a thread that has switched stacks.
+    pub switches: Option<Box<Switches>>,
 }
 
 impl ThreadState {
@@ -66,6 +69,7 @@ impl ThreadState {
             writes_directly: false,
             meter: Some(Meter::open(&active_plan.plan)),
             step_timer: None,
+            switches: None,
             recording,
             active_plan,
         }
@@ -143,6 +147,11 @@ impl ThreadState {
         self.end_device_wait(index);
         self.table.close(index);
         self.free(index);
+        self.uncover(index);
+    }
+
+    /// The slot's call covers nothing of the step.
+    pub fn uncover(&mut self, index: u32) {
         if let Some(timer) = &mut self.step_timer {
             timer.uncover(index as usize, &self.slots);
         }
@@ -161,6 +170,9 @@ impl ThreadState {
     #[inline]
     pub fn measure(&mut self, index: u32, end_ns: u64) -> Option<Measurement> {
         let slot = self.slots.get(index as usize).filter(|slot| slot.measured)?;
+        if slot.suspendable {
+            return self.measure_switched(index, end_ns);
+        }
         Some(self.meter.as_mut()?.finish(&slot.reading, slot.start_ns, end_ns.max(slot.start_ns)))
     }
 
@@ -203,6 +215,9 @@ impl ThreadState {
             }
         };
         self.slots.resize_with(self.slots.len().max(index as usize + 1), Slot::default);
+        if let Some(switches) = self.switches.as_mut().filter(|_| index as usize >= VISIBLE) {
+            switches.hidden.insert(index);
+        }
         index
     }
 
@@ -214,7 +229,7 @@ impl ThreadState {
     }
 
     #[inline(always)]
-    fn end_device_wait(&mut self, index: u32) {
+    pub fn end_device_wait(&mut self, index: u32) {
         if std::mem::take(&mut self.slots[index as usize].waits_for_device) {
             waits::device_wait_ended();
         }

@@ -22,6 +22,7 @@ const ENTER: ffi::Py_ssize_t = 1;
 const TARGET: ffi::Py_ssize_t = 3;
 
 thread_local! {
+    /// Greenlets share it, and their calls end in any order. So it is counted up and down, never put back.
     static NESTING: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -75,14 +76,13 @@ unsafe extern "C" fn call(
     unsafe {
         let py = Python::assume_attached();
         let usual = usual();
-        let nesting = NESTING.get();
-        if nesting >= MAX_NESTING {
+        if NESTING.get() >= MAX_NESTING {
             PyFunction_SetVectorcall(wrapper.cast(), usual);
         }
         let pass_on = |call, function| {
-            NESTING.set(nesting + 1);
+            NESTING.set(NESTING.get() + 1);
             let result = CallArguments { values, count, keywords }.pass_on(call, function);
-            NESTING.set(nesting);
+            NESTING.set(NESTING.get() - 1);
             result
         };
         // Detail is read from the wrapper's frame, and is first asked for when a thread is prepared.
