@@ -1,6 +1,6 @@
 //! What is usual for one function in one process, and so which of its calls are slow.
 //!
-//! Feed a [`BaselineBuilder`] the function's records and totals in the log's order, then ask its [`Baseline`].
+//! Feed a [`BaselineBuilder`] the function's totals and then its records, let it settle, and ask its [`Baseline`].
 
 use log_format::histogram::Histogram;
 use log_format::meta::{Totals, Typical};
@@ -10,6 +10,10 @@ use super::cause::{Cause, EventCounts, Usage, believable};
 
 /// The typical call is worked out from between half this many records and this many.
 const SAMPLE_SIZE: usize = 64;
+/// Totals of fewer calls say little of those that follow.
+const LEAST_TOTALS: u64 = 8;
+/// `auto` records its first calls whatever they take.
+const LEAST_TOTALS_FOR_AUTO: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Baseline {
@@ -64,12 +68,42 @@ impl CallStats {
     }
 }
 
+/// A process's setting for which calls get a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threshold {
+    Zero,
+    Fixed,
+    Auto,
+}
+
+/// What a function's figures cover in one process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counted {
+    pub calls: u64,
+    /// How many of those have a record.
+    pub records: u64,
+    /// The time of its last totals, if there are later records that the figures leave out.
+    pub until_ns: Option<u64>,
+}
+
+impl Counted {
+    pub fn includes(&self, end_ns: u64) -> bool {
+        self.until_ns.is_none_or(|until_ns| end_ns <= until_ns)
+    }
+}
+
 /// Its memory does not grow with the number of calls.
 #[derive(Clone, Debug, Default)]
 pub struct BaselineBuilder {
-    /// The last totals, and the records that ended after them.
+    /// The last totals, or else the records.
     all: CallStats,
     totals_at_ns: Option<u64>,
+    /// The totals show that some calls got no record.
+    has_unrecorded: bool,
+    /// The records that ended after the totals, until [`Self::settle`] finds that they can be counted.
+    later: Option<Box<CallStats>>,
+    /// All records, beside totals that count next to nothing.
+    recorded: Option<Box<CallStats>>,
     logged_typical: Option<Box<Usage>>,
     first_ns: Option<u64>,
     records: u64,
@@ -87,9 +121,12 @@ impl BaselineBuilder {
         warm_up: bool,
         sampled: impl FnOnce() -> (u64, Usage),
     ) {
-        if self.totals_at_ns.is_none_or(|at_ns| end_ns > at_ns) {
-            self.all.add(duration_ns);
+        match self.totals_at_ns {
+            None => self.all.add(duration_ns),
+            Some(at_ns) if end_ns > at_ns => self.later.get_or_insert_default().add(duration_ns),
+            Some(_) => {}
         }
+        self.recorded.iter_mut().for_each(|recorded| recorded.add(duration_ns));
         self.records += 1;
         if warm_up {
             self.first_ns = Some(duration_ns);
@@ -113,8 +150,42 @@ impl BaselineBuilder {
         }
         self.all = CallStats::of_totals(totals);
         self.totals_at_ns = Some(totals.at_ns);
+        self.has_unrecorded = totals.recorded < totals.calls;
+        self.recorded = (totals.calls < LEAST_TOTALS).then(Box::default);
         self.first_ns = Some(totals.first_ns).filter(|ns| *ns > 0).or(self.first_ns);
         self.logged_typical = totals.typical.as_ref().map(|typical| Box::new(usage_of(typical)));
+    }
+
+    /// Decides what becomes of the records after the last totals, once all have been added.
+    ///
+    /// Where some calls get no record, those are the long calls alone: beside the totals they would raise the median
+    /// and stand for too few calls. So the figures are the totals', unless these count too few calls to go by.
+    pub fn settle(&mut self, threshold: Threshold) {
+        let Some(later) = &self.later else { return };
+        let outnumbered = self.recorded.take().filter(|_| later.calls > self.all.calls);
+        let has_every_call = !self.has_unrecorded
+            && match threshold {
+                Threshold::Zero => true,
+                Threshold::Fixed => outnumbered.is_none(),
+                Threshold::Auto => self.all.calls >= LEAST_TOTALS_FOR_AUTO,
+            };
+        if has_every_call {
+            self.all.merge(later);
+            self.later = None;
+        } else if let Some(recorded) = outnumbered {
+            (self.all, self.later, self.totals_at_ns, self.logged_typical) = (*recorded, None, None, None);
+        }
+    }
+
+    /// The records that [`Self::all_calls`] leaves out.
+    pub fn later_records(&self) -> Option<&CallStats> {
+        self.later.as_deref()
+    }
+
+    pub fn counted(&self) -> Counted {
+        let records = self.records - self.later_records().map_or(0, |later| later.calls);
+        let until_ns = self.totals_at_ns.filter(|_| self.later.is_some());
+        Counted { calls: self.all.calls, records: records.min(self.all.calls), until_ns }
     }
 
     pub fn records(&self) -> u64 {
@@ -210,7 +281,7 @@ mod tests {
     }
 
     #[test]
-    fn totals_count_the_unrecorded_calls_and_later_records_add_to_them() {
+    fn totals_count_the_unrecorded_calls_and_later_records_stay_apart() {
         let stall = split(&[(Part::Cpu, 2), (Part::Gc, 80)]);
         let mut all = CallStats::default();
         (0..99).for_each(|_| all.add(2 * MS));
@@ -220,8 +291,9 @@ mod tests {
         stats.add_totals(&Totals { at_ns: 500 * MS, calls, total_ns, max_ns, buckets, ..Totals::default() });
         record(&mut stats, 400, stall);
         record(&mut stats, 600, stall);
+        stats.settle(Threshold::Fixed);
         let baseline = stats.baseline();
-        assert_eq!((stats.all_calls().calls, stats.records()), (101, 2));
+        assert_eq!((stats.all_calls().calls, stats.counted().records, stats.records()), (100, 1, 2));
         assert!(baseline.median_ns.abs_diff(2 * MS) < MS / 50);
         assert_eq!(baseline.cause(&stall).name(), "gc");
     }

@@ -84,7 +84,7 @@ impl FunctionSums {
             total_ns: function.all.total_ns,
             p50_ns: function.all.quantile_ns(0.5),
             p99_ns: function.all.quantile_ns(0.99),
-            max_ns: function.all.max_ns,
+            max_ns: function.all.max_ns.max(function.later_max_ns),
             parts: self.parts,
             own_parts: self.own_parts,
             busy: self.busy,

@@ -9,7 +9,7 @@ use log_format::Parts;
 use log_format::meta::{Collection, Header, OpenRegion, Status};
 use log_format::steps::{Compilation, Exception, LoopState};
 
-use super::baseline::{Baseline, CallStats};
+use super::baseline::{Baseline, CallStats, Counted, Threshold};
 use super::call::Call;
 use super::cause::{EventCounts, Usage};
 use super::classes::{Class, Expectation};
@@ -63,6 +63,8 @@ pub struct Function {
     pub recorded: u64,
     /// The longest of the processes' first calls.
     pub first_ns: u64,
+    /// The longest of the records that `all` leaves out, because they came after the last totals.
+    pub later_max_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -78,6 +80,8 @@ pub struct Process {
     pub status: Option<Status>,
     pub clock: Option<EpochClock>,
     pub ended_in_order: bool,
+    /// If it has not logged its end, and may have made calls that its log does not count.
+    pub unfinished: Option<Unfinished>,
     pub dropped: u64,
     /// Of its last throttled call.
     pub quota: Evidence,
@@ -120,6 +124,14 @@ pub struct Process {
     pub(super) texts: Vec<Stored>,
     /// Someone sorted or rounded its records, so that they no longer come inner first and in order of their end.
     pub(super) out_of_order: bool,
+}
+
+/// How far the totals reach in the log of a process that was ended by a signal, or is still running.
+#[derive(Clone, Copy, Debug)]
+pub struct Unfinished {
+    /// From the start of the log to its last totals, and to its last line.
+    pub counted_ns: u64,
+    pub logged_ns: u64,
 }
 
 /// Where the time of a process's main thread went.
@@ -175,6 +187,7 @@ pub struct ProcessFunction {
     /// The duration that a tenth of its calls do not exceed.
     pub quick_ns: u64,
     pub records: u64,
+    pub counted: Counted,
     /// Calls that got no record, in the stretch that the records cover. `None` without totals.
     pub unrecorded: Option<Unrecorded>,
     /// All of its calls, and the first one's duration, if the run was loaded with them.
@@ -229,6 +242,19 @@ impl Process {
     /// What stalls and parts are a share of, since only records show them.
     pub fn recorded_span_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.records_from_ns)
+    }
+
+    pub fn threshold(&self) -> Threshold {
+        match self.status.as_ref().map(|status| status.threshold_ns) {
+            Some(Some(0)) => Threshold::Zero,
+            Some(None) => Threshold::Auto,
+            _ => Threshold::Fixed,
+        }
+    }
+
+    /// It has not logged its end, and some function has records but no totals yet.
+    pub fn awaits_totals(&self) -> bool {
+        self.unfinished.is_some() && self.functions.iter().any(|function| function.unrecorded.is_none())
     }
 
     pub fn lacks_records(&self) -> bool {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use analysis::compare::{RunProfile, has_headers};
 use analysis::device_idle::IdleWarning;
-use analysis::format::{counted, listed, numbered, quoted};
+use analysis::format::{counted, duration, listed, numbered, percent, quoted};
 use analysis::ranks::{self, RankWarning};
-use analysis::run::{Process, Run};
+use analysis::run::{Process, Run, Unfinished};
 use analysis::stall_analysis::UnrecordedSlow;
 use analysis::{Analysis, MOST_NAMES, profiles};
 use log_format::meta::OTHER_NAMES;
+
+use crate::phrases;
 
 fn of_reading(run: &Run) -> Vec<String> {
     let mut warnings = run.read_warnings.clone();
@@ -27,14 +29,56 @@ fn of_reading(run: &Run) -> Vec<String> {
     warnings
 }
 
+/// How much of the run the totals cover, if it has no end. A log cannot tell whether its process still runs.
+pub fn of_totals(run: &Run) -> Option<String> {
+    // Workers are often ended without notice, so beside a main process they count only if records show a loss.
+    let only_workers = run.job_processes().all(|(_, process)| process.worker);
+    let matters = |process: &&Process| {
+        !process.worker || only_workers || process.functions.iter().any(|it| it.counted.until_ns.is_some())
+    };
+    let unfinished = run.processes.iter().filter(matters).filter_map(|it| Some((it, it.unfinished?)));
+    let (process, Unfinished { counted_ns, logged_ns }) =
+        unfinished.clone().max_by_key(|(_, it)| it.logged_ns - it.counted_ns)?;
+    let whose = match unfinished.count() as u64 {
+        _ if run.processes.len() == 1 => "the job has not logged its end, and its totals".into(),
+        1 => format!("{} has not logged its end, and its totals", phrases::process(process)),
+        count => format!(
+            "{} have not logged their end, and the totals of {}",
+            counted(count, "process"),
+            phrases::process(process)
+        ),
+    };
+    let logged = duration(logged_ns);
+    let reach = match counted_ns {
+        0 => format!("none of the {logged} in its log"),
+        _ if counted_ns == logged_ns => format!("the {logged} in its log"),
+        _ => format!(
+            "the first {} of the {logged} in its log ({})",
+            duration(counted_ns),
+            percent(counted_ns, logged_ns)
+        ),
+    };
+    let figures = match process {
+        _ if process.awaits_totals() => ", so some figures are of recorded calls alone",
+        _ if process.functions.iter().any(|it| it.counted.until_ns.is_some()) => {
+            ", so counts and percentiles end there, and later shares of time are estimates"
+        }
+        _ => "",
+    };
+    Some(format!(
+        "{whose} cover {reach}; later calls under the threshold are not known{figures}; \
+         funcmon.flush() brings the totals up to date"
+    ))
+}
+
 pub fn of_comparison(base: &RunProfile, new: &RunProfile) -> Vec<String> {
     let of_side = |which: &'static str, side: &RunProfile| {
         let mut warnings = of_reading(&side.run);
         warnings.extend(ranks::gaps(&side.run).iter().map(of_ranks));
         let mut mains = side.run.processes.iter().filter(|process| !process.worker);
-        if mains.any(|process| process.header.is_some() && !process.ended_in_order) {
-            warnings.push("it is cut short or still running, so its last quick calls are not counted".into());
-        }
+        let has_no_end = mains.any(|process| process.header.is_some() && !process.ended_in_order);
+        warnings.extend(has_no_end.then(|| "it is cut short or still running".into()));
+        warnings.extend(of_totals(&side.run));
         if side.lacks_totals() {
             warnings.push("its logs lack totals, so calls under the threshold are not counted".into());
         }
@@ -138,6 +182,7 @@ pub fn of_report(analysis: &Analysis<'_>, profiles: &profiles::Profiles) -> Vec<
     warnings.extend(analysis.ranks.warnings.iter().map(of_ranks));
     warnings.extend(profiles.warnings.iter().cloned());
     warnings.extend(analysis.device_idle.warnings.iter().map(of_device_idle));
+    warnings.extend(of_totals(run));
     warnings
 }
 

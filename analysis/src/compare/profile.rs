@@ -220,7 +220,7 @@ fn add_process(
         let (profile, inner) = (&mut profiles[function.id], nesting.take_inner(call));
         let segment = repeat * SEGMENTS as usize + (*number * SEGMENTS / function.records) as usize;
         *number += 1;
-        if !call.warm_up {
+        if !call.warm_up && function.counted.includes(call.end_ns()) {
             profile.add_record(run, process, call, segment);
             for (function, calls) in inner.unwrap_or_default().0 {
                 *profile.inner.entry(function).or_default() += calls;
@@ -232,7 +232,7 @@ fn add_process(
 
 /// Fills in `(step)` and `(unmonitored)`, which have one call for each step.
 fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, repeat: usize) -> Result<()> {
-    let Some(steps) = process.find(run.step).filter(|steps| steps.calls() > 0) else { return Ok(()) };
+    let Some(steps) = process.find(run.step).filter(|steps| steps.counted.calls > 0) else { return Ok(()) };
     let (first, mut recorded_ns) = (repeat * SEGMENTS as usize, [0u64; 2]);
     let mut add = |call: Call, number: u64| {
         let function = process.function(&call);
@@ -247,6 +247,9 @@ fn add_steps(profiles: &mut [FunctionProfile], run: &Run, process: &Process, rep
     };
     let mut number = 0;
     for_each_step(run, process, |step, unmonitored| {
+        if !steps.counted.includes(step.end_ns()) {
+            return;
+        }
         add(step, number);
         unmonitored.into_iter().for_each(|gaps| add(gaps, number));
         number += 1;

@@ -22,7 +22,9 @@ pub struct FunctionLoader {
     pub stats: BaselineBuilder,
     /// The totals show that some calls got no record.
     pub has_unrecorded: bool,
-    recorded_ns: u64,
+    pub totals_at_ns: u64,
+    /// The time of the records that ended by then, and of the later ones.
+    recorded_ns: [u64; 2],
     /// The records that a filter on steps or duration kept.
     pub kept: CallStats,
     keys: Vec<u64>,
@@ -41,7 +43,8 @@ impl FunctionLoader {
     #[inline]
     pub fn add(&mut self, call: &mut Call, work: &Workload, usage: impl Fn(&Call) -> Usage) {
         self.stats.add_record(call.end_ns(), call.duration_ns, call.warm_up, || (0, usage(call)));
-        self.recorded_ns = self.recorded_ns.saturating_add(call.duration_ns);
+        let recorded_ns = &mut self.recorded_ns[usize::from(call.end_ns() > self.totals_at_ns)];
+        *recorded_ns = recorded_ns.saturating_add(call.duration_ns);
         let height = self.height(call, work);
         self.is_recursive |= work.depth > 0 || height > 0;
         let key = work.key.wrapping_add(height.into());
@@ -86,19 +89,24 @@ impl FunctionLoader {
     pub fn finish(self, log: &Log, coverage: &Coverage, run: &mut Run) -> ProcessFunction {
         let (stats, function) = (&self.stats, &mut run.functions[self.id]);
         let (all, records, mut baseline) = (stats.all_calls(), stats.records(), stats.baseline());
-        let mut quick_ns = all.quantile_ns(0.1);
+        let (counted, mut quick_ns) = (stats.counted(), all.quantile_ns(0.1));
         let is_judged = function.name != OTHER_NAMES;
         if !is_judged {
             (baseline.slow_limit_ns, quick_ns) = (u64::MAX, all.max_ns);
         }
         function.all.merge(if run.calls_filtered { &self.kept } else { all });
-        function.recorded += if run.calls_filtered { self.kept.calls } else { records };
+        function.recorded += if run.calls_filtered { self.kept.calls } else { counted.records };
         if !run.calls_filtered {
             function.first_ns = function.first_ns.max(stats.first_ns().unwrap_or(0));
+            function.later_max_ns =
+                function.later_max_ns.max(stats.later_records().map_or(0, |it| it.max_ns));
         }
         let totals = log.metadata.totals.get(&function.name);
+        let [early_ns, later_ns] = self.recorded_ns;
+        let recorded_ns =
+            if counted.until_ns.is_some() { early_ns } else { early_ns.saturating_add(later_ns) };
         let unrecorded =
-            stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, self.recorded_ns));
+            stats.has_totals().then(|| coverage.unrecorded(totals, stats, &baseline, recorded_ns));
 
         // Totals know no classes, and records alone may be only the slow calls.
         let records_serve =
@@ -117,6 +125,7 @@ impl FunctionLoader {
             baseline,
             quick_ns,
             records,
+            counted,
             unrecorded,
             classes,
             stats,

@@ -7,12 +7,13 @@ use log_format::{Counts, MAX_EVENTS};
 use super::Names;
 use super::batch::ProcessBatch;
 use super::function::FunctionLoader;
-use super::unrecorded::Coverage;
+use super::unrecorded::{Coverage, last_totals_ns};
 use super::workload::WorkloadTracker;
+use crate::baseline::Threshold;
 use crate::call::Call;
 use crate::phases::Phase;
 use crate::read::{Filter, Log, ProcessKey};
-use crate::run::{FunctionId, Process, Run};
+use crate::run::{FunctionId, Process, Run, Unfinished};
 use crate::store::BlockWriter;
 use crate::total;
 
@@ -99,7 +100,7 @@ impl ProcessLoader {
             let position = self.position(id, run);
             let function = &mut self.functions[position as usize];
             function.stats.add_totals(totals);
-            function.has_unrecorded = totals.recorded < totals.calls;
+            (function.has_unrecorded, function.totals_at_ns) = (totals.recorded < totals.calls, totals.at_ns);
         }
     }
 
@@ -258,6 +259,9 @@ impl ProcessLoader {
         process.unfinished_step =
             self.last_step.filter(|_| process.status.is_some() && !process.ended_in_order);
 
+        let threshold = process.threshold();
+        self.functions.iter_mut().for_each(|function| function.stats.settle(threshold));
+        self.process.unfinished = self.unfinished(log);
         let coverage = self.coverage(log, run);
         self.process.functions =
             self.functions.into_iter().map(|function| function.finish(log, &coverage, run)).collect();
@@ -265,16 +269,32 @@ impl ProcessLoader {
         Ok(())
     }
 
+    fn unfinished(&self, log: &Log) -> Option<Unfinished> {
+        let (process, metadata) = (&self.process, &log.metadata);
+        let header = process.header.as_ref().filter(|_| !process.ended_in_order)?;
+        if process.threshold() == Threshold::Zero && !self.functions.iter().any(|it| it.has_unrecorded) {
+            return None;
+        }
+        let born_ns = process.clock.as_ref().map(|clock| clock.raw_ns(header.started_epoch_ns.cast_signed()));
+        let first_ns = metadata.anchors.first().map_or(process.start_ns, |anchor| anchor.raw_ns);
+        let from_ns = born_ns.filter(|_| process.clipped).unwrap_or(first_ns);
+        let last_ns = self.ends_ns.map_or(0, |(_, ns)| ns).max(metadata.last_seen_ns).max(process.end_ns);
+        Some(Unfinished {
+            counted_ns: last_totals_ns(log).saturating_sub(from_ns),
+            logged_ns: last_ns.saturating_sub(from_ns),
+        })
+    }
+
     fn coverage(&self, log: &Log, run: &Run) -> Coverage {
         let (first_ns, last_record_ns) = self.ends_ns.unwrap_or_default();
         if !self.process.lacks_records() {
             let from_ns = log.metadata.anchors.first().map_or(first_ns, |anchor| anchor.raw_ns);
-            return Coverage::Whole { from_ns, last_record_ns };
+            return Coverage::Whole { from_ns, last_totals_ns: last_totals_ns(log), last_record_ns };
         }
         let totals =
             self.functions.iter().filter_map(|function| log.metadata.totals.get(run.name(function.id)));
         let made = total(totals.map(|totals| totals.recorded));
-        let kept = total(self.functions.iter().map(|function| function.stats.records()));
+        let kept = total(self.functions.iter().map(|function| function.stats.counted().records));
         let share = if made == 0 { 1.0 } else { kept as f64 / made as f64 };
         Coverage::Partial { share, from_ns: first_ns, last_record_ns }
     }

@@ -4,15 +4,26 @@ use log_format::histogram::{bucket_middle, bucket_of};
 use log_format::meta::Totals;
 
 use crate::baseline::{Baseline, BaselineBuilder};
+use crate::read::Log;
 use crate::run::Unrecorded;
 
-/// Totals come every ten seconds, for each function that was called since.
+/// Totals come at least every ten seconds, for each function that was called since.
 const STALE_NS: u64 = 15_000_000_000;
+/// The totals that are written together are no further apart than this.
+const TOGETHER_NS: u64 = 100_000_000;
+
+/// The moment up to which the log counts every call.
+pub fn last_totals_ns(log: &Log) -> u64 {
+    // The line of a loop that stands still is repeated on its own.
+    let steps = log.metadata.loop_state.as_ref().filter(|state| state.stopped_since_ns.is_none());
+    let functions = log.metadata.totals.values().map(|totals| totals.at_ns);
+    functions.chain(steps.map(|state| state.at_ns)).max().unwrap_or(0)
+}
 
 /// How one process's records lie against its totals.
 pub enum Coverage {
     /// Every record is there. If it did not end in good order, some came after the last totals.
-    Whole { from_ns: u64, last_record_ns: u64 },
+    Whole { from_ns: u64, last_totals_ns: u64, last_record_ns: u64 },
     /// Only this share of the records is there, and none from before `from_ns`.
     Partial { share: f64, from_ns: u64, last_record_ns: u64 },
 }
@@ -35,8 +46,10 @@ impl Coverage {
                     ..quickest(totals, if is_over { 0.0 } else { share })
                 }
             }
-            (&Self::Whole { from_ns, last_record_ns }, Some(totals))
-                if (1..STALE_NS).contains(&last_record_ns.saturating_sub(totals.at_ns)) =>
+            // A function that was still being called is taken to have gone on as before.
+            (&Self::Whole { from_ns, last_totals_ns, last_record_ns }, Some(totals))
+                if (1..STALE_NS).contains(&last_record_ns.saturating_sub(totals.at_ns))
+                    && last_totals_ns.saturating_sub(totals.at_ns) < TOGETHER_NS =>
             {
                 let counted = beside_records(stats, baseline, recorded_ns);
                 let ns_until = |ns: u64| ns.saturating_sub(from_ns).max(1) as f64;
@@ -50,7 +63,7 @@ impl Coverage {
 
 fn beside_records(stats: &BaselineBuilder, baseline: &Baseline, recorded_ns: u64) -> Unrecorded {
     let all = stats.all_calls();
-    let calls = all.calls.saturating_sub(stats.records());
+    let calls = all.calls - stats.counted().records;
     let mean_ns = all.total_ns.saturating_sub(recorded_ns).checked_div(calls).unwrap_or(0);
     let (slow_calls, slow_excess_ns) = surely_slow(stats, baseline);
     Unrecorded { calls, mean_ns, slow_calls, slow_excess_ns }
@@ -73,7 +86,8 @@ fn quickest(totals: &Totals, share: f64) -> Unrecorded {
 fn surely_slow(stats: &BaselineBuilder, baseline: &Baseline) -> (u64, u64) {
     let limit_ns = baseline.slow_limit_ns.saturating_add(baseline.slow_limit_ns / 2);
     let warm_up = stats.first_ns().map(|ns| bucket_middle(bucket_of(ns)));
-    let slow = stats.all_calls().histogram.iter().filter(|(ns, _)| *ns > limit_ns);
+    let known = std::iter::once(stats.all_calls()).chain(stats.later_records());
+    let slow = known.flat_map(|calls| calls.histogram.iter()).filter(|(ns, _)| *ns > limit_ns);
     slow.fold((0, 0), |(all_calls, excess_ns): (u64, u64), (ns, calls)| {
         let calls = calls - u64::from(Some(ns) == warm_up);
         (

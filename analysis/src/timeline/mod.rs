@@ -69,8 +69,23 @@ fn account(
         busy = first_ns..busy.end.max(state.last_boundary_ns).max(first_ns);
         let unlogged_ns = state.steps.total_ns.saturating_sub(accounts.logged_ns.0);
         let unmonitored_ns = state.unmonitored.total_ns.saturating_sub(accounts.logged_ns.1).min(unlogged_ns);
+        let (mut in_calls_ns, mut unmonitored_ns) = (unlogged_ns - unmonitored_ns, unmonitored_ns);
+        if process.unfinished.is_some() && unlogged_ns > 0 {
+            // The short steps after the totals are taken to be like those before.
+            let later_ns = busy.end.saturating_sub(state.last_boundary_ns).saturating_sub(accounts.later_ns);
+            let factor = 1.0 + later_ns as f64 / unlogged_ns as f64;
+            [in_calls_ns, unmonitored_ns] =
+                [in_calls_ns, unmonitored_ns].map(|ns| (ns as f64 * factor) as u64);
+        }
+        // Where steps are numbered as they come, the last line tells how many there were.
+        if state.step.cast_unsigned().abs_diff(state.boundaries) <= 1 && process.unfinished.is_some() {
+            let later =
+                accounts.last_step.map_or(0, |step| step.saturating_sub(state.step).saturating_add(1));
+            accounts.steps =
+                accounts.steps.max(state.boundaries.saturating_add(later.max(0).cast_unsigned()));
+        }
         accounts.spend(Activity::Function(run.unmonitored), unmonitored_ns);
-        accounts.unrecorded_ns = accounts.unrecorded_ns.saturating_add(unlogged_ns - unmonitored_ns);
+        accounts.unrecorded_ns = accounts.unrecorded_ns.saturating_add(in_calls_ns);
     } else if accounts.steps > 0 {
         accounts.steps += u64::from(is_whole);
     }

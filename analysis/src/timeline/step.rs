@@ -93,8 +93,11 @@ pub struct Accounts<'a> {
     pub breakdown: HashMap<Activity, u64>,
     /// In calls that got no record.
     pub unrecorded_ns: u64,
-    /// The time of the steps that have lines, and their unmonitored time.
+    /// The time of the steps that have lines and are in the loop's totals, and their unmonitored time.
     pub logged_ns: (u64, u64),
+    /// The time of the later lines, and the number of the last.
+    pub later_ns: u64,
+    pub last_step: Option<i64>,
     /// The end of the steps that were start-up after all.
     pub warm_until_ns: u64,
     pub outcome: Result<()>,
@@ -136,6 +139,8 @@ impl<'a> Accounts<'a> {
             breakdown: HashMap::default(),
             unrecorded_ns: 0,
             logged_ns: (0, 0),
+            later_ns: 0,
+            last_step: None,
             warm_until_ns: 0,
             outcome: Ok(()),
             timeline: Timeline::default(),
@@ -178,7 +183,11 @@ impl<'a> Accounts<'a> {
     /// `calls` and `gaps` are those that overlap the window.
     pub fn add(&mut self, window: &Window, calls: &[Outermost], gaps: &[Call]) {
         let (time, duration_ns) = (window.start_ns..window.end_ns, window.end_ns - window.start_ns);
-        if let Some(unmonitored_ns) = window.unmonitored_ns.filter(|_| window.is_step) {
+        let is_later = self.process.loop_state.as_ref().is_some_and(|it| window.end_ns > it.last_boundary_ns);
+        if is_later {
+            self.later_ns = self.later_ns.saturating_add(duration_ns);
+            self.last_step = window.step.or(self.last_step);
+        } else if let Some(unmonitored_ns) = window.unmonitored_ns.filter(|_| window.is_step) {
             self.logged_ns = (
                 self.logged_ns.0.saturating_add(duration_ns),
                 self.logged_ns.1.saturating_add(unmonitored_ns),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use log_format::Parts;
 use log_format::histogram::LEAST_EXCESS_NS;
 
-use crate::baseline::{Baseline, BaselineBuilder, CallStats};
+use crate::baseline::{Baseline, BaselineBuilder, CallStats, Counted, Threshold};
 use crate::call::Call;
 use crate::cause::Usage;
 use crate::classes::{Class, ClassBuilder};
@@ -99,16 +99,28 @@ impl Synthetic {
     }
 
     /// Gives the process's sums for the run's two functions.
-    pub fn add_to(self, run: &Run, process: &mut Process) -> Result<[Function; 2]> {
+    pub fn add_to(mut self, run: &Run, process: &mut Process) -> Result<[Function; 2]> {
+        // The threshold for steps never follows their durations.
+        let threshold =
+            if process.threshold() == Threshold::Zero { Threshold::Zero } else { Threshold::Fixed };
+        self.totals.iter_mut().for_each(|totals| totals.settle(threshold));
         let (steps, has_totals) = (self.steps.class.calls, self.totals[0].has_totals());
         if steps == 0 && self.gaps[0].class.calls == 0 && !has_totals {
             return Ok(Default::default());
         }
         process.step_blocks = self.blocks.finish(&run.store)?;
+        let is_unfinished = process.unfinished.is_some() && process.timeline.is_measured;
+        let known_steps = self.totals[0].all_calls().calls.max(if is_unfinished && !run.calls_filtered {
+            process.timeline.steps.saturating_sub(1)
+        } else {
+            0
+        });
         let has_every_step = steps > 0
             && self.adjacent_steps * 10 >= steps * 9
-            && (process.clipped || steps * 2 > self.totals[0].all_calls().calls);
+            && (process.clipped || steps * 2 > known_steps);
         let by_totals = has_totals && !has_every_step && process.timeline.is_measured;
+        // The lines may be those of the long steps alone, and no totals say yet what the others took.
+        let (is_unknown, none) = (is_unfinished && !has_totals && !has_every_step, CallStats::default());
         let mut sums = <[Function; 2]>::default();
         for (index, classes) in [vec![self.steps], self.gaps].into_iter().enumerate() {
             let records = classes[0].class.calls;
@@ -118,28 +130,34 @@ impl Synthetic {
                     if run.calls_filtered { &self.stats[index] } else { totals.all_calls() },
                 ),
                 _ if steps == 0 => (no_pause(), &self.stats[index]),
+                _ if is_unknown && !run.calls_filtered => (classes[0].baseline().plain(), &none),
                 _ => (classes[0].baseline().plain(), &self.stats[index]),
             };
+            let later = self.totals[index].later_records().filter(|_| by_totals && !run.calls_filtered);
+            let (later, until_ns) =
+                later.map_or((0, None), |later| (later.calls, self.totals[index].counted().until_ns));
+            let counted = Counted { calls: all.calls, records: records.saturating_sub(later), until_ns };
             let class = |(position, builder): (usize, ClassBuilder)| {
                 let has_own = steps > 0 && (position > 0 || !by_totals);
                 Class { baseline: has_own.then(|| builder.baseline().into()), ..builder.class }
             };
-            let unrecorded = if process.clipped { 0 } else { all.calls.saturating_sub(records) };
+            let unrecorded = if process.clipped { 0 } else { all.calls.saturating_sub(counted.records) };
             process.functions.push(ProcessFunction {
                 id: [run.step, run.unmonitored][index],
                 classes: classes.into_iter().enumerate().map(class).collect(),
                 baseline,
                 quick_ns: all.quantile_ns(0.1),
                 records,
-                unrecorded: Some(Unrecorded {
+                counted,
+                unrecorded: (!is_unknown).then_some(Unrecorded {
                     calls: unrecorded,
                     mean_ns: if unrecorded > 0 { baseline.median_ns } else { 0 },
                     ..Unrecorded::default()
                 }),
                 ..ProcessFunction::default()
             });
-            sums[index] =
-                Function { all: all.clone(), recorded: self.stats[index].calls, ..Function::default() };
+            let recorded = self.stats[index].calls.saturating_sub(later);
+            sums[index] = Function { all: all.clone(), recorded, ..Function::default() };
         }
         Ok(sums)
     }

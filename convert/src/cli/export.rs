@@ -58,6 +58,7 @@ pub fn run(arguments: ExportArgs) -> Outcome {
         let records = counted(dropped, "record");
         console::warn(&format!("calls/ lacks {records} that the job dropped; totals/ counts those calls"));
     }
+    crate::warnings::of_totals(&run).inspect(|warning| console::warn(warning));
     if run.names_overflowed {
         console::warn(&format!("there are so many names that some share the row {OTHER_NAMES} of totals/"));
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use analysis::call::Call;
 use analysis::read::{Field, Kind, Log, Record};
-use analysis::run::{Process, ProcessFunction};
+use analysis::run::{Process, ProcessFunction, Unrecorded};
 use analysis::steps::JudgedStep;
 use analysis::verdicts::SlowCall;
 use log_format::Part;
@@ -136,11 +136,10 @@ pub fn totals(
     function: &ProcessFunction,
 ) {
     let (all, first_ns) = function.stats.as_deref().cloned().unwrap_or_default();
+    let may_lack_calls = |it: Unrecorded| it.calls > 0 && process.unfinished.is_some();
+    let is_complete = function.counted.until_ns.is_none() && !function.unrecorded.is_none_or(may_lack_calls);
     source.start_row(row, name, process);
-    row.required(all.calls)
-        .required(function.records)
-        .required(function.unrecorded.is_some())
-        .required(all.total_ns);
+    row.required(all.calls).required(function.counted.records).required(is_complete).required(all.total_ns);
     row.required(all.quantile_ns(0.5)).required(all.quantile_ns(0.99)).required(all.max_ns);
     row.optional(first_ns).map(all.histogram.iter());
 }

@@ -12,6 +12,8 @@ use crate::phrases;
 const MOST_FINDINGS: usize = 6;
 /// A function needs a first call, which is warm-up, and two more to tell a slow one from a usual one.
 const LEAST_CALLS_TO_JUDGE: u64 = 3;
+/// Fewer records than this, with room between them, may well be nothing but stalls.
+const LEAST_CALLS_WITHOUT_TOTALS: u64 = 50;
 
 pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     let mut sentences = answer(analysis);
@@ -52,6 +54,12 @@ fn no_finding(analysis: &Analysis<'_>) -> String {
             _ => format!("There are too few calls to tell slow from usual: {}.", counted(calls, "call")),
         };
     }
+    if may_see_only_slow_calls(analysis) && calls < LEAST_CALLS_WITHOUT_TOTALS {
+        return format!(
+            "The log has no totals yet to tell slow from usual: its {} may be the slow ones among many.",
+            counted(calls, "recorded call")
+        );
+    }
     // The totals also count calls whose records are gone, and those were not judged.
     let lacks_records = run.processes.iter().any(Process::lacks_records) && !run.calls_filtered;
     let (steady, judged) = match () {
@@ -78,6 +86,10 @@ fn no_finding(analysis: &Analysis<'_>) -> String {
     }
 }
 
+fn may_see_only_slow_calls(analysis: &Analysis<'_>) -> bool {
+    !analysis.time.sees_all() && analysis.run.job_processes().any(|(_, process)| process.awaits_totals())
+}
+
 /// Says how much of the run was not judged.
 fn coverage(analysis: &Analysis<'_>) -> Option<Sentence> {
     let time = &analysis.time;
@@ -96,6 +108,11 @@ fn coverage(analysis: &Analysis<'_>) -> Option<Sentence> {
     );
     let text = match time.steps {
         _ if time.sees_all() => covered,
+        _ if may_see_only_slow_calls(analysis) => {
+            format!(
+                "{covered} With no totals yet, calls under the threshold are not counted, and may fill the rest."
+            )
+        }
         0 => format!(
             "{covered} The time between them is judged only in a job that takes steps: call funcmon.step() in its loop."
         ),

@@ -252,6 +252,9 @@ fn functions(state: &JobState, order: Order) -> Section {
         };
         blocks.push(Block::Paragraph { text: format!("* {which} calls only: no totals count the others.") });
     }
+    // The totals of a job that runs will catch up.
+    let warning = crate::warnings::of_totals(&state.run).filter(|_| !state.run.under_way);
+    blocks.extend(warning.map(|text| Block::Paragraph { text }));
     Section { title: FUNCTIONS, blocks }
 }
 
