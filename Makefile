@@ -54,8 +54,8 @@ lint: $(VENV)/lint.stamp
 	ruff check
 	mypy
 
-bench: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
-	@for subject in per_call causes training_step commands ranks long_run profiles soak; do \
+bench: $(VENV)/funcmon.stamp $(VENV)/bench.stamp
+	@for subject in per_call causes modules training_step commands ranks long_run profiles soak; do \
 		echo; python bench/$$subject.py || exit; \
 	done
 
