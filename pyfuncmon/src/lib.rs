@@ -3,6 +3,7 @@
 #[cfg(Py_GIL_DISABLED)]
 compile_error!("funcmon does not support free-threaded CPython; install it for a build with the GIL");
 
+mod call_arguments;
 mod calls;
 #[cfg(feature = "commands")]
 mod commands;
@@ -21,6 +22,7 @@ mod python_calls;
 mod region;
 mod span;
 mod steps;
+mod torch;
 #[cfg(Py_3_12)]
 mod vectorcall;
 
@@ -34,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     probe::register(module)?;
     region::register(module)?;
     named_regions::register(module)?;
+    torch::register(module)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
     module.add_class::<span::Span>()?;

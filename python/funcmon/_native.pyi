@@ -80,6 +80,32 @@ class Region:
     def exit_for_caller(self, error: BaseException | None, /) -> Literal[False]: ...
 
 @final
+class PhaseProbe:
+    """Records every call, as `name`, or as `torch.<name>` once the program uses that name too."""
+
+    def __new__(cls, name: str) -> PhaseProbe: ...
+    def region(self, tags: Mapping[Any, object] | None, /) -> Region: ...
+
+@final
+class SizeCounter:
+    """Adds the tag `size`, unless there is no element to count or `jit_tracer` gives something."""
+
+    def __new__(
+        cls,
+        tensor: type,
+        numel: Callable[[Any], object],
+        jit_tracer: Callable[[], object],
+        has_function_mode: Callable[[], object],
+        contents: Callable[[Any], dict[str, Any] | list[Any] | None],
+        guarded_numel: Callable[[Any], object],
+    ) -> SizeCounter:
+        """`guarded_numel` is for subclasses and function modes. Where it gives None, and for objects of
+        unknown classes, `contents` says where to look next."""
+
+    def add(self, tags: dict[str, object], value: object, /) -> None: ...
+    def add_all(self, tags: dict[str, object], values: list[Any], /) -> None: ...
+
+@final
 class Span:
     """One call of a coroutine. Only the time between `resume` and `suspend` is measured as its own."""
 
@@ -111,6 +137,31 @@ def skip_wrapper_frame(wrapper: FunctionType) -> None:
 
 def skip_region_frame(region: Callable[..., Region], native: Callable[..., Region]) -> None:
     """From Python 3.12: lets calls of `funcmon.region` go straight to this module's `region`."""
+
+def set_module_helpers(
+    forward: PhaseProbe,
+    sizes: SizeCounter,
+    graph_task_id: Callable[[], int],
+    is_grad_enabled: Callable[[], bool],
+    getattr: Callable[[Any, str, Any], object],
+    judge: Callable[[Any], None],
+    end_in_frame: Callable[[Any, Any, Any, Callable[[], None]], None],
+) -> None:
+    """`judge` gives a module its role. `end_in_frame` calls its last argument, which ends a call."""
+
+def hook_module_calls(function: FunctionType, is_outer: bool, on: bool) -> None:
+    """Hooks or frees the slot of `Module._call_impl`, or with `is_outer` that of `Module.__call__`."""
+
+def set_module_role(
+    address: int,
+    is_judged: bool,
+    model: tuple[Callable[[], object], dict[str, object]] | None,
+    probe: Probe | None,
+) -> None:
+    """A model is a weak reference and its tags. A module that is not judged and has no probe is forgotten."""
+
+def set_rank_signs(signs: Sequence[tuple[dict[Any, Any], str | bytes]]) -> None:
+    """While each key is absent from its dictionary or None, the rank is asked for only once a second."""
 
 def initialize(host: Host) -> None:
     """Reads the settings from the environment. Called once, on import."""

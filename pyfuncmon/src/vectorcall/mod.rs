@@ -6,20 +6,19 @@
 mod region;
 mod wrapper;
 
-use std::mem::transmute;
 use std::sync::OnceLock;
 
-use pyo3::ffi::{self, PyFunctionObject, PyObject, vectorcallfunc};
+use pyo3::ffi::{self, PyFunctionObject, vectorcallfunc};
 use pyo3::prelude::*;
 use pyo3::types::PyFunction;
 
-use crate::python_calls::guarding_exit;
+use crate::call_arguments::CallArguments;
 
 /// How CPython itself calls a Python function.
 static USUAL: OnceLock<vectorcallfunc> = OnceLock::new();
 
 unsafe extern "C" {
-    fn PyFunction_SetVectorcall(function: *mut PyFunctionObject, call: vectorcallfunc);
+    pub fn PyFunction_SetVectorcall(function: *mut PyFunctionObject, call: vectorcallfunc);
     /// Only its address is used.
     fn _PyEval_EvalFrameDefault();
 }
@@ -56,31 +55,4 @@ fn may_skip_frames(_py: Python<'_>) -> bool {
     // SAFETY: the GIL is held, so the thread has an interpreter.
     let evaluator = unsafe { ffi::_PyInterpreterState_GetEvalFrameFunc(ffi::PyInterpreterState_Get()) };
     evaluator as *const () == _PyEval_EvalFrameDefault as *const ()
-}
-
-/// A call's arguments, as the protocol gives them.
-#[derive(Clone, Copy)]
-struct CallArguments {
-    values: *const *mut PyObject,
-    count: usize,
-    keywords: *mut PyObject,
-}
-
-impl CallArguments {
-    /// # Safety
-    /// The GIL is held, the arguments are alive, and `call` is the way to call `function`.
-    #[inline(always)]
-    unsafe fn pass_on(self, call: vectorcallfunc, function: *mut PyObject) -> *mut PyObject {
-        type Unwinding = unsafe extern "C-unwind" fn(
-            *mut PyObject,
-            *const *mut PyObject,
-            usize,
-            *mut PyObject,
-        ) -> *mut PyObject;
-        // SAFETY: the two ABIs differ only in allowing an unwind, and the caller vouches for the rest.
-        unsafe {
-            let call = transmute::<vectorcallfunc, Unwinding>(call);
-            guarding_exit(|| call(function, self.values, self.count, self.keywords))
-        }
-    }
 }

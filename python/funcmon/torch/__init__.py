@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from funcmon._steps import counter
-from funcmon.torch import _library, _loaders, _modules, _optimizers
+from funcmon.torch import _backward, _library, _loaders, _modules, _optimizers
 
 __all__ = ["Handle", "instrument"]
 
@@ -51,6 +51,7 @@ def instrument(
         _optimizers.watch_optimizers(undo, optimizers)
         if loader is not None:
             _loaders.watch_loader(undo, loader)
+        _backward.watch_backward(undo)
         _library.watch_library(undo)
     except BaseException:
         undo.close()

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from funcmon._dynamo import never_compiled
-from funcmon.torch._patches import PhaseProbe, Tags
-from funcmon.torch._sizes import add_size
+from funcmon._native import PhaseProbe
+from funcmon.torch._patches import Tags
+from funcmon.torch._sizes import sizes
 
 _MAX_INDICES = 64
 
@@ -19,7 +20,7 @@ def timed_batch(probe: PhaseProbe, tags: Tags, make: Callable[..., Any], *args: 
     try:
         batch = make(*args)
         # A region reads its tags when it ends.
-        add_size(tags, [batch])
+        sizes.add(tags, batch)
     except StopIteration:
         # The end of an epoch is no batch. A region that is dropped while it is open is forgotten.
         del region

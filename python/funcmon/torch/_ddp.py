@@ -15,17 +15,20 @@ from typing import Any
 import torch
 
 from funcmon._dynamo import never_compiled, tracing
-from funcmon.torch._modules import in_backward
-from funcmon.torch._patches import Function, Tags, patch
+from funcmon.torch._patches import Function, patch
 
 # The ids of the reducers that expect a backward pass. Under `no_sync` none does.
-_prepared: set[int] = set()
+prepared: set[int] = set()
 
 
-class _Pass:
+class _CurrentPass:
     """Not a thread's own: reentrant checkpointing starts passes within it on the device's thread."""
 
     tags: dict[str, Any] | None = None
+
+
+# Setting a class's own attribute would clear the interpreter's caches for that class in every step.
+_current = _CurrentPass()
 
 
 def watch_reducers(undo: contextlib.ExitStack) -> None:
@@ -34,7 +37,7 @@ def watch_reducers(undo: contextlib.ExitStack) -> None:
         @never_compiled
         def prepare_for_backward(self: Any, *args: Any, **kwargs: Any) -> Any:
             if not tracing():
-                _prepared.add(id(self))
+                prepared.add(id(self))
             return original(self, *args, **kwargs)
 
         return prepare_for_backward
@@ -44,35 +47,35 @@ def watch_reducers(undo: contextlib.ExitStack) -> None:
 
 
 @never_compiled
-def begin_backward(args: object, kwargs: object) -> Tags | None:
-    """The tags of a `backward`, which `timing_sync` fills."""
-    if not _prepared:
-        return None
-    _prepared.pop()
-    _Pass.tags = {}
-    return _Pass.tags
+def outer_pass(tags: dict[str, Any], backward: Function, args: Any, kwargs: Any) -> Any:
+    """Runs a pass that a reducer expects, and fills its tags."""
+    # Another thread's pass may have taken the last one.
+    try:  # noqa: SIM105
+        prepared.pop()
+    except KeyError:
+        pass
+    try:
+        _current.tags = tags
+        return inner_pass(backward, args, kwargs)
+    finally:
+        _current.tags = None
 
 
-def timing_sync(original: Function) -> Function:
-    @functools.wraps(original)
-    @never_compiled
-    def backward(*args: Any, **kwargs: Any) -> Any:
-        if tracing() or _Pass.tags is None:
-            return original(*args, **kwargs)
-        tags, end = _Pass.tags, _GraphEnd()
-        hook = end.hook_root(args[0] if args else kwargs.get("tensors"))
-        try:
-            return original(*args, **kwargs)
-        finally:
-            # DDP waits at the end of the pass that makes the last gradient, which may be an inner one.
-            if end.at_ns:
-                tags["sync_us"] = tags.get("sync_us", 0) + (time.perf_counter_ns() - end.at_ns) // 1000
-            if hook is not None:
-                hook.remove()
-            if not in_backward():
-                _Pass.tags = None
-
-    return backward
+@never_compiled
+def inner_pass(backward: Function, args: Any, kwargs: Any) -> Any:
+    tags = _current.tags
+    if tags is None:
+        return backward(*args, **kwargs)
+    end = _GraphEnd()
+    hook = end.hook_root(args[0] if args else kwargs.get("tensors"))
+    try:
+        return backward(*args, **kwargs)
+    finally:
+        # DDP waits at the end of the pass that makes the last gradient, which may be an inner one.
+        if end.at_ns:
+            tags["sync_us"] = tags.get("sync_us", 0) + (time.perf_counter_ns() - end.at_ns) // 1000
+        if hook is not None:
+            hook.remove()
 
 
 class _GraphEnd:

@@ -14,20 +14,22 @@ from torch.utils.data._utils import fetch
 
 from funcmon._dynamo import never_compiled, tracing
 from funcmon.torch._batches import add_indices, timed_batch
-from funcmon.torch._patches import Function, Phase, Tags, always_recorded, patch
+from funcmon.torch._patches import Function, Tags, always_recorded, patch
 
 _FETCH = always_recorded("data.fetch")
-_fetch = Phase()
 # With no workers, writing out the indices would delay the step, so only a slow batch gets them.
 _SLOW_BATCH_S = 0.02
 _LOADER_KEY = "funcmon.loader"
 
 
 class _DataCall(threading.local):
+    open = False
+    # Of the batch that is awaited. A fetcher takes them while it runs, so a dataset's own loader finds none.
     tags: Tags | None = None
+    is_fetching = False
 
 
-# The call of `data` that this thread is in.
+# The call of `data` or `data.start` that this thread is in.
 data_call = _DataCall()
 
 
@@ -46,11 +48,6 @@ def tell_new_workers(loader: object) -> None:
 
 
 @never_compiled
-def in_worker() -> bool:
-    return get_worker_info() is not None
-
-
-@never_compiled
 def _inherited() -> dict[str, object]:
     """What `multiprocessing` copies to each child, whatever the start method."""
     return getattr(multiprocessing.current_process(), "_config", {})
@@ -61,24 +58,35 @@ def _timed_fetch(original: Function, has_indices: bool) -> Function:
     @never_compiled
     def fetch(self: Any, possibly_batched_index: Any) -> Any:
         indices = possibly_batched_index
-        if tracing() or _fetch.open:
+        if tracing():
             return original(self, indices)
-        loader = _inherited().get(_LOADER_KEY) if in_worker() else None
-        tags: Tags | None = data_call.tags if loader is None else {"loader": loader}
+        if get_worker_info() is not None:
+            return _fetch_in_worker(original, self, indices, has_indices)
+        tags, data_call.tags = data_call.tags, None
         if tags is None:
             return original(self, indices)
+        start = time.perf_counter()
         try:
-            _fetch.open = True
-            if loader is not None:
-                if has_indices:
-                    add_indices(tags, indices)
-                return timed_batch(_FETCH, tags, original, self, indices)
-            start = time.perf_counter()
             batch = original(self, indices)
-            if has_indices and time.perf_counter() - start > _SLOW_BATCH_S:
-                add_indices(tags, indices)
-            return batch
         finally:
-            _fetch.open = False
+            data_call.tags = tags
+        if has_indices and time.perf_counter() - start > _SLOW_BATCH_S:
+            add_indices(tags, indices)
+        return batch
 
     return fetch
+
+
+@never_compiled
+def _fetch_in_worker(fetch: Function, fetcher: Any, indices: Any, has_indices: bool) -> Any:
+    loader = _inherited().get(_LOADER_KEY)
+    if loader is None or data_call.is_fetching:
+        return fetch(fetcher, indices)
+    tags: Tags = {"loader": loader}
+    try:
+        data_call.is_fetching = True
+        if has_indices:
+            add_indices(tags, indices)
+        return timed_batch(_FETCH, tags, fetch, fetcher, indices)
+    finally:
+        data_call.is_fetching = False

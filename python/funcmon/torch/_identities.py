@@ -22,11 +22,12 @@ class Instances:
         self._key = key
         self._counts: Counter[str] = Counter()
         self._tags: Watchlist[Tags] = Watchlist()
+        self.by_id = self._tags.by_id
 
     @never_compiled
     def tags(self, target: object) -> Tags:
         """Every call shares the result, so it must not be changed."""
-        tags = self._tags.by_id.get(id(target))
+        tags = self.by_id.get(id(target))
         if tags is None:
             name = type(target).__name__
             number = self._counts[name] = min(self._counts.get(name, 0) + 1, _LAST_NUMBER)

@@ -1,4 +1,4 @@
-"""The calls that belong to no one model: `backward`, collectives and checkpoint saves."""
+"""The calls that belong to no one model: collectives and checkpoint saves."""
 
 from __future__ import annotations
 
@@ -15,10 +15,8 @@ import torch
 
 from funcmon import _imports
 from funcmon._dynamo import never_compiled
-from funcmon.torch import _ddp
-from funcmon.torch._modules import in_backward
 from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch, timed
-from funcmon.torch._sizes import add_size, attributes
+from funcmon.torch._sizes import attributes, sizes
 
 _COLLECTIVES = (
     *("all_reduce", "all_gather", "all_gather_into_tensor", "all_gather_single", "all_gather_object"),
@@ -37,16 +35,14 @@ _SAVERS = {
 _DESTINATIONS = ("f", "filename", "checkpoint_id", "storage_writer")
 _OPEN_FILES = (io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
-_backward, _collective, _checkpoint = Phase(), Phase(), Phase()
+_collective, _checkpoint = Phase(), Phase()
 _watchers: Watchlist[None] = Watchlist()
 
 
 def watch_library(undo: contextlib.ExitStack) -> None:
     _watchers.add(undo, torch, None)
-    patch(undo, torch.autograd, "backward", _timed_backward)
     if torch.distributed.is_available():
         _watch_collectives(undo)
-        _ddp.watch_reducers(undo)
     for name in _SAVERS:
         undo.callback(_imports.when_imported(name, functools.partial(watch_savers, undo)))
 
@@ -54,14 +50,6 @@ def watch_library(undo: contextlib.ExitStack) -> None:
 @never_compiled
 def _is_wanted(_: object) -> bool:
     return bool(_watchers.by_id)
-
-
-def _timed_backward(original: Function) -> Function:
-    # Reentrant checkpointing starts a pass within the pass, on the device's own thread.
-    wanted = never_compiled(lambda tensors: _is_wanted(tensors) and not in_backward())
-    return timed(
-        _ddp.timing_sync(original), always_recorded("backward"), _backward, wanted, _ddp.begin_backward
-    )
 
 
 def _watch_collectives(undo: contextlib.ExitStack) -> None:
@@ -82,7 +70,9 @@ def _watch_collectives(undo: contextlib.ExitStack) -> None:
 
 @never_compiled
 def _describe_collective(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tags:
-    return add_size({}, [*args, *kwargs.values()])
+    tags: Tags = {}
+    sizes.add_all(tags, [*args, *kwargs.values()])
+    return tags
 
 
 def _cells_of_decorated(function: Any) -> list[Any]:

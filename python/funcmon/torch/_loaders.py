@@ -7,20 +7,19 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch.utils.data import dataloader
+from torch.utils.data import dataloader, get_worker_info
 
 from funcmon import _native
 from funcmon._dynamo import never_compiled, tracing
 from funcmon.torch._batches import timed_batch
-from funcmon.torch._fetchers import data_call, in_worker, tell_new_workers, watch_fetchers
+from funcmon.torch._fetchers import data_call, tell_new_workers, watch_fetchers
 from funcmon.torch._identities import loader_tags
-from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch
+from funcmon.torch._patches import Function, Tags, Watchlist, always_recorded, patch
 from funcmon.torch._sizes import attributes
 
 _DATA = always_recorded("data")
 # Starting an epoch's workers takes much longer than a batch does, and is no stall.
 _START = _native.Probe("data.start")
-_data = Phase()
 
 # A DataLoader stands here as its sampler, which is what it shares with its iterators.
 _watched: Watchlist[None] = Watchlist()
@@ -73,12 +72,12 @@ def _timed_start(original: Function) -> Function:
         fields = attributes(self)
         tags = loader_tags(fields.get("dataset"), _identity(self), fields.get("num_workers", 0))
         try:
-            _data.open = True
+            data_call.open = True
             tell_new_workers(tags["loader"])
             with _START.region(tags):
                 return original(self)
         finally:
-            _data.open = False
+            data_call.open = False
             tell_new_workers(None)
 
     return __iter__
@@ -87,20 +86,26 @@ def _timed_start(original: Function) -> Function:
 @never_compiled
 def _is_nested() -> bool:
     """A dataset may read from a loader of its own."""
-    return _data.open or in_worker()
+    return data_call.open or get_worker_info() is not None
 
 
 def _timed_next(original: Function) -> Function:
+    epochs = _epochs.by_id
+
     @functools.wraps(original)
     @never_compiled
     def __next__(self: Any) -> Any:
-        if tracing() or not _is_watched(self):
+        if tracing():
             return original(self)
-        epoch = _epochs.by_id.get(id(self))
-        if epoch is None and not _is_nested():
+        epoch = epochs.get(id(self))
+        if epoch is None:
+            if not _is_watched(self) or _is_nested():
+                return original(self)
             epoch = _Epoch(self)
             _epochs.add(None, self, epoch)
-        return original(self) if epoch is None else epoch.next_batch(original, self)
+        elif not (_watched.everything or epoch.loader_id in _watched.by_id):
+            return original(self)
+        return epoch.next_batch(original, self)
 
     return __next__
 
@@ -140,6 +145,7 @@ class _Epoch:
         fields = attributes(source)
         self._counts_itself = "_num_yielded" in fields and "_index_sampler" in fields
         self._batches = 0
+        self.loader_id = id(_identity(source))
         if self._counts_itself:
             self._tags = loader_tags(fields.get("_dataset"), _identity(source), fields.get("_num_workers", 0))
         else:
@@ -153,10 +159,10 @@ class _Epoch:
         tags: Tags = {**self._tags, "batch": iterator._num_yielded if self._counts_itself else self._batches}
         self._batches += 1
         try:
-            _data.open, data_call.tags = True, tags
+            data_call.open, data_call.tags = True, tags
             return timed_batch(_DATA, tags, advance, iterator)
         except StopIteration:
             self._batches = 0
             raise
         finally:
-            _data.open, data_call.tags = False, None
+            data_call.open, data_call.tags = False, None

@@ -1,127 +1,116 @@
-"""The phase `forward`, and the modules below it."""
+"""The phase `forward`, and the modules below it. This decides what is timed, and native code times it."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from funcmon import _native
-from funcmon._dynamo import never_compiled, tracing
+from funcmon._dynamo import never_compiled
 from funcmon._native import Probe
 from funcmon.torch._identities import Instances
-from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch
-from funcmon.torch._sizes import add_size
+from funcmon.torch._module_hooks import hooks
+from funcmon.torch._patches import Tags, Watchlist, always_recorded
+from funcmon.torch._sizes import sizes
 from funcmon.torch._tree import descendants, layers
 
-_FORWARD = always_recorded("forward")
-_forward = Phase()
-_NOTHING = contextlib.nullcontext()
-_CHOICES = ("_compiled_call_impl", "_call_impl")
+# The program's own module, inside any that only wrap it, and its tags.
+Model = tuple[Callable[[], object], Tags]
 
 
-class _Model:
-    """The program's own module, inside any that only wrap it."""
+class _Roles:
+    """Keeps the native table up to date. It reads no global, since modules also die at Python's exit."""
+
+    def __init__(self) -> None:
+        self._set_role = _native.set_module_role
+        self.models: Watchlist[Model] = Watchlist(self._publish)
+        # The other modules that were called outside any model: the model that each one wraps, or None.
+        self.others: Watchlist[Model | None] = Watchlist(self._publish)
+        self.submodules: Watchlist[Probe] = Watchlist(self._publish)
 
     @never_compiled
-    def __init__(self, module: Any) -> None:
-        self._module = weakref.ref(module)
-        self._identity = _instances.tags(module)
-
-    @never_compiled
-    def tags(self, arguments: list[Any]) -> Tags:
-        tags = self._identity.copy()
-        if not (torch.is_grad_enabled() and getattr(self._module(), "training", True)):
-            tags["mode"] = "eval"
-        return add_size(tags, arguments)
+    def _publish(self, key: int) -> None:
+        model = self.models.by_id.get(key) or self.others.by_id.get(key)
+        is_judged = model is not None or key in self.others.by_id
+        self._set_role(key, is_judged, model, self.submodules.by_id.get(key))
 
 
 _instances = Instances("model")
-# The modules whose call is the phase; None for those that were found to be no model.
-_models: Watchlist[_Model | None] = Watchlist()
-_submodules: Watchlist[Probe] = Watchlist()
+_roles = _Roles()
 
 
 def watch_model(undo: contextlib.ExitStack, model: Any, depth: int) -> None:
-    patch(undo, torch.nn.Module, "__call__", _timed_call)
+    hooks.install(undo)
+    undo.callback(_roles.others.clear)
     _add_model(undo, model, depth)
+    _roles.others.clear()
 
 
 def watch_every_model(undo: contextlib.ExitStack) -> None:
-    patch(undo, torch.nn.Module, "__call__", _timed_call)
-    _models.everything = True
+    hooks.install(undo)
+    _roles.models.everything = True
+    _roles.others.clear()
 
 
 def watch_module(module: Any, probe: Probe) -> None:
     """For `funcmon.monitor(module)`, which must give back a real module."""
-    patch(contextlib.ExitStack(), torch.nn.Module, "__call__", _timed_call)
-    _submodules.add(None, module, probe)
-
-
-def _timed_call(original: Function) -> Function:
-    probes = _submodules.by_id
-    # PyTorch's own only chooses between these two. Choosing here instead spares most modules a call.
-    only_chooses = getattr(getattr(original, "__code__", None), "co_names", ()) == _CHOICES
-
-    @functools.wraps(original)
-    @never_compiled
-    def funcmon_module_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if tracing():
-            return original(self, *args, **kwargs)
-        probe = probes.get(id(self))
-        model = None if _forward.open else _model_of(self)
-        # What activation checkpointing computes again is part of `backward`.
-        if (probe is None and model is None) or in_backward():
-            if only_chooses and self._compiled_call_impl is None:
-                return self._call_impl(*args, **kwargs)
-            return original(self, *args, **kwargs)
-        if model is None:
-            with probe.region():  # type: ignore[union-attr]
-                return original(self, *args, **kwargs)
-        tags = model.tags([*args, *kwargs.values()])
-        try:
-            _forward.open = True
-            with _FORWARD.region(tags), _NOTHING if probe is None else probe.region():
-                return original(self, *args, **kwargs)
-        finally:
-            _forward.open = False
-
-    return funcmon_module_call
+    hooks.install(contextlib.ExitStack())
+    hooks.cover(module)
+    _roles.submodules.add(None, module, probe)
 
 
 @never_compiled
-def in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-@never_compiled
-def _model_of(module: Any) -> _Model | None:
-    known = _models.by_id
-    if id(module) in known:
-        return known[id(module)]
+def _judge(module: Any) -> None:
+    """Asked once of each module that is called outside any model and outside `backward`."""
+    model = None
     try:
-        # DataParallel makes its replicas anew for each call, and runs them on threads of its own.
-        if _models.everything and not in_backward() and "_is_replica" not in vars(module):
-            # Losses, metrics and transforms are modules too, but have no parameters.
-            if next(torch.nn.Module.parameters(module), None) is None:
-                _models.add(None, module, None)
-            else:
-                _add_model(None, module, depth=1)
+        if _roles.models.everything and _is_model(module):
+            _add_model(None, module, depth=1)
+            return
         # A compiled model may run without its own `__call__`.
-        return known.get(id(layers(module)[-1]))
+        model = _roles.models.by_id.get(id(layers(module)[-1]))
+    except RecursionError:
+        return
     except Exception as error:
         _native.warn(f"a {type(module).__name__} is not timed: {error!r}")
-        return None
+    _roles.others.add(None, module, model)
+
+
+@never_compiled
+def _is_model(module: Any) -> bool:
+    # DataParallel makes its replicas anew for each call, and runs them on threads of its own.
+    # Losses, metrics and transforms are modules too, but have no parameters.
+    return "_is_replica" not in vars(module) and next(torch.nn.Module.parameters(module), None) is not None
 
 
 @never_compiled
 def _add_model(undo: contextlib.ExitStack | None, model: Any, depth: int) -> None:
     own = layers(model)[-1]
     for layer in layers(model):
-        _models.add(undo, layer, _Model(own))
+        hooks.cover(layer)
+        _roles.models.add(undo, layer, (weakref.ref(own), _instances.tags(own)))
     for path, module in descendants(model, depth, type(own).__name__):
-        if undo is not None or id(module) not in _submodules.by_id:
-            _submodules.add(undo, module, Probe(path))
+        if undo is not None or id(module) not in _roles.submodules.by_id:
+            hooks.cover(module)
+            _roles.submodules.add(undo, module, Probe(path))
+
+
+@never_compiled
+def funcmon_module_call(self: Any, args: Any, kwargs: Any, end: Callable[[], None], /) -> None:
+    """Ends a module's call while detail is wanted. `_detail.py` reads its arguments from this frame."""
+    end()
+
+
+_native.set_module_helpers(
+    forward=always_recorded("forward"),
+    sizes=sizes,
+    graph_task_id=torch._C._current_graph_task_id,
+    is_grad_enabled=torch.is_grad_enabled,
+    getattr=getattr,
+    judge=_judge,
+    end_in_frame=funcmon_module_call,
+)

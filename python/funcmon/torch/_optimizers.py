@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from funcmon._dynamo import never_compiled
+from funcmon._dynamo import never_compiled, tracing
 from funcmon._steps import counter
 from funcmon.torch._identities import Instances
-from funcmon.torch._patches import Function, Phase, Tags, Watchlist, always_recorded, patch, timed
+from funcmon.torch._patches import Function, Phase, Watchlist, always_recorded, patch
 
 _OPTIMIZER = always_recorded("optimizer")
 _optimizer = Phase()
@@ -54,12 +54,28 @@ def watch_every_optimizer(undo: contextlib.ExitStack) -> None:
 
 
 def _timed_step(original: Function) -> Function:
-    return timed(original, _OPTIMIZER, _optimizer, _watched.includes, _describe, _turns.stepped)
+    watched, known_tags = _watched.by_id, _instances.by_id
 
+    @functools.wraps(original)
+    @never_compiled
+    def funcmon_phase(*args: Any, **kwargs: Any) -> Any:
+        if tracing() or _optimizer.open or not args:
+            return original(*args, **kwargs)
+        key = id(args[0])
+        if not (key in watched or _watched.everything):
+            return original(*args, **kwargs)
+        tags = known_tags.get(key) or _instances.tags(args[0])
+        try:
+            _optimizer.open = True
+            with _OPTIMIZER.region(tags):
+                result = original(*args, **kwargs)
+        finally:
+            _optimizer.open = False
+        if watched.get(key, True):
+            _turns.stepped(args[0])
+        return result
 
-@never_compiled
-def _describe(args: tuple[Any, ...], kwargs: object) -> Tags:
-    return _instances.tags(args[0])
+    return funcmon_phase
 
 
 def _timed_bound_step(optimizer: Any, original: Function) -> Function:
@@ -81,14 +97,16 @@ class _Turns:
 
     @never_compiled
     def stepped(self, optimizer: Any) -> None:
-        if not _watched.by_id.get(id(optimizer), True):
-            return
         last = self._last()
-        ends_step = last is None or last is optimizer or id(optimizer) in self._since_step
+        if last is optimizer:
+            self._since_step.clear()
+            counter.move_by_optimizer()
+            return
+        ends_step = last is None or id(optimizer) in self._since_step
         is_new = not self._known.includes(optimizer)
         if is_new:
             self._known.add(None, optimizer, None)
-        if last is not optimizer and (ends_step or is_new):
+        if ends_step or is_new:
             with contextlib.suppress(TypeError):
                 self._last = weakref.ref(optimizer)
         if ends_step:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from funcmon._dynamo import never_compiled, tracing
-from funcmon._native import Probe, Region
+from funcmon._native import PhaseProbe
 
 Value = TypeVar("Value")
 Function = Callable[..., Any]
@@ -55,7 +55,9 @@ def _release(owner: Any, name: str) -> None:
 class Watchlist(Generic[Value]):
     """A value for each of some objects, by identity, without keeping them alive. The newest holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, changed: Callable[[int], object] = int) -> None:
+        """`changed` is given the id of each object whose value has changed."""
+        self._changed = changed
         self.by_id: dict[int, Value] = {}
         self.everything = False
         self._entries: dict[int, list[tuple[object, Value]]] = {}
@@ -74,6 +76,7 @@ class Watchlist(Generic[Value]):
             if left:
                 self._entries[key] = left
                 self.by_id[key] = left[-1][1]
+            self._changed(key)
 
         try:
             holder: object = weakref.ref(target, forget)
@@ -81,30 +84,22 @@ class Watchlist(Generic[Value]):
             holder = [target]
         self._entries.setdefault(key, []).append((holder, value))
         self.by_id[key] = value
+        self._changed(key)
         if undo is not None:
             undo.callback(forget)
+
+    @never_compiled
+    def clear(self) -> None:
+        while self.by_id:
+            key, _ = self.by_id.popitem()
+            self._changed(key)
+            self._entries.pop(key, None)
 
 
 class Phase(threading.local):
     """Whether this thread is inside a kind of call. Only the outermost call of each kind is timed."""
 
     open = False
-
-
-class PhaseProbe:
-    """Leaves its name to the program, if that uses it too: their calls would be counted as one function's."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        # Ranks are compared step by step, so a phase is in the log however short it was.
-        self._probe = Probe(name, 0)
-        self._stands_aside = False
-
-    @never_compiled
-    def region(self, tags: Tags | None = None) -> Region:
-        if not self._stands_aside and self._probe.has_namesake():
-            self._probe, self._stands_aside = Probe(f"torch.{self._name}", 0), True
-        return self._probe.region(tags)
 
 
 @functools.cache
@@ -118,9 +113,8 @@ def timed(
     phase: Phase,
     wanted: Callable[..., bool],
     describe: Callable[[tuple[Any, ...], dict[str, Any]], Tags | None],
-    then: Callable[[Any], None] | None = None,
 ) -> Function:
-    """Times `original` whenever `wanted` says so of its first argument, which `then` gets afterwards.
+    """Times `original` whenever `wanted` says so of its first argument.
 
     `describe` makes the tags from the arguments, before the call's time starts.
     """
@@ -137,11 +131,8 @@ def timed(
         try:
             phase.open = True
             with probe.region(tags):
-                result = original(*args, **kwargs)
+                return original(*args, **kwargs)
         finally:
             phase.open = False
-        if then is not None:
-            then(args[0])
-        return result
 
     return funcmon_phase
