@@ -10,7 +10,7 @@ use pyo3::exceptions::{PyImportError, PyMemoryError, PyOSError, PyRecursionError
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::python_calls;
+use crate::{python_calls, rank_signs};
 
 const ASK_FOR_RANK_EVERY_NS: u64 = 5_000_000;
 const CHECK_RANK_EVERY_NS: u64 = 1_000_000_000;
@@ -18,6 +18,8 @@ const CHECK_RANK_EVERY_NS: u64 = 1_000_000_000;
 static HOST: OnceLock<Py<PyAny>> = OnceLock::new();
 /// A plain time that publishes nothing.
 static ASK_FOR_RANK_AT_NS: AtomicU64 = AtomicU64::new(0);
+/// The same, for the next look that no sign calls for.
+static CHECK_RANK_AT_NS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// What the host calls may be monitored itself.
@@ -87,6 +89,10 @@ pub fn look_for_rank_now_and_then(py: Python<'_>, now_ns: u64) -> PyResult<()> {
     }
     let pause_ns = if recorder::rank().is_some() { CHECK_RANK_EVERY_NS } else { ASK_FOR_RANK_EVERY_NS };
     ASK_FOR_RANK_AT_NS.store(now_ns + pause_ns, Relaxed);
+    if now_ns < CHECK_RANK_AT_NS.load(Relaxed) && rank_signs::show_no_change(py) {
+        return Ok(());
+    }
+    CHECK_RANK_AT_NS.store(now_ns + CHECK_RANK_EVERY_NS, Relaxed);
     look_for_rank(py)
 }
 

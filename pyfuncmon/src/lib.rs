@@ -19,6 +19,7 @@ mod performance_monitor;
 mod probe;
 mod process;
 mod python_calls;
+mod rank_signs;
 mod region;
 mod span;
 mod steps;
@@ -37,6 +38,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     region::register(module)?;
     named_regions::register(module)?;
     torch::register(module)?;
+    module.add_function(wrap_pyfunction!(rank_signs::set_rank_signs, module)?)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
     module.add_class::<span::Span>()?;

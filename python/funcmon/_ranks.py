@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import sys
 
+from funcmon import _native
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
 
 _LAUNCHER_VARIABLES = ("RANK", "RANK_ID")
 _SCHEDULER_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -33,10 +36,32 @@ def note_fork() -> None:
 def rank() -> int | None:
     if not _scheduled:
         _scheduled.append(_first_number(os.environ, _SCHEDULER_VARIABLES))
+    _native.set_rank_signs(_signs())
     for candidate in *_chosen_ranks(), _inherited:
         if candidate is not None:
             return candidate
     return _scheduled[0]
+
+
+def _signs() -> list[tuple[dict[Any, Any], str | bytes]]:
+    """The places that get a value when the process gets a rank. None of them, if one is not known."""
+    variables = getattr(os.environ, "_data", None)
+    if type(variables) is not dict:
+        return []
+    signs: list[tuple[dict[Any, Any], str | bytes]] = [
+        (variables, name.encode()) for name in _LAUNCHER_VARIABLES
+    ]
+    # The host also joins `multiprocessing` when it is asked for the rank.
+    awaited = [name for name in ("torch.distributed", "multiprocessing.process") if name not in sys.modules]
+    signs += [(sys.modules, name) for name in awaited]
+    if "torch.distributed" in awaited:
+        return signs
+    # Older versions of torch keep the default group in a global.
+    groups = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "__dict__", {})
+    for place in getattr(groups.get("_world"), "__dict__", {}), groups:
+        if "_default_pg" in place:
+            return [*signs, (place, "_default_pg")]
+    return []
 
 
 def has_own_rank() -> bool:

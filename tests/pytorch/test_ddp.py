@@ -1,5 +1,6 @@
 """`sync_us`: the wait for the other ranks at the end of `backward`."""
 
+import pytest
 from support.jobs import BIN
 
 RANKS = """
@@ -76,3 +77,34 @@ def test_compiled_ddp_and_compiled_autograd_keep_their_graphs(job):
         assert graphs_of(watched) == expected
     """)
     assert ["tag-sync_us" in record.extra for record in job.records("backward")] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "get_rank",
+    [
+        'os.environ["RANK"] = "3"',
+        'dist.init_process_group("fake", store=FakeStore(), rank=3, world_size=4)',
+    ],
+)
+def test_a_late_rank_is_seen_at_once_though_it_is_seldom_asked_for(job, get_rank):
+    job.run(f"""
+        import os, time, funcmon
+        import torch.distributed as dist
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        def call(name):
+            with funcmon.region(name, threshold_ms=0):
+                time.sleep(0.006)
+
+        asked, rank = [], funcmon._ranks.rank
+        call("first")
+        funcmon._ranks.rank = lambda: asked.append(1) or rank()
+        start = time.monotonic()
+        for _ in range(30):
+            call("before")
+        assert len(asked) <= 2 + time.monotonic() - start
+        {get_rank}
+        call("after")
+        call("after")
+    """)
+    assert job.records("before")[-1].rank != 3 == job.records("after")[-1].rank
