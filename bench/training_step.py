@@ -39,7 +39,6 @@ WARM_UP_STEPS = 4
 # A turn is one step, since a shared machine's speed changes within milliseconds. funcmon also records the
 # wait between two turns, which a real loop does not have, so its rows err on the high side.
 TURNS = 40
-STEPS_ALONE = 6
 # Student's t for a 95% interval, by degrees of freedom.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.00}
 
@@ -170,6 +169,8 @@ class Row:
     set_up: Callable[[Training], None]
     # The start of the names of the tool's threads. With none, all but the trainer's own count.
     threads: str = ""
+    # With few rounds, each must be long enough to hold work that is done every second or two.
+    steps_alone: int = 250
     ratios: list[float] = field(default_factory=list)
     plain_ns: list[float] = field(default_factory=list)
     background_ns: int = 0
@@ -229,9 +230,9 @@ class Trainer:
                 self._answer(None)
                 while self.line.readline() == "turn\n":
                     self._answer(training.run(1))
-                training.run(1)
+                training.run(min(1, self.row.steps_alone))
                 before = background_ns(training, self.row.threads)
-                alone_ns = training.run(STEPS_ALONE) if self.row.set_up is not plain else 1
+                alone_ns = training.run(self.row.steps_alone)
                 used_ns = background_ns(training, self.row.threads) - before
             self._answer([used_ns, alone_ns])
         except BaseException as error:
@@ -264,7 +265,7 @@ def middle(ratios: list[float]) -> float:
 
 
 def measure_round(training: Training, rows: list[Row], ddp: bool) -> None:
-    baseline = Row("plain", plain)
+    baseline = Row("plain", plain, steps_alone=0)
     with contextlib.ExitStack() as stack:
         trainers = []
         for row in random.sample([baseline, *rows], len(rows) + 1):
@@ -306,7 +307,7 @@ def launcher() -> Iterator[None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=190, help="how long to measure funcmon")
+    parser.add_argument("--seconds", type=float, default=180, help="how long to measure funcmon")
     parser.add_argument("--peer-rounds", type=int, default=3, help="for each peer; 0 leaves the peers out")
     parser.add_argument(
         "--control", action="store_true", help="add a second plain trainer, which should get 0%%"
@@ -327,10 +328,10 @@ def main() -> None:
     gc.freeze()
 
     ours = [
-        Row("funcmon, instrument", funcmon_instrument, "funcmon"),
-        Row("funcmon run --torch", funcmon_run, "funcmon"),
+        Row("funcmon, instrument", funcmon_instrument, "funcmon", steps_alone=6),
+        Row("funcmon run --torch", funcmon_run, "funcmon", steps_alone=6),
     ]
-    ours += [Row("nothing (control)", plain)] if arguments.control else []
+    ours += [Row("nothing (control)", plain, steps_alone=1)] if arguments.control else []
     peers = [
         Row("viztracer", viztracer),
         Row("py-spy record", py_spy),

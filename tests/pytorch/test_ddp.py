@@ -103,6 +103,7 @@ def test_a_late_rank_is_seen_at_once_though_it_is_seldom_asked_for(job, get_rank
         for _ in range(30):
             call("before")
         assert len(asked) <= 2 + time.monotonic() - start
+        funcmon.flush()
         {get_rank}
         call("after")
         call("after")
