@@ -132,7 +132,13 @@ impl Tracker {
 
     /// Charges everything up to a region's end.
     pub fn update(&self, end_ns: u64) {
-        self.advance(&mut self.state.borrow_mut(), end_ns);
+        let state = &mut *self.state.borrow_mut();
+        self.advance(state, end_ns);
+        // The next region often follows at once.
+        if !self.trust.needs_trigger && state.entries.are_quiet(&self.trust) {
+            self.trusted_until_ns.set(end_ns + self.trust.longest_ns);
+            self.hold_from(end_ns);
+        }
     }
 
     /// Charges everything up to a region's entry.
@@ -233,7 +239,8 @@ impl Tracker {
     fn advance(&self, state: &mut TrackerState, now_ns: u64) -> SchedInterval {
         let length_ns = now_ns.saturating_sub(state.accounts.at_ns);
         let interval = state.scheduler.advance(self.ring(), length_ns, now_ns);
-        if interval.used_storage || state.scheduler.usage.faults() != state.accounts.usage.faults() {
+        let has_faulted = state.scheduler.usage.faults() != state.accounts.usage.faults();
+        if interval.used_storage || (has_faulted && self.trust.needs_trigger) {
             state.entries.disturb();
         }
         if interval.lacks_run_delay && self.sources.has_run_delay && state.sampler.is_some() {

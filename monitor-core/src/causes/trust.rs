@@ -7,7 +7,7 @@ pub struct Trust {
     pub longest_gap_ns: u64,
     /// Since the last `getrusage`.
     pub longest_ns: u64,
-    /// How many entries in a row must first have found no fault and no use of storage.
+    /// How many entries in a row must first have found no use of storage, nor a fault that would fire the trigger.
     quiet_entries: u32,
     /// Whether the next page fault must write to the ring.
     pub needs_trigger: bool,
