@@ -3,6 +3,7 @@
 //! A clean record takes one quick path with no allocation. Whatever that path refuses goes through a tolerant one.
 
 mod fields;
+mod interval;
 mod numbers;
 mod record;
 mod torn;
@@ -11,6 +12,7 @@ use memchr::{memchr, memchr2};
 
 use super::SOURCE;
 pub use fields::{Field, Kind};
+pub use interval::parse_interval;
 use record::{Caller, Strictness};
 pub use record::{MAX_NAME_BYTES, Record};
 
@@ -66,6 +68,8 @@ struct Parser<'a> {
     text: &'a str,
     record: Record<'a>,
     caller: Caller<'a>,
+    /// `record` and `caller` are from a plain line with no CR, so what repeats them is plain too.
+    is_primed: bool,
     /// Gathered when the first record with no newline is met.
     shapes: Option<torn::Shapes<'a>>,
 }
@@ -75,18 +79,7 @@ impl<'a> Parser<'a> {
     #[inline]
     fn clean_record(&mut self, at: usize) -> Option<usize> {
         let rest = &self.text[at..];
-        let bytes = rest.as_bytes();
-        let special = find_special(bytes)?;
-        let (end, next, plain) = match bytes[special..] {
-            [b'\n', ..] => (special, special + 1, true),
-            [b'\r', b'\n', ..] => (special, special + 2, true),
-            [b'"' | b'\\' | b'%', ..] => {
-                let end = memchr2(b'\n', 0, bytes).filter(|end| bytes[*end] == b'\n')?;
-                (end - usize::from(bytes[end - 1] == b'\r'), end + 1, false)
-            }
-            _ => return None,
-        };
-        let after_date = rest[..end].strip_prefix('[')?.get(DATE_BYTES..)?;
+        let (date, after_date) = rest.strip_prefix('[')?.split_at_checked(DATE_BYTES)?;
         let (encoded, body) = match after_date.strip_prefix("][INFO][funcmon] name:") {
             Some(body) => (true, body),
             None => {
@@ -94,9 +87,25 @@ impl<'a> Parser<'a> {
                 (false, line_number.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("] name:")?)
             }
         };
-        (self.record.date, self.record.encoded, self.record.plain) = (&rest[1..=DATE_BYTES], encoded, plain);
-        self.record.parse(body, &mut self.caller, Strictness::Clean).ok()?;
-        Some(at + next)
+        (self.record.date, self.record.encoded) = (date, encoded);
+        if self.is_primed
+            && is_plain(date)
+            && let Ok(later) = self.record.parse(body, &mut self.caller, Strictness::Plain)
+        {
+            return Some(self.text.len() - later.len());
+        }
+        self.is_primed = false;
+        let bytes = rest.as_bytes();
+        let newline = memchr2(b'\n', 0, bytes).filter(|end| bytes[*end] == b'\n')?;
+        let line = rest[..newline].strip_suffix('\r').unwrap_or(&rest[..newline]);
+        let plain = is_plain(line);
+        if !plain && line.bytes().find(|byte| is_special(*byte))? < b' ' {
+            return None;
+        }
+        self.record.plain = plain;
+        self.record.parse(line.get(rest.len() - body.len()..)?, &mut self.caller, Strictness::Clean).ok()?;
+        self.is_primed = plain && line.len() == newline;
+        Some(at + newline + 1)
     }
 
     /// The same for a whole `META` line. One that was cut short and runs into the next has a second `[`.
@@ -162,6 +171,7 @@ impl<'a> Parser<'a> {
     }
 
     fn tolerated_record(&mut self, head: &Head<'a>, body: &'a str, whole: bool) -> Result<(), Damage> {
+        self.is_primed = false;
         (self.record.date, self.record.encoded, self.record.plain) =
             (head.date, head.source == SOURCE, false);
         self.record.parse(body, &mut Caller::default(), Strictness::Tolerant)?;
@@ -243,14 +253,49 @@ fn trim_end(body: &str) -> &str {
     body.strip_suffix("\x1b[0m").unwrap_or(body)
 }
 
-/// The first control character, quote, backslash or percent sign.
-#[inline]
-fn find_special(bytes: &[u8]) -> Option<usize> {
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\') | (byte == b'%');
-    // With no early exit inside a block, the compiler tests all of its bytes at once.
-    let (blocks, _) = bytes.as_chunks::<16>();
-    let clear =
-        blocks.iter().take_while(|block| !block.iter().fold(false, |any, byte| any | is_special(*byte)));
-    let skipped = clear.count() * 16;
-    bytes[skipped..].iter().position(|byte| is_special(*byte)).map(|index| skipped + index)
+#[inline(always)]
+fn is_plain(text: &str) -> bool {
+    // With no early exit, the compiler tests many bytes at once.
+    !text.bytes().fold(false, |any, byte| any | is_special(byte))
+}
+
+/// Whether it needs decoding, or escaping in JSON.
+#[inline(always)]
+fn is_special(byte: u8) -> bool {
+    (byte < b' ') | (byte == b'"') | (byte == b'\\') | (byte == b'%')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn records(text: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        parse_lines(text, |_, line| {
+            if let Line::Record(record) = line {
+                let pairs: Vec<_> =
+                    record.fields.iter().map(|field| (field.raw_key, field.raw_value)).collect();
+                let Record { raw_name, start_ns, duration_ns, tid, step, plain, date, .. } = record;
+                found.push(format!("{:?}", (raw_name, start_ns, duration_ns, tid, step, plain, date, pairs)));
+            }
+        });
+        found
+    }
+
+    #[test]
+    fn a_line_reads_the_same_after_a_plain_one_as_after_any_other() {
+        let plain = "[2026-03-01 12:00:00,123][INFO][funcmon] name:f start:1.500 duration:2.250 rankId:0 pid:1 \
+                     pname:p tid:1 tname:t extraInfo:event-cycles:123456789;event-page-faults:0;tag-a:b;step:7\n";
+        let other = plain.replace("name:f", "name:%20");
+        for at in 0..plain.len() {
+            for inserted in ["", "1", "x", " ", ";", ":", "%", "\"", "\\", "\t", "\r", "\n", "\0", "\u{e9}"] {
+                for rest in [&plain[at..], &plain[at + 1..]] {
+                    let lines = [&plain[..at], inserted, rest, plain].concat();
+                    let after = |first: &str| records(&[first, &lines].concat()).split_off(1);
+                    assert_eq!(after(plain), after(&other), "{lines:?}");
+                    assert!(!after(plain).is_empty());
+                }
+            }
+        }
+    }
 }

@@ -93,6 +93,7 @@ impl Part {
         ordered
     };
 
+    #[inline]
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|part| part.name() == name)
     }
@@ -107,6 +108,7 @@ impl Parts {
         Part::ALL.into_iter().zip(self.0)
     }
 
+    #[inline]
     pub fn of_kinds(&self, kinds: &[PartKind]) -> u64 {
         self.iter()
             .filter(|(part, _)| kinds.contains(&part.kind()))
@@ -119,10 +121,12 @@ impl Parts {
     }
 
     /// Part by part, and never below 0.
+    #[inline]
     pub fn minus(&self, less: &Self) -> Self {
         Self(std::array::from_fn(|index| self.0[index].saturating_sub(less.0[index])))
     }
 
+    #[inline]
     pub fn total(&self) -> u64 {
         self.0.iter().fold(0, |sum, ns| sum.saturating_add(*ns))
     }

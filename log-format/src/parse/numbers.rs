@@ -3,14 +3,17 @@
 /// Up to 19 digits, which cannot overflow.
 #[inline(always)]
 pub fn digits(text: &str) -> Option<(u64, &str)> {
-    let (mut value, mut length) =
-        text.as_bytes().first_chunk().map_or((0, 0), |bytes| leading_digits(*bytes));
+    // With `map_or` this is not inlined, and parsing takes a third longer.
+    let (mut value, mut length) = match text.as_bytes().first_chunk() {
+        Some(bytes) => leading_digits(*bytes),
+        None => (0, 0),
+    };
     let further = if length == 8 || text.len() < 8 { &text.as_bytes()[length..] } else { &[] };
     for digit in further.iter().map(|byte| byte.wrapping_sub(b'0')).take_while(|digit| *digit < 10) {
         value = value.wrapping_mul(10).wrapping_add(digit.into());
         length += 1;
     }
-    (1..20).contains(&length).then(|| (value, &text[length..]))
+    if (1..20).contains(&length) { Some((value, &text[length..])) } else { None }
 }
 
 /// The value and the number of the digits with which eight bytes start, with no branch for each.

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use chrono::NaiveDateTime;
 
-use super::Damage;
 use super::fields::{Field, Kind, decode_if};
 use super::numbers::{digits, microseconds};
+use super::{Damage, is_special};
 use crate::record::key;
 use crate::{Evidence, Parts};
 
@@ -83,6 +83,7 @@ impl<'a> Record<'a> {
     }
 
     /// `None` if the call was not split.
+    #[inline]
     pub fn parts(&self) -> Option<Parts> {
         let mut parts = None;
         for field in &self.fields {
@@ -121,6 +122,8 @@ impl<'a> Record<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Strictness {
+    /// As `Clean`, but the line's end has not been looked for. Refuse a new caller, and whatever is not plain.
+    Plain,
     /// Refuse whatever may be the sign of two lines run together.
     Clean,
     Tolerant,
@@ -167,15 +170,16 @@ impl<'a> Caller<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// `body` is what follows `name:`.
-    #[inline]
+    /// `body` is what follows `name:`. Gives what follows the line.
+    #[inline(always)]
     pub(super) fn parse(
         &mut self,
         body: &'a str,
         caller: &mut Caller<'a>,
         strictness: Strictness,
-    ) -> Result<(), Damage> {
+    ) -> Result<&'a str, Damage> {
         let name_end = match strictness {
+            Strictness::Plain => body.bytes().position(|byte| byte == b' ' || is_special(byte)),
             Strictness::Clean => body.bytes().position(|byte| byte == b' '),
             Strictness::Tolerant => body.find(" start:"),
         };
@@ -184,14 +188,12 @@ impl<'a> Record<'a> {
             return Err(Damage::LongName);
         }
         self.raw_name = name;
-        let time = |text: &'a str, key: &str, most: u64| {
-            let number = text.strip_prefix(key).ok_or(Damage::Torn)?;
-            let sound = microseconds(number).filter(|(ns, rest)| *ns <= most && rest.starts_with(' '));
-            sound.ok_or_else(|| if number.contains(' ') { Damage::Number } else { Damage::Torn })
-        };
         let (start_ns, rest) = time(rest, " start:", LATEST_START_NS)?;
         let (duration_ns, rest) = time(rest, " duration:", LONGEST_CALL_NS)?;
         if caller.text.is_empty() || !rest.starts_with(caller.text) {
+            if strictness == Strictness::Plain {
+                return Err(Damage::Torn);
+            }
             *caller = Caller::parse(rest, strictness)?;
         }
         (self.start_ns, self.duration_ns) = (start_ns, duration_ns);
@@ -200,35 +202,22 @@ impl<'a> Record<'a> {
         self.parse_fields(&rest[caller.text.len()..], strictness)
     }
 
-    #[inline]
-    fn parse_fields(&mut self, mut rest: &'a str, strictness: Strictness) -> Result<(), Damage> {
+    #[inline(always)]
+    fn parse_fields(&mut self, mut rest: &'a str, strictness: Strictness) -> Result<&'a str, Damage> {
         (self.step, self.first, self.asynchronous, self.lost_a_number) = (None, false, false, false);
+        let is_end =
+            |rest: &str| rest.is_empty() || strictness == Strictness::Plain && rest.starts_with('\n');
         let mut count = 0;
-        while !rest.is_empty() {
+        while !is_end(rest) {
             // Most records have the keys of the one before, which is still in `fields`.
             let repeated = self.fields.get_mut(count).and_then(|field| repeat(field, rest, self.encoded));
-            if let Some(after) = repeated {
-                rest = after;
-            } else {
-                let (pair, after) = rest.split_once(';').unwrap_or((rest, ""));
-                rest = after;
-                let field = self.any_field(pair);
-                if strictness == Strictness::Clean && (field.is_none() || pair.contains(' ')) {
-                    return Err(Damage::Torn);
-                }
-                let Some(field) = field else {
-                    self.lost_a_number |= !pair.is_empty();
-                    continue;
-                };
-                match self.fields.get_mut(count) {
-                    Some(slot) => {
-                        self.layout +=
-                            u64::from((slot.raw_key, slot.encoded) != (field.raw_key, field.encoded));
-                        *slot = field;
-                    }
-                    None => {
-                        self.layout += 1;
-                        self.fields.push(field);
+            match repeated.and_then(|after| after.strip_prefix(';').or(is_end(after).then_some(after))) {
+                Some(after) => rest = after,
+                None => {
+                    let is_kept;
+                    (is_kept, rest) = self.replace_field(count, rest, strictness)?;
+                    if !is_kept {
+                        continue;
                     }
                 }
             }
@@ -243,7 +232,37 @@ impl<'a> Record<'a> {
         }
         self.layout += u64::from(count < self.fields.len());
         self.fields.truncate(count);
-        Ok(())
+        if strictness == Strictness::Plain { rest.strip_prefix('\n').ok_or(Damage::Torn) } else { Ok(rest) }
+    }
+
+    /// Puts the first pair of `text` at `position`. Tells whether it was sound, and gives what follows it.
+    fn replace_field(
+        &mut self,
+        position: usize,
+        text: &'a str,
+        strictness: Strictness,
+    ) -> Result<(bool, &'a str), Damage> {
+        let ends = |byte| byte == b';' || strictness == Strictness::Plain && is_special(byte);
+        let (pair, rest) = text.split_at(text.bytes().position(ends).unwrap_or(text.len()));
+        let (field, rest) = (self.any_field(pair), rest.strip_prefix(';').unwrap_or(rest));
+        if strictness != Strictness::Tolerant && (field.is_none() || pair.contains(' ')) {
+            return Err(Damage::Torn);
+        }
+        let Some(field) = field else {
+            self.lost_a_number |= !pair.is_empty();
+            return Ok((false, rest));
+        };
+        match self.fields.get_mut(position) {
+            Some(slot) => {
+                self.layout += u64::from((slot.raw_key, slot.encoded) != (field.raw_key, field.encoded));
+                *slot = field;
+            }
+            None => {
+                self.layout += 1;
+                self.fields.push(field);
+            }
+        }
+        Ok((true, rest))
     }
 
     fn any_field(&self, pair: &'a str) -> Option<Field<'a>> {
@@ -260,12 +279,38 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Updates `field` if `text` starts with its key and an integer, and gives what follows the pair.
+/// The nanoseconds that follow `key`, and the rest of `text`.
+#[inline(always)]
+fn time<'a>(text: &'a str, key: &str, most_ns: u64) -> Result<(u64, &'a str), Damage> {
+    let number = text.strip_prefix(key).ok_or(Damage::Torn)?;
+    let sound = microseconds(number).filter(|(ns, rest)| *ns <= most_ns && rest.starts_with(' '));
+    sound.ok_or_else(|| if number.contains(' ') { Damage::Number } else { Damage::Torn })
+}
+
+/// Updates `field` if `text` starts with its key and an integer, and gives what follows that.
 #[inline(always)]
 fn repeat<'a>(field: &mut Field<'a>, text: &'a str, encoded: bool) -> Option<&'a str> {
-    let value = text.strip_prefix(field.raw_key).filter(|_| field.encoded == encoded)?.strip_prefix(':')?;
+    let length = field.raw_key.len();
+    let (key, after_key) = text.as_bytes().split_at_checked(length)?;
+    if field.encoded != encoded || !after_key.starts_with(b":") || !is_same(key, field.raw_key.as_bytes()) {
+        return None;
+    }
+    let value = &text[length + 1..];
     let (integer, rest) = digits(value).filter(|(integer, _)| i64::try_from(*integer).is_ok())?;
-    let after = if rest.is_empty() { rest } else { rest.strip_prefix(';')? };
     (field.raw_value, field.integer) = (&value[..value.len() - rest.len()], integer);
-    Some(after)
+    Some(rest)
+}
+
+/// Of two keys of one length. A call of `memcmp` for each would take a fifth of the parser's time.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    fn ends_agree<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    match a.len() {
+        4..8 => ends_agree::<4>(a, b),
+        8..16 => ends_agree::<8>(a, b),
+        16..32 => ends_agree::<16>(a, b),
+        _ => a == b,
+    }
 }
