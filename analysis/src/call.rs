@@ -3,6 +3,8 @@
 use log_format::Counts;
 use log_format::{Evidence, Parts};
 
+use super::packed::{Packer, Unpacker};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     /// A position in its process's `functions`.
@@ -47,6 +49,9 @@ const HAS_APART: u64 = 64;
 const IS_JUDGED_APART: u64 = 128;
 
 impl Call {
+    /// With all fields at their longest, and the padding.
+    pub(super) const MOST_PACKED_BYTES: usize = 576;
+
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
     }
@@ -60,8 +65,9 @@ impl Call {
         self.parts.map(|parts| parts.minus(&self.apart))
     }
 
-    /// `events` is the number of events that its process has shown so far.
-    pub(super) fn pack(&self, events: usize, out: &mut Vec<u8>) {
+    /// `events` is the number of events that its process has shown so far. Gives how much of `room` it took.
+    pub(super) fn pack(&self, events: usize, room: &mut [u8]) -> usize {
+        let mut out = Packer::new(room);
         let has_evidence = self.evidence != Evidence::default();
         let has_workload = u64::from(self.class)
             | self.size
@@ -80,21 +86,16 @@ impl Call {
             self.apart_ns > 0,
             self.is_judged_apart,
         ];
-        put(out, mask(flags));
-        for value in [self.function.into(), self.tid.into(), self.start_ns, self.duration_ns] {
-            put(out, value);
-        }
-        if let Some(step) = self.step {
-            put(out, step as u64);
-        }
+        out.put(mask(flags), 1);
+        let step = self.step.unwrap_or(0) as u64;
+        out.put_all([self.function.into(), self.tid.into(), self.start_ns, self.duration_ns, step]);
         if let Some(parts) = &self.parts {
-            put_present(out, parts.0.iter().map(|ns| Some(*ns).filter(|ns| *ns > 0)));
+            out.put_present(parts.0.iter().copied().map(seen));
         }
-        put_present(out, (0..events).map(|event| self.counts.get(event)));
+        out.put_present((0..events).map(|event| self.counts.get(event)));
         if has_workload {
             let (class, text, offset) = (self.class.into(), self.text.0.into(), self.text.1.into());
-            put_present(
-                out,
+            out.put_present(
                 [
                     class,
                     self.size,
@@ -110,8 +111,8 @@ impl Call {
             );
         }
         if self.apart_ns > 0 {
-            put(out, self.apart_ns);
-            put_present(out, self.apart.0.into_iter().map(seen));
+            out.put_all([self.apart_ns]);
+            out.put_present(self.apart.0.iter().copied().map(seen));
         }
         if has_evidence {
             let Evidence { gc_generation, gc_tid, core, migrations, major_faults, .. } = self.evidence;
@@ -127,20 +128,23 @@ impl Call {
                 seen(quota_millicores.into()),
                 seen(threads.into()),
             ];
-            put_present(out, values.into_iter());
+            out.put_present(values.into_iter());
         }
+        out.length
     }
 
-    /// Takes from the front of `packed` what [`Self::pack`] wrote.
-    #[inline(always)]
-    pub(super) fn unpack(packed: &mut &[u8]) -> Self {
-        let flags = take(packed);
-        let mut call = Self {
-            function: take(packed) as u32,
-            tid: take(packed) as u32,
-            start_ns: take(packed),
-            duration_ns: take(packed),
-            step: (flags & HAS_STEP != 0).then(|| take(packed) as i64),
+    /// Overwrites `call` with what [`Self::pack`] wrote at `at`, and gives the next call's offset. A call is large,
+    /// and to return one would take as long as to unpack it.
+    pub(super) fn unpack(bytes: &[u8], at: usize, call: &mut Self) -> usize {
+        let mut packed = Unpacker { bytes, at };
+        let flags = packed.take(1);
+        let [function, tid, start_ns, duration_ns, step] = packed.take_all();
+        *call = Self {
+            function: function as u32,
+            tid: tid as u32,
+            start_ns,
+            duration_ns,
+            step: (flags & HAS_STEP != 0).then_some(step as i64),
             warm_up: flags & WARM_UP != 0,
             is_judged_apart: flags & IS_JUDGED_APART != 0,
             asynchronous: flags & ASYNCHRONOUS != 0,
@@ -148,11 +152,11 @@ impl Call {
         };
         if flags & HAS_PARTS != 0 {
             let parts = call.parts.insert(Parts::default());
-            take_present(packed, |part, ns| parts.0[part] = ns);
+            packed.take_present(|part, ns| parts.0[part] = ns);
         }
-        take_present(packed, |event, count| call.counts.set(event, count));
+        packed.take_present(|event, count| call.counts.set(event, count));
         if flags & HAS_WORKLOAD != 0 {
-            take_present(packed, |position, value| match position {
+            packed.take_present(|position, value| match position {
                 0 => call.class = value as u8,
                 1 => call.size = value,
                 2 => call.piece_ns = value,
@@ -163,12 +167,12 @@ impl Call {
             });
         }
         if flags & HAS_APART != 0 {
-            call.apart_ns = take(packed);
-            take_present(packed, |part, ns| call.apart.0[part] = ns);
+            [call.apart_ns] = packed.take_all();
+            packed.take_present(|part, ns| call.apart.0[part] = ns);
         }
         if flags & HAS_EVIDENCE != 0 {
             let evidence = &mut call.evidence;
-            take_present(packed, |position, value| match position {
+            packed.take_present(|position, value| match position {
                 0 => evidence.gc_generation = Some(value as u8),
                 1 => evidence.core = Some(value as u16),
                 2 => evidence.gc_tid = value as u32,
@@ -180,7 +184,7 @@ impl Call {
                 _ => evidence.threads = value as u32,
             });
         }
-        call
+        packed.at
     }
 }
 
@@ -188,53 +192,10 @@ fn mask(bits: impl IntoIterator<Item = bool>) -> u64 {
     bits.into_iter().enumerate().fold(0, |mask, (position, bit)| mask | u64::from(bit) << position)
 }
 
-/// A byte for the length, then the value's low bytes. Unlike LEB128 this has no branch to mispredict.
-#[inline(always)]
-fn put(out: &mut Vec<u8>, value: u64) {
-    let length = 8 - value.leading_zeros() as usize / 8;
-    let end = out.len() + 1 + length;
-    out.extend_from_slice(&(u128::from(value) << 8 | length as u128).to_le_bytes());
-    out.truncate(end);
-}
-
-#[inline(always)]
-fn take(packed: &mut &[u8]) -> u64 {
-    let length = usize::from(packed[0]);
-    let value = match packed[1..].first_chunk() {
-        Some(bytes) => u64::from_le_bytes(*bytes) & ((1u128 << (8 * length)) - 1) as u64,
-        None => packed[1..=length].iter().rfold(0, |value, byte| value << 8 | u64::from(*byte)),
-    };
-    *packed = &packed[1 + length..];
-    value
-}
-
-/// Two bytes with a bit for each value, then those that are present.
-#[inline(always)]
-fn put_present(out: &mut Vec<u8>, values: impl Iterator<Item = Option<u64>>) {
-    let (at, mut present) = (out.len(), 0u16);
-    out.extend_from_slice(&[0; 2]);
-    for (position, value) in values.enumerate() {
-        if let Some(value) = value {
-            present |= 1 << position;
-            put(out, value);
-        }
-    }
-    out[at..at + 2].copy_from_slice(&present.to_le_bytes());
-}
-
-#[inline(always)]
-fn take_present(packed: &mut &[u8], mut each: impl FnMut(usize, u64)) {
-    let mut present = u16::from_le_bytes([packed[0], packed[1]]);
-    *packed = &packed[2..];
-    while present != 0 {
-        each(present.trailing_zeros() as usize, take(packed));
-        present &= present - 1;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::packed::PADDING_BYTES;
 
     #[test]
     fn a_packed_call_comes_back_whole() {
@@ -272,11 +233,23 @@ mod tests {
             between: [4, 1],
             text: (2, 77),
         };
-        let calls = [full, Call::default(), full];
-        let mut packed = Vec::new();
-        calls.iter().for_each(|call| call.pack(16, &mut packed));
-        let mut rest = packed.as_slice();
-        assert_eq!(calls.map(|_| Call::unpack(&mut rest)), calls);
-        assert!(rest.is_empty());
+        let mut longest = Call {
+            function: u32::MAX,
+            duration_ns: u64::MAX,
+            parts: Some(Parts([u64::MAX; 9])),
+            apart_ns: u64::MAX,
+            apart: Parts([u64::MAX; 9]),
+            size: u64::MAX,
+            evidence: Evidence { read_bytes: u64::MAX, ..full.evidence },
+            ..full
+        };
+        (0..16).for_each(|event| longest.counts.set(event, u64::MAX));
+        let mut unpacked = Call::default();
+        for call in [full, Call::default(), longest, full] {
+            let mut packed = [0xff; Call::MOST_PACKED_BYTES];
+            let length = call.pack(16, &mut packed);
+            assert_eq!(Call::unpack(&packed[..length + PADDING_BYTES], 0, &mut unpacked), length);
+            assert_eq!(unpacked, call);
+        }
     }
 }

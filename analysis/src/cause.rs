@@ -188,8 +188,14 @@ fn why_preempted(growth: &Parts, typical: &Usage) -> Part {
 /// Parts that come to more than their call, rounding aside, are damaged, and nothing shows which of them is.
 #[inline]
 pub fn believable(parts: Option<Parts>, duration_ns: u64) -> Option<Parts> {
+    parts.filter(|parts| can_be_true(parts.total(), duration_ns))
+}
+
+/// The same by the sum of the parts.
+#[inline]
+pub fn can_be_true(parts_ns: u64, duration_ns: u64) -> bool {
     const ROUNDING_NS: u64 = 1000;
-    parts.filter(|parts| parts.total().saturating_sub(duration_ns) <= ROUNDING_NS.max(duration_ns / 50))
+    parts_ns.saturating_sub(duration_ns) <= ROUNDING_NS.max(duration_ns / 50)
 }
 
 #[cfg(test)]

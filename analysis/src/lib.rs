@@ -22,6 +22,7 @@ pub mod labels;
 pub mod live;
 mod load;
 pub mod nesting;
+mod packed;
 pub mod patterns;
 pub mod phases;
 pub mod plot;

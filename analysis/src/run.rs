@@ -379,14 +379,12 @@ impl Run {
 
     /// A process's calls in the order of their records.
     pub fn calls_as_logged<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
-        let mut reader = BlockReader::new(&self.store, process.blocks.iter());
-        std::iter::from_fn(move || reader.read().transpose())
+        BlockReader::new(&self.store, process.blocks.iter())
     }
 
     /// The steps and their unmonitored time, as calls of [`Self::step`] and [`Self::unmonitored`].
     pub fn steps<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
-        let mut reader = BlockReader::new(&self.store, process.step_blocks.iter());
-        std::iter::from_fn(move || reader.read().transpose())
+        BlockReader::new(&self.store, process.step_blocks.iter())
     }
 
     /// Also gives the steps and their unmonitored time, each just before the first call that ends after it begins.
@@ -397,6 +395,28 @@ impl Run {
         mut each: impl FnMut(&Call),
     ) -> Result<()> {
         self.merged(process, &process.step_blocks, steps, |step| step.start_ns, |call, _| each(call))
+    }
+
+    /// As [`Self::for_each_call_and_step`], for two jobs. Each gets a core if the process has so much of the run
+    /// that cores would idle.
+    pub(super) fn for_each_call_and_step_in_both(
+        &self,
+        process: &Process,
+        mut first: impl FnMut(&Call) + Send,
+        mut second: impl FnMut(&Call) + Send,
+    ) -> Result<()> {
+        const LEAST_BLOCKS: usize = 16;
+
+        let (blocks, all) = (process.blocks.len(), self.processes.iter().map(|other| other.blocks.len()));
+        let pass = |each: &mut dyn FnMut(&Call)| self.for_each_call_and_step(process, &ALL_STEPS, each);
+        if blocks >= LEAST_BLOCKS && blocks * rayon::current_num_threads() * 2 > all.sum::<usize>() * 3 {
+            let (first, second) = rayon::join(|| pass(&mut first), || pass(&mut second));
+            return first.and(second);
+        }
+        pass(&mut |call| {
+            first(call);
+            second(call);
+        })
     }
 
     /// Goes through the calls, and gives each of `others` before the first call that ends after its `time`.
@@ -410,13 +430,12 @@ impl Run {
         mut each: impl FnMut(&Call, bool),
     ) -> Result<()> {
         let mut reader = BlockReader::new(&self.store, others.iter().filter(|block| is_near(block, steps)));
-        let mut next = reader.read();
+        let mut other = Call::default();
+        let mut has_other = reader.read_into(&mut other);
         let mut give_others = |until_ns: u64, each: &mut dyn FnMut(&Call, bool)| {
-            while let Ok(Some(other)) = &next
-                && time(other) < until_ns
-            {
-                each(other, true);
-                next = reader.read();
+            while matches!(has_other, Ok(true)) && time(&other) < until_ns {
+                each(&other, true);
+                has_other = reader.read_into(&mut other);
             }
         };
         self.for_each_call_near(process, steps, |call| {
@@ -424,7 +443,7 @@ impl Run {
             each(call, false);
         })?;
         give_others(u64::MAX, &mut each);
-        next.map(drop)
+        has_other.map(drop)
     }
 
     /// Calls of any length, but it may leave out those of other steps.
@@ -434,12 +453,11 @@ impl Run {
         steps: &RangeInclusive<i64>,
         mut each: impl FnMut(&Call),
     ) -> Result<()> {
+        let mut call = Call::default();
         for block in process.blocks.iter().filter(|block| is_near(block, steps)) {
-            let bytes = self.store.get(&block.stored)?;
-            let mut packed = &bytes[..];
-            let mut unsorted = Vec::new();
-            while !packed.is_empty() {
-                let call = Call::unpack(&mut packed);
+            let (mut reader, mut unsorted) =
+                (BlockReader::new(&self.store, std::iter::once(block)), Vec::new());
+            while reader.read_into(&mut call)? {
                 if process.out_of_order { unsorted.push(call) } else { each(&call) }
             }
             inner_first(&mut unsorted);

@@ -16,7 +16,7 @@ use super::functions::{FunctionSummary, FunctionSums};
 use super::nesting::Nesting;
 use super::patterns::{self, Pattern};
 use super::ranks::Ranks;
-use super::run::{ALL_STEPS, FunctionId, Process, ProcessFunction, ProcessId, Run};
+use super::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
 use super::slow_periods::{self, SlowPeriod, SlowPeriodFinder};
 use super::stalls::{Stall, Wait};
 use super::thread_waits::{BlockingCall, link_threads, once_each};
@@ -152,7 +152,7 @@ pub fn stall_analysis(run: &Run, ranks: &Ranks) -> Result<StallAnalysis> {
 /// One function in one process.
 #[derive(Clone, Default)]
 struct FunctionTally {
-    sums: FunctionSums,
+    count_sums: FunctionSums,
     /// Of its class with the most calls.
     main_class: u8,
     slow_period: SlowPeriodFinder,
@@ -181,7 +181,7 @@ impl FunctionTally {
             self.slow_excess_ns =
                 self.slow_excess_ns.saturating_add(call.duration_ns - function.baseline.median_ns);
         }
-        self.sums.add_counts(process, call);
+        self.count_sums.add_counts(process, call);
     }
 
     fn slow_period(&self, process: ProcessId, function: &ProcessFunction) -> Option<SlowPeriod> {
@@ -293,26 +293,28 @@ impl StallSums {
             stalls.push_or(stall.excess_ns, stall, |stall| count(stall.clone(), stall.excess_ns, None));
         };
         let (busy, mut busy_parts) = (&process.timeline.busy, Parts::default());
-        run.for_each_call_and_step(process, &ALL_STEPS, |call| {
-            let (function, tally) = (process.function(call), &mut functions[call.function as usize]);
+        let is_left_out =
+            |call: &Call| call.duration_ns < run.min_ns && run.is_monitored(process.function(call).id);
+        let tally = |call: &Call| {
+            if !call.warm_up && !is_left_out(call) {
+                functions[call.function as usize].add(process, process.function(call), call);
+            }
+        };
+        let mut part_sums = vec![FunctionSums::default(); process.functions.len()];
+        run.for_each_call_and_step_in_both(process, tally, |call| {
+            let (function, sums) = (process.function(call), &mut part_sums[call.function as usize]);
             let is_monitored = run.is_monitored(function.id);
-            if is_monitored && call.duration_ns < run.min_ns {
-                return;
-            }
-            if !call.warm_up {
-                tally.add(process, function, call);
-            }
-            if function.id == run.step {
+            if function.id == run.step || is_left_out(call) {
                 return;
             }
             let inner_parts = is_monitored.then(|| nesting.take_inner(call)).flatten();
             let parts = call.parts.unwrap_or_default();
             let own_parts = inner_parts.map_or(parts, |inner| parts.minus(&inner));
             nesting.leave(call, parts);
-            tally.sums.add_parts(&parts, &own_parts);
+            sums.add_parts(&parts, &own_parts);
             let is_busy = busy.contains(&call.start_ns) && (!call.warm_up || process.timeline.steps > 0);
             if is_busy && own_role == Role::Own && (is_monitored || call.class == 0) {
-                tally.sums.add_busy(call.duration_ns, call.parts);
+                sums.add_busy(call.duration_ns, call.parts);
                 busy_parts.add(&own_parts);
             }
             if call.duration_ns >= run.min_ns {
@@ -329,8 +331,9 @@ impl StallSums {
         let mut stalls = stalls.into_kept();
         link_threads(&mut stalls, blocking_calls.into_kept());
         let mut periods = Vec::new();
-        for (function, tally) in process.functions.iter().zip(&functions) {
-            self.functions.entry(function.id).or_default().merge(&tally.sums);
+        for ((function, tally), mut sums) in process.functions.iter().zip(&functions).zip(part_sums) {
+            sums.merge(&tally.count_sums);
+            self.functions.entry(function.id).or_default().merge(&sums);
             periods.extend(
                 tally.slow_period(id, function).filter(|_| !ranks.sync_points.contains(&function.id)),
             );

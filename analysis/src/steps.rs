@@ -125,9 +125,8 @@ pub fn for_each_logged(
 }
 
 fn lines<'a>(run: &'a Run, process: &'a Process, of_steps: bool) -> impl Iterator<Item = Result<Call>> {
-    let mut reader = BlockReader::new(&run.store, process.interval_blocks.iter());
     let is_wanted = move |line: &Call| (line.class == STEP_LINE) == of_steps;
-    std::iter::from_fn(move || reader.read().transpose())
+    BlockReader::new(&run.store, process.interval_blocks.iter())
         .filter(move |line| line.as_ref().map_or(true, is_wanted))
 }
 

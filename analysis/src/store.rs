@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result};
 
 use super::call::Call;
+use super::packed::PADDING_BYTES;
 
 const BLOCK_BYTES: usize = 256 << 10;
 /// What does not fit here goes to a temporary file that has no name.
@@ -70,7 +71,9 @@ pub(super) struct Block {
 #[derive(Default)]
 pub(super) struct BlockWriter {
     blocks: Vec<Block>,
+    /// The first `length` bytes are calls, and the rest is room for the next.
     packed: Vec<u8>,
+    length: usize,
     steps: Option<(i64, i64)>,
 }
 
@@ -82,12 +85,15 @@ impl BlockWriter {
             let (first, last) = self.steps.unwrap_or((step, step));
             self.steps = Some((first.min(step), last.max(step)));
         }
-        call.pack(events, &mut self.packed);
-        if self.packed.len() >= BLOCK_BYTES { self.end_block(store) } else { Ok(()) }
+        if self.packed.len() < self.length + Call::MOST_PACKED_BYTES {
+            self.packed.resize(self.length + Call::MOST_PACKED_BYTES, 0);
+        }
+        self.length += call.pack(events, &mut self.packed[self.length..]);
+        if self.length >= BLOCK_BYTES { self.end_block(store) } else { Ok(()) }
     }
 
     pub fn end_block_unless_small(&mut self, store: &CallStore) -> Result<()> {
-        if self.packed.len() > BLOCK_BYTES / 64 { self.end_block(store) } else { Ok(()) }
+        if self.length > BLOCK_BYTES / 64 { self.end_block(store) } else { Ok(()) }
     }
 
     pub fn finish(mut self, store: &CallStore) -> Result<Vec<Block>> {
@@ -95,9 +101,10 @@ impl BlockWriter {
     }
 
     fn end_block(&mut self, store: &CallStore) -> Result<()> {
-        if !self.packed.is_empty() {
-            self.blocks.push(Block { stored: store.put(&self.packed)?, steps: self.steps.take() });
-            self.packed.clear();
+        if self.length > 0 {
+            let stored = store.put(&self.packed[..self.length + PADDING_BYTES])?;
+            self.blocks.push(Block { stored, steps: self.steps.take() });
+            self.length = 0;
         }
         Ok(())
     }
@@ -116,16 +123,24 @@ impl<'a, I: Iterator<Item = &'a Block>> BlockReader<'a, I> {
         Self { store, blocks, bytes: Cow::Borrowed(&[]), at: 0 }
     }
 
+    /// Overwrites `call` with the next one, and tells whether there was one.
     #[inline]
-    pub fn read(&mut self) -> Result<Option<Call>> {
-        if self.at == self.bytes.len() {
-            let Some(block) = self.blocks.next() else { return Ok(None) };
+    pub fn read_into(&mut self, call: &mut Call) -> Result<bool> {
+        if self.at + PADDING_BYTES >= self.bytes.len() {
+            let Some(block) = self.blocks.next() else { return Ok(false) };
             (self.bytes, self.at) = (self.store.get(&block.stored)?, 0);
         }
-        let mut rest = &self.bytes[self.at..];
-        let call = Call::unpack(&mut rest);
-        self.at = self.bytes.len() - rest.len();
-        Ok(Some(call))
+        self.at = Call::unpack(&self.bytes, self.at, call);
+        Ok(true)
+    }
+}
+
+impl<'a, I: Iterator<Item = &'a Block>> Iterator for BlockReader<'a, I> {
+    type Item = Result<Call>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut call = Call::default();
+        self.read_into(&mut call).map(|found| found.then_some(call)).transpose()
     }
 }
 

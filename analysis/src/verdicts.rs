@@ -26,6 +26,8 @@ pub struct Verdicts {
     pub worker: bool,
     /// By start, duration and thread, with the name: a call and its caller may agree in the other three.
     slow: HashMap<(u64, u64, u32), (Arc<str>, SlowCall)>,
+    /// The duration of the shortest of those, which spares most calls the look-up.
+    shortest_ns: u64,
 }
 
 impl Verdicts {
@@ -48,7 +50,8 @@ impl Verdicts {
                 }
             })?;
             classifier.finish(&mut add);
-            Ok((process.key(), Self { process: id, worker: process.worker, slow }))
+            let shortest_ns = slow.keys().map(|(_, duration_ns, _)| *duration_ns).min().unwrap_or(u64::MAX);
+            Ok((process.key(), Self { process: id, worker: process.worker, slow, shortest_ns }))
         };
         (0..run.processes.len()).into_par_iter().map(of_process).collect()
     }
@@ -60,6 +63,9 @@ impl Verdicts {
 
     #[inline]
     pub fn slow_call(&self, record: &Record<'_>) -> Option<SlowCall> {
+        if record.duration_ns < self.shortest_ns {
+            return None;
+        }
         let (name, slow) = self.slow.get(&(record.start_ns, record.duration_ns, record.tid))?;
         (**name == *record.name()).then_some(*slow)
     }

@@ -2,13 +2,14 @@
 
 use foldhash::HashMap;
 use log_format::histogram::LEAST_EXCESS_NS;
+use log_format::parse::parse_interval;
 use log_format::steps::Interval;
 use log_format::{MAX_EVENTS, Parts};
 
 use super::workload::Workload;
 use crate::call::Call;
-use crate::cause::believable;
-use crate::read::{Batch, Filter, Kind, ProcessKey, Record};
+use crate::cause::{believable, can_be_true};
+use crate::read::{Batch, Field, Filter, Kind, ProcessKey, Record};
 use crate::run::STEP_LINE;
 
 /// The name that PyTorch gives a `DataLoader`'s workers.
@@ -46,12 +47,15 @@ pub struct ProcessBatch {
 struct Lookup {
     names: HashMap<String, u32>,
     event_keys: Vec<String>,
+    /// The position among those of each count in a record of this layout.
+    layout: Option<u64>,
+    event_positions: Vec<Option<usize>>,
     tid: Option<u32>,
 }
 
 impl ParsedBatch {
-    pub fn pieces(&self) -> &[ProcessBatch] {
-        &self.pieces
+    pub fn pieces(&mut self) -> &mut [ProcessBatch] {
+        &mut self.pieces
     }
 
     pub fn fill(&mut self, batch: &Batch<'_>, filter: &Filter) {
@@ -82,7 +86,7 @@ impl ParsedBatch {
 fn interval(json: &str) -> Option<Call> {
     let is_step = Interval::is_step(json.as_bytes())?;
     let Interval { tid, step, start_ns, duration_ns, unmonitored_ns, parts_ns, evidence } =
-        serde_json::from_str(json).ok()?;
+        parse_interval(json)?;
     (start_ns.max(duration_ns) < 1 << 61).then(|| Call {
         tid,
         step: Some(step),
@@ -112,6 +116,24 @@ impl ProcessBatch {
         }
     }
 
+    fn find_events(&mut self, record: &Record<'_>, lookup: &mut Lookup) {
+        let keys = &mut lookup.event_keys;
+        let position = |(nth, field): (usize, &Field<'_>)| {
+            if keys.get(nth).is_some_and(|key| key == field.raw_key) {
+                return Some(nth);
+            }
+            keys.iter().position(|key| key == field.raw_key).or_else(|| {
+                (keys.len() < MAX_EVENTS).then(|| {
+                    keys.push(field.raw_key.into());
+                    self.events.push(field.name().into_owned());
+                    keys.len() - 1
+                })
+            })
+        };
+        lookup.event_positions.clear();
+        lookup.event_positions.extend(record.fields_of(Kind::Count).enumerate().map(position));
+    }
+
     #[inline]
     fn add(&mut self, record: &Record<'_>, lookup: &mut Lookup) {
         let function = lookup.names.get(record.raw_name).copied().unwrap_or_else(|| {
@@ -122,35 +144,23 @@ impl ProcessBatch {
         if lookup.tid.replace(record.tid) != Some(record.tid) {
             self.threads.entry(record.tid).or_insert_with(|| record.thread_name().into_owned());
         }
+        if lookup.layout.replace(record.layout) != Some(record.layout) {
+            self.find_events(record, lookup);
+        }
         let Record { tid, start_ns, duration_ns, step, first: warm_up, asynchronous, .. } = *record;
-        self.calls.push(Call {
-            function,
-            tid,
-            start_ns,
-            duration_ns,
-            step,
-            warm_up,
-            asynchronous,
-            ..Call::default()
-        });
+        // Filled in place, since a call is large.
+        self.calls.resize_with(self.calls.len() + 1, Call::default);
         let Some(call) = self.calls.last_mut() else { return };
-        let (mut next_event, mut has_evidence) = (0, false);
+        (call.function, call.tid, call.start_ns, call.duration_ns) = (function, tid, start_ns, duration_ns);
+        (call.step, call.warm_up, call.asynchronous) = (step, warm_up, asynchronous);
+        let (mut events, mut has_evidence) = (lookup.event_positions.iter(), false);
         let (mut workload, text_start) = (Workload::default(), self.text.len());
         for field in &record.fields {
             match field.kind {
                 Kind::Count => {
-                    let keys = &mut lookup.event_keys;
-                    if keys.get(next_event).is_none_or(|key| key != field.raw_key) {
-                        next_event = keys.iter().position(|key| key == field.raw_key).unwrap_or(keys.len());
-                        if next_event == MAX_EVENTS {
-                            continue;
-                        } else if next_event == keys.len() {
-                            keys.push(field.raw_key.into());
-                            self.events.push(field.name().into_owned());
-                        }
+                    if let Some(Some(event)) = events.next() {
+                        call.counts.set(*event, field.integer);
                     }
-                    call.counts.set(next_event, field.integer);
-                    next_event += 1;
                 }
                 Kind::Part(part) => call.parts.get_or_insert_with(Parts::default)[part] = field.integer,
                 Kind::Evidence => has_evidence = true,
@@ -173,7 +183,7 @@ impl ProcessBatch {
             self.text.push(b'\n');
             call.text.1 = text_start as u32 + 1;
         }
-        if call.parts.is_some() && believable(call.parts, duration_ns).is_none() {
+        if call.parts.as_ref().is_some_and(|parts| !can_be_true(parts.total(), duration_ns)) {
             call.parts = None;
             self.with_false_parts += 1;
         }

@@ -66,7 +66,7 @@ struct RunLoader<'a> {
 }
 
 impl RunLoader<'_> {
-    fn take(&mut self, parsed: &ParsedBatch, log: &Log) -> Result<()> {
+    fn take(&mut self, parsed: &mut ParsedBatch, log: &Log) -> Result<()> {
         for piece in parsed.pieces() {
             self.run.with_false_parts += piece.with_false_parts;
             let loading = self.loading.entry(piece.process).or_insert_with(|| {

@@ -112,7 +112,7 @@ impl ProcessLoader {
 
     pub fn take(
         &mut self,
-        piece: &ProcessBatch,
+        piece: &mut ProcessBatch,
         log: &Log,
         filter: &Filter,
         names: &mut Names,
@@ -132,33 +132,30 @@ impl ProcessLoader {
         self.process.worker |= piece.loader_worker;
         let marks_warm_up = log.metadata.header.is_some();
 
-        for (index, call) in piece.calls.iter().enumerate() {
-            let has_false_counts = piece.original && self.has_inner_call(call, piece.calls.get(index + 1));
+        let mut calls = &mut piece.calls[..];
+        for work in &mut piece.workloads {
+            let Some(call) = calls.split_off_first_mut() else { break };
+            let has_false_counts = piece.original && self.has_inner_call(call, calls.first());
             let Some(function) = positions[call.function as usize] else { continue };
-            let mut call = Call { function, ..*call };
+            call.function = function;
             if has_false_counts {
                 // The original restarts its counters at each entry, so these cover only the call's end.
                 call.counts = Counts::default();
             } else if !events_agree {
                 call.counts = rearranged(&call.counts, &events);
             }
-            self.note_reach(&call);
+            self.note_reach(call);
             let function = &mut self.functions[call.function as usize];
             call.warm_up |= !marks_warm_up && function.stats.records() == 0;
             call.text.0 = if call.text.1 > 0 { self.process.texts.len() as u32 } else { 0 };
-            let (mut work, later) = (piece.workloads[index], &piece.calls[index + 1..]);
-            self.workloads.complete(
-                function.phase,
-                &mut call,
-                &mut work,
-                later.iter().map(|call| phases[call.function as usize]),
-            );
-            function.add(&mut call, &work, |call| run.usage(&self.process, call));
+            let later = calls.iter().map(|call| phases[call.function as usize]);
+            self.workloads.complete(function.phase, call, work, later);
+            function.add(call, work, |call| run.usage(&self.process, call));
             if filter.keeps_step(call.step) {
                 if run.calls_filtered && call.duration_ns >= filter.min_ns {
                     function.kept.add(call.duration_ns);
                 }
-                self.keep(&call, run)?;
+                self.keep(call, run)?;
             }
         }
         if !piece.text.is_empty() {

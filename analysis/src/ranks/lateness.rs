@@ -37,12 +37,15 @@ pub fn find(run: &Run, members: &ComparedRanks, table: &StepTable, group: &PeerG
         common_waits: Vec::new(),
         behind_ms: vec![f32::NAN; ranks.len() * steps],
     };
-    for comparison in &comparisons {
+    let judge = |comparison: &PeerComparison| {
         let excess = comparison.excess();
+        (comparison.lates(&excess, step_ms), excess)
+    };
+    let judged: Vec<_> = comparisons.par_iter().map(judge).collect();
+    for (comparison, (mut lates, excess)) in comparisons.iter().zip(judged) {
         for (behind, ms) in found.behind_ms.iter_mut().zip(&excess).filter(|(_, ms)| !ms.is_nan()) {
             *behind = behind.max(0.0) + ms.max(0.0);
         }
-        let mut lates = comparison.lates(&excess, step_ms);
         if run.processes[members.processes[0]].rank == 0 && comparison.is_rank_zero_work(&lates, members) {
             lates.iter_mut().for_each(|late| late.is_rank_zero_work = true);
         }

@@ -195,15 +195,17 @@ impl<'a> Accounts<'a> {
         }
         self.busy.get_or_insert(time).end = window.end_ns;
 
+        let mut division = Division::default();
+        self.divide(&mut division, window, calls, gaps);
         let Division {
-            mut step,
-            mut ordinary,
-            occasional,
+            ref mut step,
+            ref mut ordinary,
+            ref mut occasional,
             evaluation_gaps_ns,
             occasional_gaps_ns,
             covered_ns,
-            known_parts,
-        } = self.divide(window, calls, gaps);
+            ref known_parts,
+        } = division;
         let between_ns = duration_ns.saturating_sub(covered_ns + evaluation_gaps_ns);
         let unmonitored_ns = window
             .unmonitored_ns
@@ -218,7 +220,7 @@ impl<'a> Accounts<'a> {
         let short_ns = unmonitored_ns.saturating_sub(occasional_gaps_ns).saturating_sub(ordinary.duration_ns);
         ordinary.duration_ns += short_ns;
         if let (Some(all), Some(parts)) = (window.parts, &mut ordinary.parts) {
-            let rest = all.minus(&known_parts);
+            let rest = all.minus(known_parts);
             match rest.total() {
                 rest_ns if rest_ns > 0 && rest_ns.abs_diff(short_ns) <= short_ns / 2 => {
                     parts.add(&Parts(rest.0.map(|ns| (ns as f64 * short_ns as f64 / rest_ns as f64) as u64)));
@@ -240,23 +242,15 @@ impl<'a> Accounts<'a> {
         }
     }
 
-    fn divide(&mut self, window: &Window, calls: &[Outermost], mut gaps: &[Call]) -> Division {
+    fn divide(&mut self, division: &mut Division, window: &Window, calls: &[Outermost], mut gaps: &[Call]) {
         self.classify(window, calls);
-        let (tid, step, start_ns) = (self.process.main_tid, window.step, window.start_ns);
-        let blank = Call {
-            tid,
-            step,
-            start_ns,
-            parts: (window.parts.is_some() || !self.is_measured).then(Parts::default),
-            ..Call::default()
-        };
-        let step = Call {
-            duration_ns: window.end_ns - start_ns,
-            parts: window.parts,
-            evidence: window.evidence,
-            ..blank
-        };
-        let mut division = Division { step, ordinary: blank, ..Division::default() };
+        let (Division { step, ordinary, .. }, start_ns) = (&mut *division, window.start_ns);
+        for call in [&mut *step, &mut *ordinary] {
+            (call.tid, call.step, call.start_ns) = (self.process.main_tid, window.step, start_ns);
+        }
+        (step.duration_ns, step.parts, step.evidence) =
+            (window.end_ns - start_ns, window.parts, window.evidence);
+        ordinary.parts = (window.parts.is_some() || !self.is_measured).then(Parts::default);
         let mut from_ns = start_ns;
         for index in 0..=calls.len() {
             let until_ns = calls.get(index).map_or(window.end_ns, |call| call.start_ns.max(from_ns));
@@ -265,7 +259,7 @@ impl<'a> Accounts<'a> {
             );
             gaps = later;
             if window.is_judged {
-                self.add_space(&mut division, from_ns..until_ns, inside, (calls, index), &blank);
+                self.add_space(division, from_ns..until_ns, inside, (calls, index));
             }
             let Some(call) = calls.get(index) else { break };
             from_ns = call.end_ns.min(window.end_ns).max(until_ns);
@@ -288,7 +282,6 @@ impl<'a> Accounts<'a> {
             }
         }
         self.last_function = calls.last().map_or(0, |call| call.function + 1);
-        division
     }
 
     /// An evaluation reaches from the batch of its first forward pass to the next work of the training.
@@ -335,7 +328,6 @@ impl<'a> Accounts<'a> {
         time: Range<u64>,
         logged: &[Call],
         (calls, index): (&[Outermost], usize),
-        blank: &Call,
     ) {
         let neighbours =
             [index.wrapping_sub(1), index].map(|index| Some((*self.occurrences.get(index)?, index)));
@@ -364,7 +356,18 @@ impl<'a> Accounts<'a> {
             _ if self.has_workers && is_beside(Phase::is_data) => WORKERS_EXIT_NS,
             _ => 0,
         };
-        let mut rest = Call { start_ns: time.start, duration_ns, piece_ns: duration_ns, between, ..*blank };
+        let Call { tid, step, parts, .. } = division.ordinary;
+        let (start_ns, parts) = (time.start, parts.map(|_| Parts::default()));
+        let mut rest = Call {
+            tid,
+            step,
+            start_ns,
+            duration_ns,
+            parts,
+            piece_ns: duration_ns,
+            between,
+            ..Call::default()
+        };
         for gap in gaps() {
             let (all, mut moved) = (gap.parts.unwrap_or_default(), Parts::default());
             (moved[Part::Gc], moved[Part::Gil]) = (all[Part::Gc], all[Part::Gil]);

@@ -57,12 +57,12 @@ impl Synthetic {
 
     pub fn add_step(
         &mut self,
-        step: Option<Call>,
-        ordinary: Call,
-        mut gaps: Vec<Call>,
+        step: Option<&mut Call>,
+        ordinary: &mut Call,
+        gaps: &mut Vec<Call>,
         run: &Run,
     ) -> Result<()> {
-        if let Some(mut step) = step {
+        if let Some(step) = step {
             step.function = self.position;
             self.adjacent_steps +=
                 u64::from(self.last_end_ns == 0 || step.start_ns.abs_diff(self.last_end_ns) < ADJACENT_NS);
@@ -71,26 +71,26 @@ impl Synthetic {
             self.stats[1]
                 .add(gaps.iter().fold(ordinary.duration_ns, |sum, gap| sum.saturating_add(gap.duration_ns)));
             for (totals, call) in
-                self.totals.iter_mut().zip([&step, &ordinary]).filter(|(totals, _)| totals.has_totals())
+                self.totals.iter_mut().zip([&*step, &*ordinary]).filter(|(totals, _)| totals.has_totals())
             {
                 totals.add_record(step.end_ns(), call.duration_ns, false, || (0, usage(call)));
             }
-            learn(&mut self.steps, &step);
-            self.blocks.push(&step, 0, &run.store)?;
+            learn(&mut self.steps, step);
+            self.blocks.push(step, 0, &run.store)?;
         }
-        let mut add = |mut gap: Call| {
+        let mut add = |gap: &mut Call| {
             gap.function = self.position + 1;
             let class = &mut self.gaps[usize::from(gap.class)];
             gap.warm_up = gap.class > 0 && class.class.calls == 0;
-            learn(class, &gap);
-            self.blocks.push(&gap, 0, &run.store)
+            learn(class, gap);
+            self.blocks.push(gap, 0, &run.store)
         };
         if gaps.is_empty() {
             return add(ordinary);
         }
-        gaps.push(ordinary);
+        gaps.push(*ordinary);
         gaps.sort_by_key(|gap| gap.start_ns);
-        gaps.into_iter().try_for_each(add)
+        gaps.iter_mut().try_for_each(add)
     }
 
     pub fn add_pause(&mut self, pause: Call, run: &Run) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use analysis::cause::believable;
+use analysis::cause::can_be_true;
 use analysis::read::{Field, Kind, Record};
 use analysis::verdicts::SlowCall;
 use log_format::MAX_EVENTS;
 
-use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string};
+use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string, push_unsigned};
 use super::timeline::Span;
 
 /// Keys of `args` that an unknown key of `extraInfo` must not take. Insight takes any `ph` for the event's end.
@@ -59,8 +59,9 @@ impl CallWriter {
         out.extend_from_slice(br#","args":{"rankId":"#);
         push_integer(out, record.rank);
         out.extend_from_slice(br#","duration_ns":"#);
-        push_integer(out, record.duration_ns);
-        let hides_parts = self.has_parts && believable(record.parts(), record.duration_ns).is_none();
+        push_unsigned(out, record.duration_ns);
+        let hides_parts = self.has_parts
+            && record.parts().as_ref().is_some_and(|parts| !can_be_true(parts.total(), record.duration_ns));
         let mut key_start = 0;
         for (field, key_end) in record.fields.iter().zip(&self.key_ends) {
             let key = &self.keys[std::mem::replace(&mut key_start, *key_end)..*key_end];
