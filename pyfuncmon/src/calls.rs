@@ -8,7 +8,7 @@ use monitor_core::recorder::{self, Entry, Site, Token, guarded};
 use pyo3::prelude::*;
 
 use crate::extras::{add_pairs, string_of, text};
-use crate::{detail, hooks, host};
+use crate::{detail, greenlets, hooks, host};
 
 /// While the gate stays at this value, a new thread need only prepare itself. The GIL orders access.
 static PREPARED_FOR_GATE: AtomicU64 = AtomicU64::new(0);
@@ -65,6 +65,7 @@ fn prepare(py: Python<'_>) -> PyResult<bool> {
     if PREPARED_FOR_GATE.load(Relaxed) != gate {
         prepare_process(py)?;
     }
+    greenlets::follow_this_thread(py);
     let name = match recorder::thread_has_name() {
         true => None,
         false => host::ask(py, "thread_name", ())?.map(|name| string_of(&name)).transpose()?,

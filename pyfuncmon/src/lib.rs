@@ -3,6 +3,7 @@
 #[cfg(Py_GIL_DISABLED)]
 compile_error!("funcmon does not support free-threaded CPython; install it for a build with the GIL");
 
+mod call_arguments;
 mod calls;
 #[cfg(feature = "commands")]
 mod commands;
@@ -10,6 +11,7 @@ mod detail;
 mod extras;
 mod fastcall;
 mod fork;
+mod greenlets;
 mod hooks;
 mod host;
 mod named_regions;
@@ -18,9 +20,11 @@ mod performance_monitor;
 mod probe;
 mod process;
 mod python_calls;
+mod rank_signs;
 mod region;
 mod span;
 mod steps;
+mod torch;
 #[cfg(Py_3_12)]
 mod vectorcall;
 
@@ -34,6 +38,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     probe::register(module)?;
     region::register(module)?;
     named_regions::register(module)?;
+    greenlets::register(module)?;
+    torch::register(module)?;
+    module.add_function(wrap_pyfunction!(rank_signs::set_rank_signs, module)?)?;
     #[cfg(Py_3_12)]
     vectorcall::register(module)?;
     module.add_class::<region::Region>()?;

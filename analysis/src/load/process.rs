@@ -7,12 +7,13 @@ use log_format::{Counts, MAX_EVENTS};
 use super::Names;
 use super::batch::ProcessBatch;
 use super::function::FunctionLoader;
-use super::unrecorded::Coverage;
+use super::unrecorded::{Coverage, last_totals_ns};
 use super::workload::WorkloadTracker;
+use crate::baseline::Threshold;
 use crate::call::Call;
 use crate::phases::Phase;
 use crate::read::{Filter, Log, ProcessKey};
-use crate::run::{FunctionId, Process, Run};
+use crate::run::{FunctionId, Process, Run, Unfinished};
 use crate::store::BlockWriter;
 use crate::total;
 
@@ -99,7 +100,7 @@ impl ProcessLoader {
             let position = self.position(id, run);
             let function = &mut self.functions[position as usize];
             function.stats.add_totals(totals);
-            function.has_unrecorded = totals.recorded < totals.calls;
+            (function.has_unrecorded, function.totals_at_ns) = (totals.recorded < totals.calls, totals.at_ns);
         }
     }
 
@@ -112,7 +113,7 @@ impl ProcessLoader {
 
     pub fn take(
         &mut self,
-        piece: &ProcessBatch,
+        piece: &mut ProcessBatch,
         log: &Log,
         filter: &Filter,
         names: &mut Names,
@@ -132,33 +133,30 @@ impl ProcessLoader {
         self.process.worker |= piece.loader_worker;
         let marks_warm_up = log.metadata.header.is_some();
 
-        for (index, call) in piece.calls.iter().enumerate() {
-            let has_false_counts = piece.original && self.has_inner_call(call, piece.calls.get(index + 1));
+        let mut calls = &mut piece.calls[..];
+        for work in &mut piece.workloads {
+            let Some(call) = calls.split_off_first_mut() else { break };
+            let has_false_counts = piece.original && self.has_inner_call(call, calls.first());
             let Some(function) = positions[call.function as usize] else { continue };
-            let mut call = Call { function, ..*call };
+            call.function = function;
             if has_false_counts {
                 // The original restarts its counters at each entry, so these cover only the call's end.
                 call.counts = Counts::default();
             } else if !events_agree {
                 call.counts = rearranged(&call.counts, &events);
             }
-            self.note_reach(&call);
+            self.note_reach(call);
             let function = &mut self.functions[call.function as usize];
             call.warm_up |= !marks_warm_up && function.stats.records() == 0;
             call.text.0 = if call.text.1 > 0 { self.process.texts.len() as u32 } else { 0 };
-            let (mut work, later) = (piece.workloads[index], &piece.calls[index + 1..]);
-            self.workloads.complete(
-                function.phase,
-                &mut call,
-                &mut work,
-                later.iter().map(|call| phases[call.function as usize]),
-            );
-            function.add(&mut call, &work, |call| run.usage(&self.process, call));
+            let later = calls.iter().map(|call| phases[call.function as usize]);
+            self.workloads.complete(function.phase, call, work, later);
+            function.add(call, work, |call| run.usage(&self.process, call));
             if filter.keeps_step(call.step) {
                 if run.calls_filtered && call.duration_ns >= filter.min_ns {
                     function.kept.add(call.duration_ns);
                 }
-                self.keep(&call, run)?;
+                self.keep(call, run)?;
             }
         }
         if !piece.text.is_empty() {
@@ -258,6 +256,9 @@ impl ProcessLoader {
         process.unfinished_step =
             self.last_step.filter(|_| process.status.is_some() && !process.ended_in_order);
 
+        let threshold = process.threshold();
+        self.functions.iter_mut().for_each(|function| function.stats.settle(threshold));
+        self.process.unfinished = self.unfinished(log);
         let coverage = self.coverage(log, run);
         self.process.functions =
             self.functions.into_iter().map(|function| function.finish(log, &coverage, run)).collect();
@@ -265,16 +266,32 @@ impl ProcessLoader {
         Ok(())
     }
 
+    fn unfinished(&self, log: &Log) -> Option<Unfinished> {
+        let (process, metadata) = (&self.process, &log.metadata);
+        let header = process.header.as_ref().filter(|_| !process.ended_in_order)?;
+        if process.threshold() == Threshold::Zero && !self.functions.iter().any(|it| it.has_unrecorded) {
+            return None;
+        }
+        let born_ns = process.clock.as_ref().map(|clock| clock.raw_ns(header.started_epoch_ns.cast_signed()));
+        let first_ns = metadata.anchors.first().map_or(process.start_ns, |anchor| anchor.raw_ns);
+        let from_ns = born_ns.filter(|_| process.clipped).unwrap_or(first_ns);
+        let last_ns = self.ends_ns.map_or(0, |(_, ns)| ns).max(metadata.last_seen_ns).max(process.end_ns);
+        Some(Unfinished {
+            counted_ns: last_totals_ns(log).saturating_sub(from_ns),
+            logged_ns: last_ns.saturating_sub(from_ns),
+        })
+    }
+
     fn coverage(&self, log: &Log, run: &Run) -> Coverage {
         let (first_ns, last_record_ns) = self.ends_ns.unwrap_or_default();
         if !self.process.lacks_records() {
             let from_ns = log.metadata.anchors.first().map_or(first_ns, |anchor| anchor.raw_ns);
-            return Coverage::Whole { from_ns, last_record_ns };
+            return Coverage::Whole { from_ns, last_totals_ns: last_totals_ns(log), last_record_ns };
         }
         let totals =
             self.functions.iter().filter_map(|function| log.metadata.totals.get(run.name(function.id)));
         let made = total(totals.map(|totals| totals.recorded));
-        let kept = total(self.functions.iter().map(|function| function.stats.records()));
+        let kept = total(self.functions.iter().map(|function| function.stats.counted().records));
         let share = if made == 0 { 1.0 } else { kept as f64 / made as f64 };
         Coverage::Partial { share, from_ns: first_ns, last_record_ns }
     }
