@@ -5,6 +5,7 @@ pub mod futex;
 pub mod kernel_file;
 pub mod leaked;
 pub mod memory;
+pub mod own_memory;
 pub mod perf;
 pub mod perf_page;
 pub mod process;
