@@ -4,6 +4,7 @@ pub mod cli;
 mod compare;
 mod doctor;
 pub mod document;
+mod dump;
 mod export;
 mod phrases;
 pub mod report;

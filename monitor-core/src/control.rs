@@ -20,6 +20,9 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(crate) struct Command {
     pub id: String,
     pub settings: Vec<(String, String)>,
+    /// Asks for all stacks. Release 0.1 skips the key, and so finds a command that changes nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dump: bool,
 }
 
 /// Changes one setting of a running process. Switched off, it goes on listening.
@@ -37,19 +40,44 @@ pub fn apply(settings: &mut Settings, key: &str, value: &str) -> Result<(), Stri
 /// Gives a command to the processes that log to `folder`, which is made if it is missing.
 pub fn send(folder: &Path, settings: Vec<(String, String)>) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+    append(folder, Command { id: new_id(), settings, dump: false })
+}
+
+pub(crate) fn new_id() -> String {
+    format!("{}-{}", crate::clock::anchor().epoch_ns, std::process::id())
+}
+
+pub(crate) fn check_owner(folder: &Path) -> io::Result<()> {
     let (owner, user) = (folder.metadata()?.uid(), nix::unistd::geteuid());
     if !user.is_root() && user.as_raw() != owner {
         let why =
             format!("only the folder's owner (user id {owner}) may control it; run the command as that user");
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
     }
-    // Some network file systems cannot lock a folder. Two commands at one moment may then lose one.
-    let lock = fs::File::open(folder)?;
-    let _ = lock.lock();
+    Ok(())
+}
+
+/// Some network file systems cannot lock a folder. Two commands at one moment may then lose one.
+fn lock(folder: &Path) -> io::Result<fs::File> {
+    fs::File::open(folder).inspect(|folder| _ = folder.lock())
+}
+
+/// Removes the file if it has only this command. Beside others a command must stay: a process that does not find
+/// the last one that it read obeys them all.
+pub(crate) fn withdraw(folder: &Path, id: &str) -> io::Result<()> {
+    let _lock = lock(folder)?;
+    match &read_commands(folder)?[..] {
+        [only] if only.id == id => fs::remove_file(folder.join(FILE_NAME)),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn append(folder: &Path, command: Command) -> io::Result<()> {
+    check_owner(folder)?;
+    let _lock = lock(folder)?;
     let mut commands = read_commands(folder).unwrap_or_default();
-    let id = format!("{}-{}", crate::clock::anchor().epoch_ns, std::process::id());
-    let draft = folder.join(format!("{FILE_NAME}.{id}"));
-    commands.push(Command { id, settings });
+    let draft = folder.join(format!("{FILE_NAME}.{}", command.id));
+    commands.push(command);
     let text = serde_json::to_vec(&commands[commands.len().saturating_sub(KEPT_COMMANDS)..])?;
     let written =
         OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft).and_then(|mut file| {

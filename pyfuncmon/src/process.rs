@@ -18,6 +18,7 @@ use crate::{calls, fork, hooks, host};
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("LAUNCH_VARIABLE", monitor_core::run_id::LAUNCH_VARIABLE)?;
     module.add("VARIABLES", BTreeMap::from(VARIABLES))?;
+    module.add_function(wrap_pyfunction!(introduce, module)?)?;
     module.add_function(wrap_pyfunction!(initialize, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
     module.add_function(wrap_pyfunction!(settings, module)?)?;
@@ -28,6 +29,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(new_run_id, module)?)?;
     module.add_function(wrap_pyfunction!(warn, module)?)?;
     module.add_function(wrap_pyfunction!(shutdown, module)?)
+}
+
+#[pyfunction]
+fn introduce(folders: BTreeMap<String, Bound<'_, PyString>>, rank: Option<i64>) {
+    let folders = folders.into_iter().map(|(key, path)| (key, path.to_string_lossy().into_owned())).collect();
+    guarded(|| recorder::introduce(folders, rank));
 }
 
 #[pyfunction]

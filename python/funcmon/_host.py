@@ -53,6 +53,7 @@ class Host:
 
 
 def start() -> None:
+    _native.introduce(_folders(), _ranks.rank())
     _native.initialize(Host())
     atexit.register(_exits.end_log)
     os.register_at_fork(before=_import_detail, after_in_child=_ranks.note_fork)
@@ -89,10 +90,17 @@ def _environment() -> dict[str, str]:
         "rocm": _loaded("torch.version", "hip"),
         "torch_npu": _loaded("torch_npu", "__version__"),
         "torch_threads": _torch_threads(),
+        **_folders(),
+    }
+    return {name: str(value) for name, value in found.items() if value}
+
+
+def _folders() -> dict[str, str]:
+    """They tell the user's frames from the others."""
+    return {
         "stdlib": os.path.dirname(getattr(os, "__file__", "")),
         "funcmon_package": os.path.dirname(__file__),
     }
-    return {name: str(value) for name, value in found.items() if value}
 
 
 def _torch_threads() -> object:

@@ -112,6 +112,7 @@ def skip_wrapper_frame(wrapper: FunctionType) -> None:
 def skip_region_frame(region: Callable[..., Region], native: Callable[..., Region]) -> None:
     """From Python 3.12: lets calls of `funcmon.region` go straight to this module's `region`."""
 
+def introduce(folders: dict[str, str], rank: int | None) -> None: ...
 def initialize(host: Host) -> None:
     """Reads the settings from the environment. Called once, on import."""
 

@@ -8,6 +8,7 @@ mod console;
 mod control;
 mod convert;
 mod doctor;
+mod dump;
 mod events;
 mod export;
 mod inputs;
@@ -68,6 +69,8 @@ enum Command {
     Events(events::EventsArgs),
     /// Switch monitoring on or off in a running job, or change its settings
     Control(control::ControlArgs),
+    /// Print the stacks of all threads of a running job
+    Dump(dump::DumpArgs),
     /// Say what was slow, why, and what to do
     Report(report::ReportArgs),
     /// Print a shell's completion script
@@ -85,6 +88,7 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),
         Command::Control(arguments) => control::run(arguments),
+        Command::Dump(arguments) => dump::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     })

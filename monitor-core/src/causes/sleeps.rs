@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::accounts::share;
 use super::scheduler::SchedInterval;
+use super::sleep_site::SleepSite;
 use crate::locks::unpoisoned;
-use crate::sys::kernel_file::KernelFile;
 use crate::sys::usage::cpu_ns_of_thread;
 
 /// The most threads that one poll looks at.
@@ -38,7 +38,7 @@ struct SampledThread {
 #[derive(Default)]
 struct SleepSamples {
     /// The sampler opens it, when it first needs it.
-    stat: Mutex<Option<KernelFile>>,
+    site: Mutex<Option<SleepSite>>,
     /// When the thread's present interval began.
     since_ns: AtomicU64,
     /// The time for which the samples stand, by the state that they saw.
@@ -104,28 +104,15 @@ impl SampledThread {
             return;
         }
         let unsampled_ns = passed_ns.min(now_ns.saturating_sub(samples.since_ns.load(Relaxed)));
-        match self.read_state(&mut unpoisoned(&samples.stat)) {
-            Some(b'D') => {
+        match unpoisoned(&samples.site).get_or_insert_with(|| SleepSite::new(self.tid)).look() {
+            Some(sleep) if sleep.is_for_storage => {
                 samples.uninterruptible_ns.fetch_add(unsampled_ns, Relaxed);
                 self.awake_at_ns = now_ns;
             }
-            Some(b'R') | None => {}
+            None => {}
             Some(_) => _ = samples.other_sleep_ns.fetch_add(unsampled_ns, Relaxed),
         }
     }
-
-    fn read_state(&self, stat: &mut Option<KernelFile>) -> Option<u8> {
-        let read = |stat: &Option<KernelFile>| state(stat.as_ref()?.read(&mut [0; 64])?);
-        read(stat).or_else(|| {
-            *stat = KernelFile::of_thread(self.tid, "stat").ok();
-            read(stat)
-        })
-    }
-}
-
-/// The letter after the thread's name, which may hold any byte.
-fn state(stat: &[u8]) -> Option<u8> {
-    stat.get(memchr::memrchr(b')', stat)? + 2).copied()
 }
 
 /// One thread's side of the sampling.
@@ -161,12 +148,6 @@ impl SleepTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_threads_name_cannot_pass_for_its_state() {
-        assert_eq!(state(b"12 (a) D (\xff) S 1 12 12 0"), Some(b'S'));
-        assert_eq!(state(b""), None);
-    }
 
     #[test]
     fn samples_outweigh_a_write_beside_a_long_sleep() {

@@ -44,6 +44,16 @@ pub(super) fn reconcile() {
 
 /// Waits, for a bounded time, until the kernel no longer lists the threads.
 pub(super) fn stop() {
+    stop_writer_and_sampler();
+    // Only now, since the sampler's last round may start one. One that a disk holds up is waited for only once.
+    let is_new = |(thread, awaited): &mut (OwnThread, bool)| {
+        (!std::mem::replace(awaited, true)).then(|| thread.clone())
+    };
+    let answering: Vec<_> = state::lock().threads.answering.iter_mut().filter_map(is_new).collect();
+    wait_until(STOP_TIMEOUT, || answering.iter().all(OwnThread::is_gone));
+}
+
+fn stop_writer_and_sampler() {
     let running = |role| state::lock().threads.running(role).cloned().map(|thread| (role, thread));
     let asked: Vec<_> =
         Role::ALL.into_iter().filter_map(running).filter(|(_, (_, signal))| signal.ask()).collect();

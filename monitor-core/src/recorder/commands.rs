@@ -1,9 +1,10 @@
-//! Obeys the commands of `funcmon control`.
+//! Obeys the commands of `funcmon control`, and passes on those of `funcmon dump`.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::answers;
 use super::state::{self, warn};
 use crate::bell;
 use crate::control::{Command, Cursor, FILE_NAME, apply, read_commands};
@@ -40,25 +41,27 @@ impl CommandReader {
             }
             commands => commands.and_then(Result::ok).unwrap_or_default(),
         };
-        obey(&folder, &cursor, &commands).iter().for_each(|refusal| warn(refusal));
+        let (new, refusals) = obey(&folder, &cursor, &commands);
+        refusals.iter().for_each(|refusal| warn(refusal));
+        answers::give(&folder, new.iter().filter(|command| command.dump).map(|command| command.id.as_str()));
     }
 }
 
-/// Returns why any commands were refused.
-fn obey(folder: &Path, cursor: &Cursor, commands: &[Command]) -> Vec<String> {
+/// Returns the commands that are new, and why any of them were refused.
+fn obey<'a>(folder: &Path, cursor: &Cursor, commands: &'a [Command]) -> (&'a [Command], Vec<String>) {
     let mut state = state::lock();
     if state.control != *cursor
         || state.settings.log_dir() != folder
         || state.settings.enabled == Enabled::Off
     {
-        return Vec::new();
+        return Default::default();
     }
     state.control = Cursor::After(commands.last().map(|command| command.id.clone()));
-    let Cursor::After(last) = cursor else { return Vec::new() };
+    let Cursor::After(last) = cursor else { return Default::default() };
     let first_new =
         commands.iter().rposition(|command| Some(&command.id) == last.as_ref()).map_or(0, |at| at + 1);
     let mut refusals = Vec::new();
-    for command in &commands[first_new..] {
+    for command in commands[first_new..].iter().filter(|command| !command.dump) {
         let mut settings = state.settings.clone();
         match command.settings.iter().try_for_each(|(key, value)| apply(&mut settings, key, value)) {
             Ok(()) => state.settings = settings,
@@ -67,5 +70,5 @@ fn obey(folder: &Path, cursor: &Cursor, commands: &[Command]) -> Vec<String> {
         state.publish();
     }
     bell::WRITER.ring();
-    refusals
+    (&commands[first_new..], refusals)
 }

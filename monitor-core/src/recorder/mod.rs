@@ -3,6 +3,7 @@
 //! A region's entry gives a token and its exit takes it, so regions need not end in order.
 
 mod active_plan;
+mod answers;
 mod background;
 mod calls;
 mod commands;
@@ -28,6 +29,7 @@ mod step_timer;
 mod steps;
 mod thread;
 
+pub use answers::introduce;
 pub use calls::{Entry, Token, enter, interrupted_token, leave};
 pub use finished::log_compilation;
 pub use fork::{fork_ended, fork_is_coming};

@@ -57,6 +57,8 @@ impl StopSignal {
 pub(super) struct OwnThreads {
     threads: [Option<(OwnThread, Arc<StopSignal>)>; Role::ALL.len()],
     failed: [bool; Role::ALL.len()],
+    /// The short-lived ones that write answers to `funcmon dump`, and whether each has been waited for.
+    pub answering: Vec<(OwnThread, bool)>,
     /// A fork is under way, during which they must not come back.
     pub paused_for_fork: bool,
 }

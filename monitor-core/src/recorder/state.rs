@@ -15,6 +15,7 @@ use super::own_threads::OwnThreads;
 use super::recording::Recording;
 use crate::bell;
 use crate::control::Cursor;
+use crate::dump_request::Sender;
 use crate::locks::unpoisoned;
 use crate::settings::{Enabled, Settings, WriteMode};
 use crate::sys::process::write_to_stderr;
@@ -47,6 +48,8 @@ pub(crate) struct State {
     pub rank: Option<i64>,
     /// `None` until the first region of this process.
     pub identity: Option<Identity>,
+    /// What `funcmon dump` is told of it, also before then.
+    pub introduction: Sender,
     pub recording: Option<Arc<Recording>>,
     pub active_plan: Option<Arc<ActivePlan>>,
     pub loop_thread: Option<Arc<LoopThread>>,

@@ -36,6 +36,7 @@ pub fn dump(source: &mut dyn StackSource) -> Dump {
             state: match &sleep {
                 None => ThreadState::Cpu,
                 Some(sleep) if sleep.is_for_storage => ThreadState::Io,
+                Some(sleep) if sleep.is_for_gil => ThreadState::Gil,
                 Some(_) => ThreadState::Blocked,
             },
             waiting_on: sleep.and_then(|sleep| sleep.waiting_on),

@@ -30,6 +30,14 @@ impl KernelFile {
         Some(&buffer[..length])
     }
 
+    pub fn read_all(&self) -> Option<Vec<u8>> {
+        let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
+        while let length @ 1.. = self.0.get()?.read_at(&mut piece, bytes.len() as u64).ok()? {
+            bytes.extend_from_slice(&piece[..length]);
+        }
+        Some(bytes)
+    }
+
     pub fn read_text<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a str> {
         std::str::from_utf8(self.read(buffer)?).ok()
     }

@@ -9,6 +9,7 @@ pub mod own_memory;
 pub mod perf;
 pub mod perf_page;
 pub mod process;
+pub mod socket;
 pub mod thread;
 pub mod thread_slot;
 pub mod time;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::{Elf64_Sym, pthread_cond_t, pthread_mutex_t};
 use log_format::Part;
-use monitor_core::causes::waits;
+use monitor_core::causes::{sleep_site, waits};
 use monitor_core::problem::Problem;
 use pyo3::prelude::*;
 
@@ -114,7 +114,10 @@ fn locate(py: Python<'_>) -> Result<(usize, usize), &'static str> {
         }
     });
     match (matches.next(), matches.next()) {
-        (Some(gil), None) => Ok((gil, code.start)),
+        (Some(gil), None) => {
+            sleep_site::set_gil_memory(gil..gil + size_of::<Gil>());
+            Ok((gil, code.start))
+        }
         _ => Err("the GIL was not found for certain in this interpreter's state"),
     }
 }

@@ -1,0 +1,4 @@
+//! What `funcmon dump` prints.
+
+pub mod json;
+pub mod text;

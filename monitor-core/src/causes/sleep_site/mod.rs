@@ -1,0 +1,142 @@
+//! Where in the kernel another thread of this process sleeps, and on what.
+//!
+//! All of it comes from `/proc` and the process's own memory. No file system of the job's is asked anything, since
+//! it may be the one that does not answer.
+
+mod calls;
+mod objects;
+mod storage;
+
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use log_format::record::limited;
+
+use crate::sys::kernel_file::KernelFile;
+use crate::sys::leaked::Leaked;
+use crate::sys::usage::cpu_ns_of_thread;
+use calls::{Call, SystemCall};
+use objects::Object;
+use storage::StorageJudge;
+
+static GIL: Leaked<Range<usize>> = Leaked::empty();
+
+/// Says where the GIL lies in memory, so that a wait for it is told from one for any other lock.
+pub fn set_gil_memory(addresses: Range<usize>) {
+    GIL.get_or_init(|| addresses);
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sleep {
+    pub is_for_storage: bool,
+    pub is_for_gil: bool,
+    /// The system call, with its file, pipe or peer's address.
+    pub waiting_on: Option<String>,
+}
+
+/// It looks at one thread again and again, and opens its two files when it first needs them. It never blocks.
+pub struct SleepSite {
+    tid: u32,
+    stat: Option<KernelFile>,
+    /// `syscall`, or else `wchan`.
+    site: Option<KernelFile>,
+    is_syscall_denied: bool,
+    /// With the thread's state and CPU time then. While they stay the same, it is the same sleep.
+    last: Option<(u8, u64, Sleep)>,
+    storage: StorageJudge,
+}
+
+impl SleepSite {
+    pub fn new(tid: u32) -> Self {
+        Self {
+            tid,
+            stat: None,
+            site: None,
+            is_syscall_denied: false,
+            last: None,
+            storage: StorageJudge::default(),
+        }
+    }
+
+    /// `None` if the thread runs, waits for a core or has ended.
+    pub fn look(&mut self) -> Option<Sleep> {
+        let cpu_ns = cpu_ns_of_thread(self.tid);
+        let letter = state(read_kept(&mut self.stat, self.tid, "stat", &mut [0; 64]).ok()?)?;
+        match &self.last {
+            _ if matches!(letter, b'R' | b'Z' | b'X') => return None,
+            Some((was, at_ns, sleep)) if (*was, *at_ns) == (letter, cpu_ns) => return Some(sleep.clone()),
+            _ => {}
+        }
+        let mut sleep = self.examine(letter == b'D', cpu_ns)?;
+        sleep.is_for_storage |= letter == b'D';
+        Some(self.last.insert((letter, cpu_ns, sleep)).2.clone())
+    }
+
+    /// `None` if the thread has woken meanwhile.
+    fn examine(&mut self, is_uninterruptible: bool, cpu_ns: u64) -> Option<Sleep> {
+        let mut buffer = [0; 192];
+        if !self.is_syscall_denied {
+            match read_kept(&mut self.site, self.tid, "syscall", &mut buffer) {
+                Ok(line) => return Some(self.in_call(&SystemCall::parse(line)?, is_uninterruptible, cpu_ns)),
+                Err(ErrorKind::PermissionDenied | ErrorKind::NotFound) => self.is_syscall_denied = true,
+                Err(_) => return Some(Sleep::default()),
+            }
+        }
+        let function =
+            read_kept(&mut self.site, self.tid, "wchan", &mut buffer).ok().and_then(kernel_function);
+        Some(Sleep {
+            is_for_storage: function.and_then(storage::by_kernel_function) == Some(true),
+            is_for_gil: false,
+            waiting_on: function.map(|function| format!("{function} in the kernel")),
+        })
+    }
+
+    fn in_call(&mut self, system_call: &SystemCall, is_uninterruptible: bool, cpu_ns: u64) -> Sleep {
+        let is_for_gil = system_call.futex().zip(GIL.get()).is_some_and(|(word, gil)| gil.contains(&word));
+        if is_for_gil {
+            return Sleep { is_for_storage: false, is_for_gil, waiting_on: Some("futex (the GIL)".into()) };
+        }
+        let Call { name, objects, may_use_storage } = system_call.explain(self.tid);
+        // If the thread has gone on, its descriptor or its memory may stand for something else by now.
+        let has_stood_still = cpu_ns_of_thread(self.tid) == cpu_ns;
+        let phrase = |(preposition, object): &(&str, Object)| format!(" {preposition} {object}");
+        let text = name + &objects.iter().filter(|_| has_stood_still).map(phrase).collect::<String>();
+        let objects = Vec::from_iter(objects.into_iter().map(|(_, object)| object));
+        Sleep {
+            is_for_storage: may_use_storage && (is_uninterruptible || self.storage.judge(self.tid, objects)),
+            is_for_gil,
+            waiting_on: Some(limited(&text).into_owned()),
+        }
+    }
+}
+
+/// Reads one of a thread's files, and opens it first if it is not open, or the job has closed it.
+fn read_kept<'a>(
+    kept: &mut Option<KernelFile>,
+    tid: u32,
+    name: &str,
+    buffer: &'a mut [u8],
+) -> Result<&'a [u8], ErrorKind> {
+    if let Some(length) = kept.as_ref().and_then(|file| file.read(buffer)).map(<[u8]>::len) {
+        return Ok(&buffer[..length]);
+    }
+    *kept = None;
+    let file = KernelFile::of_thread(tid, name).map_err(|error| error.kind())?;
+    // A security module may allow the `open` and refuse the `read`.
+    let bytes = file.read(buffer).ok_or(ErrorKind::PermissionDenied)?;
+    *kept = Some(file);
+    Ok(bytes)
+}
+
+/// The letter after the thread's name, which may hold any byte.
+fn state(stat: &[u8]) -> Option<u8> {
+    stat.get(memchr::memrchr(b')', stat)? + 2).copied()
+}
+
+/// The name in `wchan`, without the compiler's suffix. A kernel that does not know it gives 0.
+fn kernel_function(wchan: &[u8]) -> Option<&str> {
+    std::str::from_utf8(wchan).ok()?.trim().split('.').next().filter(|name| !matches!(*name, "" | "0"))
+}
+
+#[cfg(test)]
+mod tests;
