@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
-SOURCES := $(shell find log-format monitor-core pyfuncmon analysis host convert python -type f -not -name '*.pyc' -not -name '*.so') \
+SOURCES := $(shell find log-format monitor-core cpython-frames pyfuncmon analysis host convert python -type f -not -name '*.pyc' -not -name '*.so') \
 	Cargo.toml Cargo.lock pyproject.toml
 
 export PYO3_PYTHON := $(BIN)/python

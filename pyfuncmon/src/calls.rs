@@ -8,7 +8,7 @@ use monitor_core::recorder::{self, Entry, Site, Token, guarded};
 use pyo3::prelude::*;
 
 use crate::extras::{add_pairs, string_of, text};
-use crate::{detail, hooks, host};
+use crate::{detail, hooks, host, stacks};
 
 /// While the gate stays at this value, a new thread need only prepare itself. The GIL orders access.
 static PREPARED_FOR_GATE: AtomicU64 = AtomicU64::new(0);
@@ -81,6 +81,7 @@ pub fn prepare_process(py: Python<'_>) -> PyResult<()> {
         detail::apply(settings.detail);
         guarded(|| hooks::install(py, settings.causes));
     }
+    stacks::set_up(py);
     Ok(())
 }
 

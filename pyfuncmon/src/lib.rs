@@ -20,6 +20,7 @@ mod process;
 mod python_calls;
 mod region;
 mod span;
+mod stacks;
 mod steps;
 #[cfg(Py_3_12)]
 mod vectorcall;
@@ -30,6 +31,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     process::register(module)?;
+    stacks::register(module)?;
     steps::register(module)?;
     probe::register(module)?;
     region::register(module)?;

@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
 
 use crate::extras::{excerpt, text};
-use crate::{calls, fork, hooks, host};
+use crate::{calls, fork, hooks, host, stacks};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("LAUNCH_VARIABLE", monitor_core::run_id::LAUNCH_VARIABLE)?;
@@ -39,7 +39,9 @@ fn initialize(host: Bound<'_, PyAny>) -> PyResult<()> {
     guarded(|| recorder::initialize(hooks::poll));
     // SAFETY: the function calls nothing of Python, as one that runs after finalisation must not.
     unsafe { pyo3::ffi::Py_AtExit(Some(after_finalisation)) };
-    fork::register(py)
+    fork::register(py)?;
+    stacks::set_up(py);
+    Ok(())
 }
 
 /// Finalizers may still call monitored code after the `atexit` handlers have run.
@@ -55,6 +57,7 @@ fn configure(settings: &Bound<'_, PyMapping>) -> PyResult<()> {
     if !recorder::is_enabled() {
         hooks::install(settings.py(), Causes { on: false, gil: false, device: false });
     }
+    stacks::set_up(settings.py());
     applied.unwrap_or(Ok(())).map_err(PyValueError::new_err)
 }
 
@@ -80,6 +83,8 @@ fn flush(py: Python<'_>) -> PyResult<()> {
 #[pyfunction]
 fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     calls::prepare_process(py)?;
+    // Before the report, which has its warning.
+    let stacks = stacks::status();
     let report = guarded(recorder::report).unwrap_or_default();
     let answer = PyDict::new(py);
     answer.set_item("enabled", report.enabled)?;
@@ -87,6 +92,7 @@ fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     answer.set_item("log_path", report.log_path.as_ref().map(|path| path.as_os_str()))?;
     answer.set_item("events", report.status.events)?;
     answer.set_item("causes", report.status.causes)?;
+    answer.set_item("stacks", stacks.map_or_else(|problem| problem.to_string(), |()| "ok".into()))?;
     answer.set_item("notes", Vec::from_iter(report.status.notes.into_iter().chain(hooks::device_note())))?;
     answer.set_item("dropped", report.dropped)?;
     Ok(answer)
@@ -94,7 +100,10 @@ fn status(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
 
 #[pyfunction]
 fn hook_problem(part: &str) -> Option<(String, Option<String>)> {
-    let problem = waits::hook_status(Part::from_name(part)?)?.clone().err()?;
+    let problem = match part {
+        "stacks" => stacks::status().err()?,
+        _ => waits::hook_status(Part::from_name(part)?)?.clone().err()?,
+    };
     Some((problem.reason, problem.remedy))
 }
 

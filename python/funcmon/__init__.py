@@ -110,7 +110,7 @@ def flush() -> None:
 
 
 def status() -> dict[str, Any]:
-    """What is being measured: `enabled`, `log_path`, `events`, `causes`, `notes` and `dropped`."""
+    """What is being measured: `enabled`, `log_path`, `events`, `causes`, `stacks`, `notes` and `dropped`."""
     return _native.status()
 
 

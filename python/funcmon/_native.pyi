@@ -139,7 +139,22 @@ def set_exception(type_name: str, message: str, frame: tuple[str, int, str] | No
 def flush() -> None: ...
 def status() -> dict[str, Any]: ...
 def hook_problem(part: str) -> tuple[str, str | None] | None:
-    """Why the part's hook is not in place, and the remedy. `funcmon doctor` asks."""
+    """Why the part's hook is not in place, or `"stacks"` are not read, and the remedy. For `funcmon doctor`."""
+
+class StackReader:
+    """The sampler's reader, for tests. It reads without the GIL, and knows threads by the kernel's ids."""
+
+    def __init__(self) -> None: ...
+    def threads(self) -> list[int]: ...
+    def thread_name(self, tid: int) -> str | None: ...
+    def gil_holder(self, after_seconds: float) -> int | None: ...
+    def read(self, tid: int) -> list[tuple[str, int, str]] | None:
+        """File, line and function, innermost first."""
+
+    def sample(
+        self, tid: int, count: int, pause_seconds: float
+    ) -> list[tuple[list[tuple[str, int, str]] | None, int]]:
+        """Reads with a pause before each, and gives each stack with the nanoseconds of CPU that it took."""
 
 def new_run_id() -> str | None: ...
 def warn(text: str) -> None:

@@ -16,13 +16,16 @@ import json, platform, funcmon
 funcmon.configure(enabled=True, log_dir='.')
 ask = getattr(funcmon._native, 'hook_problem', lambda part: None)
 problems = {part: ask(part) or (why, None) for part, why in funcmon.status()['causes'].items() if why != 'ok'}
+stacks = funcmon.status().get('stacks', 'the funcmon of this Python is too old to read stacks')
+if stacks != 'ok': problems['stacks'] = ask('stacks') or (stacks, None)
 print(json.dumps({'version': platform.python_version(), 'problems': problems}))
 ";
 
 #[derive(Deserialize)]
 pub struct Answer {
     pub version: String,
-    /// The reason and the remedy for each part that is not measured. Release 0.1 gives both as one text.
+    /// The reason and the remedy for each part that is not measured, and for `stacks`. Release 0.1 gives both as
+    /// one text.
     pub problems: BTreeMap<String, (String, Option<String>)>,
 }
 

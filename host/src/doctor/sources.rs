@@ -1,5 +1,6 @@
 //! What this host lets this user measure, each source tried for real.
 
+use anyhow::Result;
 use log_format::Part;
 use monitor_core::counters::PerfAccess;
 use monitor_core::meter::{Capabilities, Plan};
@@ -7,7 +8,7 @@ use monitor_core::problem::{GRANT_IN_DOCKER, GRANT_IN_KUBERNETES, Problem};
 use monitor_core::settings::{Scope, Settings};
 
 use super::finding::Finding;
-use super::python;
+use super::python::{self, Answer};
 
 pub fn check(host: &Capabilities) -> Vec<Finding> {
     let mut findings = vec![perf(&host.access)];
@@ -24,7 +25,9 @@ pub fn check(host: &Capabilities) -> Vec<Finding> {
         findings
             .push(result.as_ref().map_or_else(|why| warning(check, why), |()| Finding::ok(check, evidence)));
     }
-    findings.extend(parts());
+    let python = python::ask();
+    findings.extend(parts(&python));
+    findings.push(stacks(&python));
     findings
 }
 
@@ -49,14 +52,13 @@ fn warning(check: &'static str, problem: &Problem) -> Finding {
 }
 
 /// One finding for all of the parts that can be measured, and one for each of the others.
-fn parts() -> Vec<Finding> {
+fn parts(python: &Result<Answer>) -> Vec<Finding> {
     let plan = Plan::new(&[], Scope::Thread, Settings::default().causes);
-    let python = python::ask();
     let (mut measured, mut others) = (Vec::new(), Vec::new());
     for part in Part::ALL {
         let name = part.name();
         let unknown = |why: &str| Some(Finding::unknown(name, format!("it depends on the job's {why}")));
-        let finding = match (part, &python) {
+        let finding = match (part, python) {
             (Part::Device, _) => unknown("libraries: see funcmon.status() there"),
             (Part::Gc | Part::Gil, Err(error)) => unknown(&format!("Python, and {error}")),
             (Part::Gc | Part::Gil, Ok(python)) => {
@@ -67,7 +69,16 @@ fn parts() -> Vec<Finding> {
         };
         finding.map_or_else(|| measured.push(name), |finding| others.push(finding));
     }
-    let version = python.map(|python| format!(" (Python {})", python.version)).unwrap_or_default();
+    let version = python.as_ref().map(|python| format!(" (Python {})", python.version)).unwrap_or_default();
     others.insert(0, Finding::ok("parts", measured.join(", ") + &version));
     others
+}
+
+fn stacks(python: &Result<Answer>) -> Finding {
+    const CHECK: &str = "stacks";
+    match python.as_ref().map(|python| python.problems.get(CHECK).cloned()) {
+        Ok(None) => Finding::ok(CHECK, "Python's frames can be read, so stalls get their line"),
+        Ok(Some((reason, remedy))) => warning(CHECK, &Problem { remedy, ..reason.into() }),
+        Err(error) => Finding::unknown(CHECK, format!("it depends on the job's Python, and {error}")),
+    }
 }

@@ -34,6 +34,9 @@ impl OwnMemory {
         if memory.read(&raw const TRIAL as usize, &mut copy) && copy == [TRIAL] {
             return Ok(memory);
         }
+        if Descriptor::available() == 0 {
+            return Err(Problem::no_descriptors());
+        }
         let call = if is_filtered() { "is not risked under a seccomp filter" } else { "fails" };
         let file =
             open_file().err().map_or("cannot be read".into(), |error| format!("does not open: {error}"));

@@ -10,6 +10,7 @@ use libc::{Elf64_Sym, pthread_cond_t, pthread_mutex_t};
 use log_format::Part;
 use monitor_core::causes::waits;
 use monitor_core::problem::Problem;
+use monitor_core::sys::own_memory::OwnMemory;
 use pyo3::prelude::*;
 
 use super::elf::Object;
@@ -81,6 +82,28 @@ pub fn hook(interpreter: &Object) -> SlotStatus {
 
 pub fn report(status: Result<(), &str>) {
     waits::set_hook_status(Part::Gil, status.map_err(|why| Problem::new(why, CONSEQUENCE)));
+}
+
+/// The main interpreter's GIL, for reading from copies. It needs no hook.
+#[derive(Clone, Copy)]
+pub struct GilAddress(usize);
+
+impl GilAddress {
+    pub fn find(py: Python<'_>) -> Option<Self> {
+        locate(py).ok().map(|(gil, _)| Self(gil))
+    }
+
+    /// The address of the holder's thread state.
+    pub fn holder(self, memory: &mut OwnMemory) -> Option<usize> {
+        let mut copy = [0; offset_of!(Gil, switch_number)];
+        memory.read(self.0, &mut copy).then_some(())?;
+        let locked = i32::from_ne_bytes(*copy[offset_of!(Gil, locked)..].first_chunk()?);
+        (locked == 1).then_some(usize::from_ne_bytes(*copy[offset_of!(Gil, last_holder)..].first_chunk()?))
+    }
+}
+
+pub fn runtime_address() -> Option<usize> {
+    definition(c"_PyRuntime").map(|runtime| runtime.start)
 }
 
 /// Locks, events and sub-interpreters' own GILs may come through the same slots, with other addresses.

@@ -18,6 +18,7 @@ use monitor_core::settings::Causes;
 use pyo3::prelude::*;
 
 pub use device::note as device_note;
+pub use gil::{GilAddress, runtime_address};
 
 /// Puts in place the hooks that `causes` allows, and silences the others. It may be called again.
 pub fn install(py: Python<'_>, causes: Causes) {
