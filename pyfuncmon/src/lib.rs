@@ -23,6 +23,7 @@ mod python_calls;
 mod rank_signs;
 mod region;
 mod span;
+mod stacks;
 mod steps;
 mod torch;
 #[cfg(Py_3_12)]
@@ -34,6 +35,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     process::register(module)?;
+    stacks::register(module)?;
     steps::register(module)?;
     probe::register(module)?;
     region::register(module)?;

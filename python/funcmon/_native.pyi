@@ -163,6 +163,7 @@ def set_module_role(
 def set_rank_signs(signs: Sequence[tuple[dict[Any, Any], str | bytes]]) -> None:
     """While each key is absent from its dictionary or None, the rank is asked for only once a second."""
 
+def introduce(folders: dict[str, str], rank: int | None) -> None: ...
 def initialize(host: Host) -> None:
     """Reads the settings from the environment. Called once, on import."""
 
@@ -190,7 +191,22 @@ def set_exception(type_name: str, message: str, frame: tuple[str, int, str] | No
 def flush() -> None: ...
 def status() -> dict[str, Any]: ...
 def hook_problem(part: str) -> tuple[str, str | None] | None:
-    """Why the part's hook is not in place, and the remedy. `funcmon doctor` asks."""
+    """Why the part's hook is not in place, or `"stacks"` are not read, and the remedy. For `funcmon doctor`."""
+
+class StackReader:
+    """The sampler's reader, for tests. It reads without the GIL, and knows threads by the kernel's ids."""
+
+    def __init__(self) -> None: ...
+    def threads(self) -> list[int]: ...
+    def thread_name(self, tid: int) -> str | None: ...
+    def gil_holder(self, after_seconds: float) -> int | None: ...
+    def read(self, tid: int) -> list[tuple[str, int, str]] | None:
+        """File, line and function, innermost first."""
+
+    def sample(
+        self, tid: int, count: int, pause_seconds: float
+    ) -> list[tuple[list[tuple[str, int, str]] | None, int]]:
+        """Reads with a pause before each, and gives each stack with the nanoseconds of CPU that it took."""
 
 def follow_greenlets(module: object) -> None:
     """Takes `greenlet._greenlet`. From then on, a call is measured only while its greenlet runs."""
