@@ -16,7 +16,7 @@ LENGTHS = [0.03, 0.03, 0.05, 0.1, 0.2]
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("levels", nargs="*", default=["no-capabilities", "memory-denied"])
+    parser.add_argument("levels", nargs="*", default=["no-capabilities", "readv-denied"])
     has_passed = True
     for level in parser.parse_args().levels:
         with tempfile.TemporaryDirectory() as folder:
