@@ -60,6 +60,26 @@ def thread_per_call(count: int) -> float:
     return statistics.median(times) * 1e6
 
 
+def stay_busy(count: int) -> float:
+    """Threads that run Python 50 frames deep for a second, each in a region."""
+    ends: list[float] = []
+    ready = threading.Barrier(count, lambda: ends.append(time.perf_counter() + 1))
+
+    def descend(depth: int) -> None:
+        if depth:
+            return descend(depth - 1)
+        ready.wait()
+        while time.perf_counter() < ends[0]:
+            sum(range(100))
+
+    threads = [threading.Thread(target=funcmon.monitor(descend), args=(50,)) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return 1
+
+
 def fork_workers(count: int) -> str:
     """Starts workers that make a call and then wait for the next, and gives their ids."""
     pids, (stop, held_by_parent) = [], os.pipe()
@@ -140,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--turns", type=int, default=10)
-    parser.add_argument("--only", choices=["gil", "new", "idle"])
+    parser.add_argument("--only", choices=["gil", "new", "busy", "idle"])
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
@@ -157,6 +177,9 @@ def main() -> None:
         added = statistics.median(on - off for off, on in figures)
         figure = f"{added:+.0f} µs, on {statistics.median(off for off, _ in figures):.0f} µs"
         print_row("a new thread with one call", figure, "25 µs", background)
+    for count, target in [(1, "1%"), (200, "3%")] if arguments.only in (None, "busy") else ():
+        _, background = take_turns(f"stay_busy {count}", 1, 4)
+        print_row(f"{count} busy, 50 frames deep", "", target, background)
     for label, enabled, request, target in [
         ("an idle process", "on", "thread_per_call 1", "6"),
         ("the same, waiting in a region", "on", "wait_in_region 0", "6"),

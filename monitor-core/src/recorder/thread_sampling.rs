@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::loop_thread::LoopThread;
 use super::recording::Recording;
-use super::watched::{Interpreter, Target, Watched};
+use super::watched::{Round, Target, Watched};
 use crate::causes::waits;
 use crate::clock::raw_ns;
 use crate::locks::unpoisoned;
@@ -18,6 +18,7 @@ const TIDY_EVERY_NS: u64 = 1_000_000_000;
 pub(super) struct ThreadSampling {
     watched: BTreeMap<u32, Watched>,
     source: Option<Box<dyn StackSource>>,
+    last_round_ns: u64,
     tidy_due_ns: u64,
 }
 
@@ -49,12 +50,13 @@ impl ThreadSampling {
         }
 
         self.source = with_stacks.then(|| self.source.take().or_else(stacks::open_source)).flatten();
-        let mut interpreter = Interpreter {
+        let start_ns = raw_ns();
+        let mut round = Round {
             source: self.source.as_deref_mut(),
             collector: collector.map(|it| it.0),
+            since_last_ns: start_ns - std::mem::replace(&mut self.last_round_ns, start_ns),
             holder: None,
         };
-        let start_ns = raw_ns();
         let (mut due, mut next_due_ns) = (Vec::new(), None);
         for target in &targets {
             let watched = self.watched.entry(target.tid).or_insert_with(|| Watched::new(target.tid));
@@ -70,7 +72,7 @@ impl ThreadSampling {
         for (index, (.., target)) in due.iter().enumerate() {
             let (watched, now_ns) = (self.watched.get_mut(&target.tid)?, raw_ns());
             if (index < 2 || now_ns < start_ns + ROUND_BUDGET_NS)
-                && let Some((look, continues)) = watched.look(target, &mut interpreter, now_ns)
+                && let Some((look, continues)) = watched.look(target, &mut round, now_ns)
                 && let Some(name) = &watched.name
             {
                 unpoisoned(&recording.flight_recorder).add(target.tid, name, look, continues, due.len());

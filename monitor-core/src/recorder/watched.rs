@@ -28,9 +28,10 @@ pub(super) struct Target {
 }
 
 /// What is the same for all looks of one round.
-pub(super) struct Interpreter<'a> {
+pub(super) struct Round<'a> {
     pub source: Option<&'a mut (dyn StackSource + 'static)>,
     pub collector: Option<u32>,
+    pub since_last_ns: u64,
     /// Read when it is first needed.
     pub holder: Option<Option<GilHolder>>,
 }
@@ -60,12 +61,7 @@ impl Watched {
     }
 
     /// Also says whether the thread has entered and left no region since the last look.
-    pub fn look(
-        &mut self,
-        target: &Target,
-        interpreter: &mut Interpreter,
-        now_ns: u64,
-    ) -> Option<(Look, bool)> {
+    pub fn look(&mut self, target: &Target, round: &mut Round, now_ns: u64) -> Option<(Look, bool)> {
         let passed_ns = now_ns - std::mem::replace(&mut self.looked_at_ns, now_ns);
         let continues = std::mem::replace(&mut self.position, target.position) == target.position;
         let cpu_ns = cpu_ns_of_thread(target.tid);
@@ -92,30 +88,26 @@ impl Watched {
         let before = self.seen.take();
         let seen = match &before {
             Some(before) if stands_still && !waits_for_gil => before.clone(),
-            _ => self.sighting(target, interpreter, waits_for_gil)?,
+            _ => self.sighting(target, round, waits_for_gil)?,
         };
         let length_ns = match before {
             Some(before) if continues && before == seen => passed_ns,
-            _ => passed_ns.min(LONGEST_GUESS_NS).min(now_ns.saturating_sub(target.since_ns)),
+            // The entry has woken the sampler, so this moment is not a fair sample of the time before it.
+            _ if round.since_last_ns > 2 * LONGEST_GUESS_NS => {
+                LONGEST_GUESS_NS.min(now_ns.saturating_sub(target.since_ns))
+            }
+            _ => LONGEST_GUESS_NS.min(round.since_last_ns),
         };
         Some((Look { at_ns: now_ns, length_ns, seen: self.seen.insert(seen).clone() }, continues))
     }
 
-    fn sighting(
-        &mut self,
-        target: &Target,
-        interpreter: &mut Interpreter,
-        waits_for_gil: bool,
-    ) -> Option<Sighting> {
-        let source = interpreter.source.as_deref_mut()?;
+    fn sighting(&mut self, target: &Target, round: &mut Round, waits_for_gil: bool) -> Option<Sighting> {
+        let source = round.source.as_deref_mut()?;
         let stack = read(source, target.tid)?;
         self.name.get_or_insert_with(|| name_of(source, target.tid));
-        let holder =
-            waits_for_gil.then(|| interpreter.holder.get_or_insert_with(|| read_holder(source)).clone());
+        let holder = waits_for_gil.then(|| round.holder.get_or_insert_with(|| read_holder(source)).clone());
         let state = match &self.sleep {
-            _ if interpreter.collector.is_some_and(|tid| tid == target.tid || waits_for_gil) => {
-                ThreadState::Gc
-            }
+            _ if round.collector.is_some_and(|tid| tid == target.tid || waits_for_gil) => ThreadState::Gc,
             _ if target.view.as_ref().is_some_and(|view| view.waits_for_device()) => ThreadState::Device,
             _ if waits_for_gil => ThreadState::Gil,
             Some(sleep) if sleep.is_for_storage => ThreadState::Io,
