@@ -287,9 +287,9 @@ def test_a_fork_finds_no_thread_of_an_answer(job):
 
 def test_with_stacks_off_it_says_how_to_switch_them_on(job):
     start(job, RANK, ENABLE_FUNCTION_MONITOR="standby", FUNCMON_STACKS="off")
-    assert "stacks=on" in job.funcmon("dump", job.log_dir, "--wait", "3", status=1).stderr
+    assert "FUNCMON_STACKS=on" in job.funcmon("dump", job.log_dir, "--wait", "3", status=1).stderr
     job.funcmon("control", job.log_dir, "stacks=on")
-    assert len(dump(job)) == 1
+    assert "first make a monitored call" in job.funcmon("dump", job.log_dir, "--wait", "3", status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use analysis::format::{counted, numbered, shell_word};
+use analysis::format::{counted, numbered};
 use analysis::stacks::groups::{self, DumpedProcess};
 use analysis::stacks::origin::Origins;
 use anyhow::{Context, Result, bail, ensure};
@@ -46,7 +46,7 @@ pub struct DumpArgs {
 
 pub fn run(arguments: DumpArgs) -> Outcome {
     let (answers, mut warnings) = ask(&arguments.folder, arguments.wait)?;
-    warnings.extend(refusals(&answers, &arguments.folder));
+    warnings.extend(refusals(&answers));
     let processes = Vec::from_iter(answers.iter().filter_map(|Answer { sender, dump }| {
         let (origins, dump) = (Origins::new(&sender.environment), dump.as_ref().ok()?);
         Some(DumpedProcess {
@@ -153,19 +153,19 @@ fn missing_ranks(answers: &[Answer]) -> Vec<i64> {
     (0..world_size.unwrap_or(0)).filter(|rank| !present.contains(rank)).collect()
 }
 
-fn refusals(answers: &[Answer], folder: &Path) -> Vec<String> {
+fn refusals(answers: &[Answer]) -> Vec<String> {
     let mut refusals = Vec::from_iter(answers.iter().filter_map(|answer| answer.dump.as_ref().err()));
     refusals.sort();
     let explain = |alike: &[&Refusal]| {
-        let (processes, folder) = (counted(alike.len() as u64, "process"), folder.to_string_lossy());
+        let processes = counted(alike.len() as u64, "process");
         match alike[0] {
-            Refusal::SwitchedOff => format!(
-                "stacks are switched off in {processes}; run `funcmon control {} stacks=on` first",
-                shell_word(&folder)
-            ),
-            Refusal::Unreadable => {
-                format!("stacks cannot be read in {processes}; `funcmon doctor` on that host says why")
+            Refusal::SwitchedOff => {
+                format!("stacks are switched off in {processes}; start the job with FUNCMON_STACKS=on")
             }
+            Refusal::Unreadable => format!(
+                "stacks cannot be read in {processes}; the job's warnings or `funcmon doctor` on its host say why. \
+                 If they were switched on late, the job must first make a monitored call"
+            ),
         }
     };
     refusals.chunk_by(PartialEq::eq).map(explain).collect()
