@@ -5,9 +5,9 @@ use std::os::fd::RawFd;
 
 type Buffer = [u8; size_of::<libc::sockaddr_storage>()];
 
-/// Also while the connection is being made. `None` if there is no peer, or it has no name.
+/// `None` if it is no socket, has no peer yet, or the peer has no name.
 pub fn peer(socket: RawFd) -> Option<String> {
-    ask(socket, libc::getpeername).map_or_else(|| connecting_to(socket), |address| in_words(&address))
+    in_words(&ask(socket, libc::getpeername)?)
 }
 
 pub fn own_address(socket: RawFd) -> Option<String> {
@@ -15,7 +15,7 @@ pub fn own_address(socket: RawFd) -> Option<String> {
 }
 
 /// `getpeername` fails until the peer has answered. This option does not, but must be given the address's length.
-fn connecting_to(socket: RawFd) -> Option<String> {
+pub fn connecting_to(socket: RawFd) -> Option<String> {
     let mut address = ask(socket, libc::getsockname)?;
     let (bytes, mut length) = (address.as_mut_ptr().cast(), address.len() as libc::socklen_t);
     // SAFETY: `address` has `length` bytes. The call only asks, and is harmless on any number.

@@ -48,10 +48,10 @@ fn look_up(number: i64) -> Option<(&'static str, Arguments)> {
     table! { number,
         SYS_futex SYS_clock_nanosleep SYS_nanosleep SYS_epoll_pwait SYS_epoll_pwait2 SYS_rt_sigtimedwait
         SYS_rt_sigsuspend SYS_restart_syscall SYS_semop SYS_semtimedop SYS_msgrcv SYS_msgsnd SYS_mq_timedreceive
-        SYS_mq_timedsend SYS_getrandom SYS_clone SYS_clone3 SYS_io_uring_enter SYS_io_getevents => A::None,
+        SYS_mq_timedsend SYS_getrandom SYS_io_uring_enter SYS_io_getevents => A::None,
         // By the time that `close` sleeps, its descriptor's number is free again.
         SYS_close SYS_mmap SYS_munmap SYS_mremap SYS_mprotect SYS_madvise SYS_msync SYS_mlock SYS_brk SYS_sync
-        SYS_io_submit SYS_symlinkat => A::Unnamed,
+        SYS_io_submit SYS_symlinkat SYS_clone SYS_clone3 => A::Unnamed,
         SYS_read SYS_readv SYS_pread64 SYS_preadv SYS_preadv2 => A::Descriptor("from"),
         SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_pwritev2 => A::Descriptor("to"),
         SYS_fsync SYS_fdatasync SYS_syncfs SYS_sync_file_range SYS_fallocate SYS_ftruncate SYS_fstat SYS_fstatfs
@@ -72,7 +72,9 @@ fn look_up(number: i64) -> Option<(&'static str, Arguments)> {
         SYS_open SYS_creat SYS_stat SYS_lstat SYS_access SYS_readlink SYS_mkdir SYS_rmdir SYS_unlink SYS_rename
         SYS_link SYS_chmod SYS_chown => A::Path,
         #[cfg(target_arch = "x86_64")]
-        SYS_epoll_wait SYS_pause SYS_vfork => A::None,
+        SYS_epoll_wait SYS_pause => A::None,
+        #[cfg(target_arch = "x86_64")]
+        SYS_vfork => A::Unnamed,
         #[cfg(target_arch = "x86_64")]
         SYS_poll => A::Poll,
         #[cfg(target_arch = "x86_64")]

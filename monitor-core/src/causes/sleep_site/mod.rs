@@ -41,8 +41,8 @@ pub struct SleepSite {
     /// `syscall`, or else `wchan`.
     site: Option<KernelFile>,
     is_syscall_denied: bool,
-    /// With the thread's state and CPU time then. While they stay the same, it is the same sleep.
-    last: Option<(u8, u64, Sleep)>,
+    /// With the thread's CPU time then. While that stays the same, it is the same sleep.
+    last: Option<(u64, Sleep)>,
     storage: StorageJudge,
 }
 
@@ -60,53 +60,60 @@ impl SleepSite {
 
     /// `None` if the thread runs, waits for a core or has ended.
     pub fn look(&mut self) -> Option<Sleep> {
-        let cpu_ns = cpu_ns_of_thread(self.tid);
-        let letter = state(read_kept(&mut self.stat, self.tid, "stat", &mut [0; 64]).ok()?)?;
-        match &self.last {
-            _ if matches!(letter, b'R' | b'Z' | b'X') => return None,
-            Some((was, at_ns, sleep)) if (*was, *at_ns) == (letter, cpu_ns) => return Some(sleep.clone()),
-            _ => {}
+        if self.is_syscall_denied {
+            return self.look_without_syscall();
         }
-        let mut sleep = self.examine(letter == b'D', cpu_ns)?;
-        sleep.is_for_storage |= letter == b'D';
-        Some(self.last.insert((letter, cpu_ns, sleep)).2.clone())
+        let (cpu_ns, mut buffer) = (cpu_ns_of_thread(self.tid), [0; 192]);
+        let system_call = match read_kept(&mut self.site, self.tid, "syscall", &mut buffer) {
+            Ok(line) => SystemCall::parse(line)?,
+            Err(error) => {
+                self.is_syscall_denied = matches!(error, ErrorKind::PermissionDenied | ErrorKind::NotFound);
+                return self.look_without_syscall();
+            }
+        };
+        if self.last.as_ref().is_none_or(|(at_ns, _)| *at_ns != cpu_ns) {
+            self.last = self.examine(&system_call, cpu_ns).map(|sleep| (cpu_ns, sleep));
+        }
+        self.last.as_ref().map(|(_, sleep)| sleep.clone())
     }
 
-    /// `None` if the thread has woken meanwhile.
-    fn examine(&mut self, is_uninterruptible: bool, cpu_ns: u64) -> Option<Sleep> {
-        let mut buffer = [0; 192];
-        if !self.is_syscall_denied {
-            match read_kept(&mut self.site, self.tid, "syscall", &mut buffer) {
-                Ok(line) => return Some(self.in_call(&SystemCall::parse(line)?, is_uninterruptible, cpu_ns)),
-                Err(ErrorKind::PermissionDenied | ErrorKind::NotFound) => self.is_syscall_denied = true,
-                Err(_) => return Some(Sleep::default()),
-            }
+    fn examine(&mut self, system_call: &SystemCall, cpu_ns: u64) -> Option<Sleep> {
+        let is_for_gil = system_call.futex().zip(GIL.get()).is_some_and(|(word, gil)| gil.contains(&word));
+        if is_for_gil {
+            return Some(Sleep {
+                is_for_storage: false,
+                is_for_gil,
+                waiting_on: Some("futex (the GIL)".into()),
+            });
         }
-        let function =
-            read_kept(&mut self.site, self.tid, "wchan", &mut buffer).ok().and_then(kernel_function);
+        let Call { name, objects, may_use_storage } = system_call.explain(self.tid);
+        // If the thread has gone on, its descriptor or its memory may stand for something else by now.
+        let has_stood_still = objects.is_empty() || cpu_ns_of_thread(self.tid) == cpu_ns;
+        let phrase = |(preposition, object): &(&str, Object)| format!(" {preposition} {object}");
+        let text = name + &objects.iter().filter(|_| has_stood_still).map(phrase).collect::<String>();
+        let objects = Vec::from_iter(objects.into_iter().map(|(_, object)| object));
+        // `stat` is the dearest file, and most sleeps need not ask it.
+        let is_for_storage =
+            may_use_storage && (self.is_uninterruptible()? || self.storage.judge(self.tid, objects));
+        Some(Sleep { is_for_storage, is_for_gil, waiting_on: Some(limited(&text).into_owned()) })
+    }
+
+    fn look_without_syscall(&mut self) -> Option<Sleep> {
+        let (is_uninterruptible, mut buffer) = (self.is_uninterruptible()?, [0; 128]);
+        let wchan = self.is_syscall_denied.then(|| read_kept(&mut self.site, self.tid, "wchan", &mut buffer));
+        let function = wchan.and_then(Result::ok).and_then(kernel_function);
         Some(Sleep {
-            is_for_storage: function.and_then(storage::by_kernel_function) == Some(true),
+            is_for_storage: is_uninterruptible
+                || function.and_then(storage::by_kernel_function) == Some(true),
             is_for_gil: false,
             waiting_on: function.map(|function| format!("{function} in the kernel")),
         })
     }
 
-    fn in_call(&mut self, system_call: &SystemCall, is_uninterruptible: bool, cpu_ns: u64) -> Sleep {
-        let is_for_gil = system_call.futex().zip(GIL.get()).is_some_and(|(word, gil)| gil.contains(&word));
-        if is_for_gil {
-            return Sleep { is_for_storage: false, is_for_gil, waiting_on: Some("futex (the GIL)".into()) };
-        }
-        let Call { name, objects, may_use_storage } = system_call.explain(self.tid);
-        // If the thread has gone on, its descriptor or its memory may stand for something else by now.
-        let has_stood_still = cpu_ns_of_thread(self.tid) == cpu_ns;
-        let phrase = |(preposition, object): &(&str, Object)| format!(" {preposition} {object}");
-        let text = name + &objects.iter().filter(|_| has_stood_still).map(phrase).collect::<String>();
-        let objects = Vec::from_iter(objects.into_iter().map(|(_, object)| object));
-        Sleep {
-            is_for_storage: may_use_storage && (is_uninterruptible || self.storage.judge(self.tid, objects)),
-            is_for_gil,
-            waiting_on: Some(limited(&text).into_owned()),
-        }
+    /// `None` if the thread does not sleep.
+    fn is_uninterruptible(&mut self) -> Option<bool> {
+        let letter = state(read_kept(&mut self.stat, self.tid, "stat", &mut [0; 64]).ok()?)?;
+        (!matches!(letter, b'R' | b'Z' | b'X')).then_some(letter == b'D')
     }
 }
 

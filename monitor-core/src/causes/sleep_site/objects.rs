@@ -27,16 +27,21 @@ pub enum Object {
 
 impl Object {
     pub fn of_descriptor(tid: u32, descriptor: i32) -> Option<Self> {
+        let to_peer = |peer| Self::Channel(format!("the socket to {peer}"));
+        // This is much cheaper than the link.
+        if let Some(peer) = socket::peer(descriptor) {
+            return Some(to_peer(peer));
+        }
         let link = read_link(tid, descriptor)?;
         if link.is_absolute() {
             return Some(Self::File(link, Some(descriptor)));
         }
         Some(Self::Channel(match link.to_str()?.split_once(':')? {
             ("pipe", _) => "a pipe".into(),
-            ("socket", _) => match socket::peer(descriptor) {
-                Some(peer) => format!("the socket to {peer}"),
-                None => socket::own_address(descriptor)
-                    .map_or("a socket".into(), |own| format!("the socket at {own}")),
+            ("socket", _) => match (socket::connecting_to(descriptor), socket::own_address(descriptor)) {
+                (Some(peer), _) => return Some(to_peer(peer)),
+                (None, Some(own)) => format!("the socket at {own}"),
+                (None, None) => "a socket".into(),
             },
             (_, kind) => format!("a descriptor of {}", kind.trim_matches(['[', ']'])),
         }))

@@ -107,15 +107,24 @@ fn cost_of_a_look() {
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let mut server = listener.accept().unwrap().0;
     let mut site = start(move || while client.read(&mut [0]).is_ok_and(|count| count > 0) {});
-    for (pause_us, wakes) in [(200, false), (200, true), (10_000, false), (10_000, true)] {
-        let mut costs = Vec::from_iter((0..200).map(|_| {
-            server.write_all(&[0][..usize::from(wakes)]).unwrap();
+    // Each kind of look takes turns with the others, so that all meet the same machine.
+    let kinds = ["the clock alone", "the state alone", "the same sleep", "a new sleep on a socket"];
+    for pause_us in [200, 10_000] {
+        let mut costs = kinds.map(|_| Vec::new());
+        for kind in (0..kinds.len()).cycle().take(800) {
+            server.write_all(&[0][..usize::from(kind == 3)]).unwrap();
             std::thread::sleep(Duration::from_micros(pause_us));
             let before_ns = thread_cpu_ns();
-            std::hint::black_box(site.look());
-            thread_cpu_ns() - before_ns
-        }));
-        costs.sort_unstable();
-        println!("every {pause_us} us, a new sleep each time: {wakes}; median {} ns", costs[100]);
+            match kind {
+                0 => {}
+                1 => _ = site.is_uninterruptible(),
+                _ => _ = site.look(),
+            }
+            costs[kind].push(thread_cpu_ns() - before_ns);
+        }
+        for (kind, mut costs) in kinds.into_iter().zip(costs) {
+            costs.sort_unstable();
+            println!("every {pause_us} us, {kind}: median {} ns", costs[costs.len() / 2]);
+        }
     }
 }
