@@ -159,7 +159,7 @@ impl Walker {
     }
 }
 
-fn equal_links(one: &[Link], other: &[Link]) -> usize {
+pub fn equal_links(one: &[Link], other: &[Link]) -> usize {
     one.iter().zip(other).take_while(|(one, other)| one == other).count()
 }
 

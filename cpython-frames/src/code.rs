@@ -36,28 +36,28 @@ struct CodeObject {
 }
 
 impl CodeCache {
-    /// Adds the frames that Python would show for `links`, which were copied after the moment `began`.
-    pub fn resolve<'a>(
+    /// The frame for a link that was copied after the moment `began`, or `Some(None)` if Python would not show it.
+    pub fn resolve(
         &mut self,
         memory: &mut impl Memory,
         python: &Interpreter,
-        links: impl Iterator<Item = &'a Link>,
+        link: &Link,
         began: u64,
-        frames: &mut Vec<SourceFrame>,
-    ) -> Option<()> {
-        for link in links.filter(|link| link.kind != Kind::Shim) {
-            let code = match self.entries.get(&link.code) {
-                Some(code) if !python.freed.since(code.read_at, link.code) => code,
-                _ => self.insert(link.code, CodeObject::read(memory, python, link.code, began)?),
-            };
-            if python.freed.since(began, link.code) {
-                return None;
-            }
-            if link.kind == Kind::Generator || link.offset >= code.complete_from {
-                frames.push(SourceFrame { code: Arc::clone(&code.names), line: code.line_at(link.offset)? });
-            }
+    ) -> Option<Option<SourceFrame>> {
+        if link.kind == Kind::Shim {
+            return Some(None);
         }
-        Some(())
+        let code = match self.entries.get(&link.code) {
+            Some(code) if !python.freed.since(code.read_at, link.code) => code,
+            _ => self.insert(link.code, CodeObject::read(memory, python, link.code, began)?),
+        };
+        if python.freed.since(began, link.code) {
+            return None;
+        }
+        if link.kind == Kind::Call && link.offset < code.complete_from {
+            return Some(None);
+        }
+        Some(Some(SourceFrame { code: Arc::clone(&code.names), line: code.line_at(link.offset)? }))
     }
 
     fn insert(&mut self, address: usize, code: CodeObject) -> &CodeObject {

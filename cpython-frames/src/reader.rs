@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use monitor_core::stacks::SourceFrame;
 
-use crate::chain::{Link, Walker};
+use crate::chain::{Link, Walker, equal_links};
 use crate::code::CodeCache;
 use crate::dicts::{self, Key};
 use crate::interpreter::Interpreter;
@@ -22,21 +22,32 @@ pub struct Reader<M> {
     walker: Walker,
     codes: CodeCache,
     chain: Vec<Link>,
-    frames: Vec<SourceFrame>,
     /// `threading._active`, once it has been found.
     named_threads: Option<usize>,
 }
 
 struct Thread {
     state: ThreadState,
-    /// From its last read.
+    last: Stack,
+}
+
+/// Most of a stack is the same in the next sample, and is not looked up again.
+#[derive(Default)]
+struct Stack {
+    /// Outermost first.
     chain: Vec<Link>,
+    /// For each link, whether it has a frame.
+    is_shown: Vec<bool>,
+    /// Innermost first.
+    frames: Vec<SourceFrame>,
+    /// A moment before it was read, by the clock of [`crate::FreedCode`].
+    read_at: u64,
 }
 
 impl<M: Memory> Reader<M> {
     pub fn new(memory: M, python: Interpreter) -> Self {
-        let (threads, walker, codes, chain, frames) = Default::default();
-        Self { memory, python, threads, walker, codes, chain, frames, named_threads: None }
+        let (threads, walker, codes, chain) = Default::default();
+        Self { memory, python, threads, walker, codes, chain, named_threads: None }
     }
 
     pub fn memory(&mut self) -> &mut M {
@@ -59,11 +70,12 @@ impl<M: Memory> Reader<M> {
     /// Innermost first, and empty for a thread that runs no Python code.
     pub fn stack(&mut self, tid: u32) -> Option<&[SourceFrame]> {
         // A state that has been freed looks like one with no frames.
-        if !self.threads.contains_key(&tid) || self.read_frames(tid).is_none() || self.frames.is_empty() {
+        if self.read_frames(tid).is_none_or(|count| count == 0) {
             self.list_threads();
             (0..ATTEMPTS).find_map(|_| self.read_frames(tid))?;
         }
-        Some(&self.frames)
+        let frames = &self.threads.get(&tid)?.last.frames;
+        Some(&frames[..frames.len().min(MAX_FRAMES)])
     }
 
     /// The name that `threading` has for it.
@@ -86,22 +98,27 @@ impl<M: Memory> Reader<M> {
         };
         self.threads.retain(|tid, thread| states.get(tid) == Some(&thread.state));
         for (tid, state) in states {
-            self.threads.entry(tid).or_insert(Thread { state, chain: Vec::new() });
+            self.threads.entry(tid).or_insert(Thread { state, last: Stack::default() });
         }
     }
 
-    fn read_frames(&mut self, tid: u32) -> Option<()> {
-        let (memory, python, thread) = (&mut self.memory, &self.python, self.threads.get_mut(&tid)?);
+    /// Gives their number.
+    fn read_frames(&mut self, tid: u32) -> Option<usize> {
+        let (memory, python) = (&mut self.memory, &self.python);
+        let Thread { state, last } = self.threads.get_mut(&tid)?;
         let began = python.freed.now();
-        self.walker.lasting_chain(memory, python, &thread.state, &thread.chain, &mut self.chain)?;
-        self.frames.clear();
-        let mut links = self.chain.iter().rev();
-        while links.len() > 0 && self.frames.len() < MAX_FRAMES {
-            let wanted = links.by_ref().take(MAX_FRAMES - self.frames.len());
-            self.codes.resolve(memory, python, wanted, began, &mut self.frames)?;
-        }
-        std::mem::swap(&mut thread.chain, &mut self.chain);
-        Some(())
+        self.walker.lasting_chain(memory, python, state, &last.chain, &mut self.chain)?;
+        let equal = &self.chain[..equal_links(&last.chain, &self.chain)];
+        let kept = equal.iter().take_while(|link| !python.freed.since(last.read_at, link.code)).count();
+        let resolve = |link| self.codes.resolve(memory, python, link, began);
+        let inner: Vec<_> = self.chain[kept..].iter().map(resolve).collect::<Option<_>>()?;
+
+        let gone = last.is_shown.drain(kept..).filter(|is_shown| *is_shown).count();
+        last.is_shown.extend(inner.iter().map(Option::is_some));
+        last.frames.splice(..gone, inner.into_iter().rev().flatten());
+        last.read_at = began;
+        std::mem::swap(&mut last.chain, &mut self.chain);
+        Some(last.frames.len())
     }
 
     fn read_name(&mut self, pthread: usize) -> Option<String> {

@@ -21,6 +21,7 @@ import funcmon
 
 READS_PER_TURN = 200
 MADE = re.compile(r"<made (\d+)>")
+CORES = sorted(os.sched_getaffinity(0))
 going = True
 made = 0
 
@@ -67,7 +68,7 @@ def relay():
 
 def generators():
     while going:
-        sum(relay())
+        list(relay())
         [right() for _ in range(3)]  # listcomp
         sum(left() for _ in range(3))  # genexpr
 
@@ -126,7 +127,7 @@ def new_code():
 
 def short_threads():
     while going:
-        threads = [threading.Thread(target=spin) for _ in range(4)]
+        threads = [threading.Thread(target=spin) for _ in range(4)]  # listcomp
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -176,6 +177,8 @@ def turn(reader, work, counts):
     going = True
     thread = threading.Thread(target=work)
     thread.start()
+    # On one core the thread would stand still while it is read.
+    os.sched_setaffinity(thread.native_id, CORES[-1:])
     oldest_made = made
     stacks = [stack for stack, _ in reader.sample(thread.native_id, READS_PER_TURN, 0.00002)]
     others = [reader.read(tid) for tid in reader.threads() if tid != os.getpid()]
@@ -198,6 +201,7 @@ def kernel_name():
 def main(seconds):
     warnings.simplefilter("ignore", DeprecationWarning)  # Of forks with threads.
     funcmon.configure(enabled="standby")
+    os.sched_setaffinity(0, CORES[:1])
     reader, end = funcmon._native.StackReader(), time.monotonic() + seconds
     counts = {work.__name__: collections.Counter(impossible=0) for work in WORK}
     while time.monotonic() < end:

@@ -419,7 +419,7 @@ def assert_stepped_aside(job, result, reason):
     status = json.loads(result.stdout)
     note = f"stacks are not read, so no line is named: {status['stacks']}"
     assert reason in status["stacks"] and note in status["notes"] and result.stderr.count(note) == 1
-    assert note in Path(status["log_path"]).read_text() and job.records("work")
+    assert note in job.logs()[0].meta("status")[-1]["notes"] and job.records("work")
 
 
 WORK = """

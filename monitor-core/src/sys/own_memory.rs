@@ -23,13 +23,15 @@ pub struct OwnMemory {
     pid: Pid,
     call_is_refused: bool,
     file: Option<Descriptor>,
+    /// Kept to spare each read an allocation.
+    remote: Vec<RemoteIoVec>,
 }
 
 impl OwnMemory {
     /// Fails if the calling thread can read in neither way.
     pub fn open() -> Result<Self, Problem> {
         static TRIAL: u8 = 0xa5;
-        let mut memory = Self { pid: Pid::this(), call_is_refused: false, file: None };
+        let mut memory = Self { pid: Pid::this(), call_is_refused: false, file: None, remote: Vec::new() };
         let mut copy = [0];
         if memory.read(&raw const TRIAL as usize, &mut copy) && copy == [TRIAL] {
             return Ok(memory);
@@ -56,8 +58,9 @@ impl OwnMemory {
     pub fn gather(&mut self, ranges: &[(usize, usize)], buffer: &mut [u8]) -> usize {
         let ranges = &ranges[..ranges.len().min(MAX_RANGES)];
         if !self.call_is_refused && !is_filtered() {
-            let remote = Vec::from_iter(ranges.iter().map(|&(base, len)| RemoteIoVec { base, len }));
-            match process_vm_readv(self.pid, &mut [IoSliceMut::new(buffer)], &remote) {
+            self.remote.clear();
+            self.remote.extend(ranges.iter().map(|&(base, len)| RemoteIoVec { base, len }));
+            match process_vm_readv(self.pid, &mut [IoSliceMut::new(buffer)], &self.remote) {
                 Ok(copied) => return copied,
                 Err(Errno::EPERM | Errno::EACCES | Errno::ENOSYS | Errno::ESRCH) => {
                     self.call_is_refused = true
