@@ -16,7 +16,7 @@ use crate::strings;
 const MAX_CACHE_BYTES: usize = 4 << 20;
 /// What an entry takes besides its names and lines, roughly.
 const ENTRY_BYTES: usize = 256;
-/// Enough for a function of some 20,000 lines. A longer one is named with no line.
+/// Enough for a function of some 20,000 lines. Those that follow read as 0.
 const MAX_TABLE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -27,7 +27,9 @@ pub struct CodeCache {
 
 struct CodeObject {
     names: Arc<Code>,
-    lines: Option<Lines>,
+    lines: Lines,
+    /// In instructions. Not known before 3.11, where a frame cannot pair one code object with another's position.
+    length: usize,
     first_line: u32,
     /// The offset below which a frame is still being made, and Python does not show it.
     complete_from: i32,
@@ -84,30 +86,25 @@ impl CodeObject {
         if word_at(&table_header, OBJECT_TYPE)? != python.types.bytes {
             return None;
         }
-        // Tools that rewrite bytecode may leave the table empty.
-        let lines = match word_at(&table_header, OBJECT_LENGTH)? {
-            0 if layout.minor > 9 => None,
-            MAX_TABLE_BYTES.. => None,
-            length => {
-                Some(Lines::decode(layout.minor, first_line, &memory.bytes(table, BYTES_DATA, length)?))
-            }
-        };
+        let table =
+            memory.bytes(table, BYTES_DATA, word_at(&table_header, OBJECT_LENGTH)?.min(MAX_TABLE_BYTES))?;
+        let lines = Lines::decode(layout.minor, first_line, &table, table.len() < MAX_TABLE_BYTES);
+        let length = if layout.has_frame_objects() { usize::MAX } else { word_at(&header, OBJECT_LENGTH)? };
         let complete_from = match at.first_traceable {
             Some(offset) => int_at(&header, offset)?.checked_mul(2)?,
             None => i32::MIN,
         };
         let names = Arc::new(Code { file, function });
-        Some(Self { names, lines, first_line: first_line.max(0) as u32, complete_from, read_at })
+        Some(Self { names, lines, length, first_line: first_line.max(0) as u32, complete_from, read_at })
     }
 
     /// `None` if this code has no such instruction.
     fn line_at(&self, offset: i32) -> Option<u32> {
         let Ok(offset) = u32::try_from(offset) else { return Some(self.first_line) };
-        self.lines.as_ref().map_or(Some(0), |lines| lines.at(offset))
+        (offset as usize / 2 < self.length).then(|| self.lines.at(offset))
     }
 
     fn bytes_held(&self) -> usize {
-        let lines = self.lines.as_ref().map_or(0, Lines::bytes_held);
-        ENTRY_BYTES + self.names.file.len() + self.names.function.len() + lines
+        ENTRY_BYTES + self.names.file.len() + self.names.function.len() + self.lines.bytes_held()
     }
 }

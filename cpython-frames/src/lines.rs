@@ -5,8 +5,7 @@
 pub struct Lines(Vec<(u32, u32)>);
 
 impl Lines {
-    /// A table that is cut short gives the runs before the cut.
-    pub fn decode(minor: u8, first_line: i32, table: &[u8]) -> Self {
+    pub fn decode(minor: u8, first_line: i32, table: &[u8], is_whole: bool) -> Self {
         let (mut lines, mut line) = (Self::default(), first_line);
         let pairs = table.chunks_exact(2).map(|pair| (u32::from(pair[0]), i32::from(pair[1] as i8)));
         match minor {
@@ -38,13 +37,17 @@ impl Lines {
                 }
             }
         }
+        if !is_whole {
+            // Its last entry may have been cut.
+            lines.0.pop();
+        }
         lines.0.shrink_to_fit();
         lines
     }
 
-    /// `None` past the last instruction.
-    pub fn at(&self, offset: u32) -> Option<u32> {
-        self.0.get(self.0.partition_point(|(end, _)| *end <= offset)).map(|(_, line)| *line)
+    /// 0 past the table's end: tools that rewrite bytecode may leave it short.
+    pub fn at(&self, offset: u32) -> u32 {
+        self.0.get(self.0.partition_point(|(end, _)| *end <= offset)).map_or(0, |(_, line)| *line)
     }
 
     pub fn bytes_held(&self) -> usize {

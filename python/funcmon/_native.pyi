@@ -139,7 +139,7 @@ def set_exception(type_name: str, message: str, frame: tuple[str, int, str] | No
 def flush() -> None: ...
 def status() -> dict[str, Any]: ...
 def hook_problem(part: str) -> tuple[str, str | None] | None:
-    """Why the part's hook is not in place, or `"stacks"` are not read, and the remedy. For `funcmon doctor`."""
+    """Why the part's hook is not in place, or `"stacks"` are not read, and the remedy. `doctor` asks."""
 
 class StackReader:
     """The sampler's reader, for tests. It reads without the GIL, and knows threads by the kernel's ids."""

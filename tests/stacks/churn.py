@@ -2,8 +2,8 @@
 
 python tests/stacks/churn.py SECONDS
 
-It prints, for each kind of work, the reads, those that gave no stack, and the impossible stacks. In this file a
-line that calls a function has that function's name in it, which is how an impossible stack is told.
+It prints, for each kind of work, the reads, those that gave no stack, and the impossible stacks. In this
+file a line that calls a function has that function's name in it, which is how an impossible stack is told.
 """
 
 import asyncio
@@ -166,9 +166,9 @@ def is_possible(stack, oldest_made):
             if line and (function, line) not in calls and (function, line) != ("<module>", 1):
                 return False
         # A library's Python code is called under other names, and by the collector.
-        elif file == __file__ and callee and (callee[0] == __file__ or MADE.fullmatch(callee[0])):
-            if callee[2].strip("<>") not in linecache.getline(file, line):
-                return False
+        calls_ours = file == __file__ and callee and (callee[0] == __file__ or MADE.fullmatch(callee[0]))
+        if calls_ours and callee[2].strip("<>") not in linecache.getline(file, line):
+            return False
     return True
 
 

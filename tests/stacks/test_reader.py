@@ -206,7 +206,8 @@ def test_any_name_stays_text_of_a_bounded_length(job):
         def call():
             return reader.read(os.getpid())[0]
         limit = 16 << 10
-        names = {name: name for name in ["é", "名前", "🐍", "<b>\n\x1b", "", "x" * limit, Text("sub"), Text("子")]}
+        kept = "é", "名前", "🐍", "<b>\n\x1b", "", "x" * limit, Text("sub"), Text("子")
+        names = {name: name for name in kept}
         names["a\udc80"] = "a\\udc80"
         names["x" * 10**6] = "x" * (limit - 3) + "…"
         names["名" * limit] = "名" * (limit // 3 - 1) + "…"

@@ -101,6 +101,7 @@ fn build(layout: Layout) -> (Image, Interpreter) {
     for (first_line, name) in [(10, "main"), (20, "step"), (30, "load")] {
         let code = [
             (OBJECT_TYPE, python.types.code),
+            (OBJECT_LENGTH, 3),
             (layout.code.first_line, first_line),
             (layout.code.file, string(&mut image, "job.py")),
             (layout.code.name, string(&mut image, name)),
