@@ -62,7 +62,7 @@ impl Link {
                 (word_at(frame, at.instruction)?.wrapping_sub(start) as isize).try_into().ok()?
             }
         };
-        let is_sane = code != 0 && code % 8 == 0 && (-2..MAX_INSTRUCTION_BYTES).contains(&offset);
+        let is_sane = code != 0 && code.is_multiple_of(8) && (-2..MAX_INSTRUCTION_BYTES).contains(&offset);
         is_sane.then_some(Self { address, code, offset, kind })
     }
 }
@@ -135,7 +135,7 @@ impl Walker {
                 return (innermost == 0 || links.first()?.kind == root).then_some(());
             }
             // Brent's test for a cycle.
-            if address == landmark || address % 8 != 0 {
+            if address == landmark || !address.is_multiple_of(8) {
                 return None;
             }
             if step.is_power_of_two() {

@@ -5,4 +5,4 @@
 #[path = "../../cpython-frames/tests/image/mod.rs"]
 mod image;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = image::read_damaged(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(image::read_damaged(bytes)));

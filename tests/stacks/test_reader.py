@@ -138,13 +138,17 @@ def test_stacks_equal_py_spys(job):
     dump = job.execute(py_spy, "dump", "--json", "--full-filenames", "--pid", child.pid, status=None)
     if "Permission" in dump.stderr:
         pytest.skip("py-spy may not trace here")
+    # From 3.11 py-spy gives qualified names. funcmon gives those of a traceback, on all versions.
     theirs = {
-        str(thread["thread_id"]): [[it["filename"], it["line"], it["name"]] for it in thread["frames"]]
+        str(thread["thread_id"]): [
+            [it["filename"], it["line"], it["name"].split(".")[-1]] for it in thread["frames"]
+        ]
         for thread in json.loads(dump.stdout)
     }
     assert len(ours) == 9
     for ident, stack in ours.items():
-        assert stack == theirs[ident]
+        # py-spy shows the frame that 3.13 puts around `__init__`, and Python does not.
+        assert stack == [frame for frame in theirs[ident] if frame[0] != "__init__"]
 
 
 def test_every_line_of_a_real_library_is_right(job):
