@@ -148,7 +148,10 @@ def test_stacks_equal_py_spys(job):
     assert len(ours) == 9
     for ident, stack in ours.items():
         # py-spy shows the frame that 3.13 puts around `__init__`, and Python does not.
-        assert stack == [frame for frame in theirs[ident] if frame[0] != "__init__"]
+        shown = [frame for frame in theirs[ident] if frame[0] != "__init__"]
+        # On 3.10 some of py-spy's lines are not Python's own, which the test above holds ours to.
+        fields = slice(None, None, 2 if sys.version_info[:2] == (3, 10) else 1)
+        assert [frame[fields] for frame in stack] == [frame[fields] for frame in shown]
 
 
 def test_every_line_of_a_real_library_is_right(job):
