@@ -2,8 +2,8 @@
 
 python tests/stacks/churn.py SECONDS
 
-It prints, for each kind of work, the reads, those that gave no stack, and the impossible stacks. In this file a
-line that calls a function has that function's name in it, which is how an impossible stack is told.
+It prints, for each kind of work, the reads, those that gave no stack, and the impossible stacks. In this
+file a line that calls a function has that function's name in it, which is how an impossible stack is told.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ import funcmon
 
 READS_PER_TURN = 200
 MADE = re.compile(r"<made (\d+)>")
+CORES = sorted(os.sched_getaffinity(0))
 going = True
 made = 0
 
@@ -67,7 +68,7 @@ def relay():
 
 def generators():
     while going:
-        sum(relay())
+        list(relay())
         [right() for _ in range(3)]  # listcomp
         sum(left() for _ in range(3))  # genexpr
 
@@ -126,7 +127,7 @@ def new_code():
 
 def short_threads():
     while going:
-        threads = [threading.Thread(target=spin) for _ in range(4)]
+        threads = [threading.Thread(target=spin) for _ in range(4)]  # listcomp
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -165,9 +166,9 @@ def is_possible(stack, oldest_made):
             if line and (function, line) not in calls and (function, line) != ("<module>", 1):
                 return False
         # A library's Python code is called under other names, and by the collector.
-        elif file == __file__ and callee and (callee[0] == __file__ or MADE.fullmatch(callee[0])):
-            if callee[2].strip("<>") not in linecache.getline(file, line):
-                return False
+        calls_ours = file == __file__ and callee and (callee[0] == __file__ or MADE.fullmatch(callee[0]))
+        if calls_ours and callee[2].strip("<>") not in linecache.getline(file, line):
+            return False
     return True
 
 
@@ -176,6 +177,8 @@ def turn(reader, work, counts):
     going = True
     thread = threading.Thread(target=work)
     thread.start()
+    # On one core the thread would stand still while it is read.
+    os.sched_setaffinity(thread.native_id, CORES[-1:])
     oldest_made = made
     stacks = [stack for stack, _ in reader.sample(thread.native_id, READS_PER_TURN, 0.00002)]
     others = [reader.read(tid) for tid in reader.threads() if tid != os.getpid()]
@@ -198,6 +201,7 @@ def kernel_name():
 def main(seconds):
     warnings.simplefilter("ignore", DeprecationWarning)  # Of forks with threads.
     funcmon.configure(enabled="standby")
+    os.sched_setaffinity(0, CORES[:1])
     reader, end = funcmon._native.StackReader(), time.monotonic() + seconds
     counts = {work.__name__: collections.Counter(impossible=0) for work in WORK}
     while time.monotonic() < end:

@@ -138,13 +138,20 @@ def test_stacks_equal_py_spys(job):
     dump = job.execute(py_spy, "dump", "--json", "--full-filenames", "--pid", child.pid, status=None)
     if "Permission" in dump.stderr:
         pytest.skip("py-spy may not trace here")
+    # From 3.11 py-spy gives qualified names. funcmon gives those of a traceback, on all versions.
     theirs = {
-        str(thread["thread_id"]): [[it["filename"], it["line"], it["name"]] for it in thread["frames"]]
+        str(thread["thread_id"]): [
+            [it["filename"], it["line"], it["name"].split(".")[-1]] for it in thread["frames"]
+        ]
         for thread in json.loads(dump.stdout)
     }
     assert len(ours) == 9
     for ident, stack in ours.items():
-        assert stack == theirs[ident]
+        # py-spy shows the frame that 3.13 puts around `__init__`, and Python does not.
+        shown = [frame for frame in theirs[ident] if frame[0] != "__init__"]
+        # On 3.10 some of py-spy's lines are not Python's own, which the test above holds ours to.
+        fields = slice(None, None, 2 if sys.version_info[:2] == (3, 10) else 1)
+        assert [frame[fields] for frame in stack] == [frame[fields] for frame in shown]
 
 
 def test_every_line_of_a_real_library_is_right(job):
@@ -206,7 +213,8 @@ def test_any_name_stays_text_of_a_bounded_length(job):
         def call():
             return reader.read(os.getpid())[0]
         limit = 16 << 10
-        names = {name: name for name in ["é", "名前", "🐍", "<b>\n\x1b", "", "x" * limit, Text("sub"), Text("子")]}
+        kept = "é", "名前", "🐍", "<b>\n\x1b", "", "x" * limit, Text("sub"), Text("子")
+        names = {name: name for name in kept}
         names["a\udc80"] = "a\\udc80"
         names["x" * 10**6] = "x" * (limit - 3) + "…"
         names["名" * limit] = "名" * (limit // 3 - 1) + "…"
@@ -419,7 +427,7 @@ def assert_stepped_aside(job, result, reason):
     status = json.loads(result.stdout)
     note = f"stacks are not read, so no line is named: {status['stacks']}"
     assert reason in status["stacks"] and note in status["notes"] and result.stderr.count(note) == 1
-    assert note in Path(status["log_path"]).read_text() and job.records("work")
+    assert note in job.logs()[0].meta("status")[-1]["notes"] and job.records("work")
 
 
 WORK = """
