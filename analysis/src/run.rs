@@ -17,7 +17,7 @@ use super::nesting::inner_first;
 use super::phases::Phase;
 use super::store::{Block, BlockReader, CallStore, Stored};
 use super::total;
-use crate::read::{EpochClock, ProcessKey};
+use crate::read::{EpochClock, ProcessKey, StackLines};
 
 /// A position in [`Run::functions`].
 pub type FunctionId = usize;
@@ -113,6 +113,7 @@ pub struct Process {
     pub collections: Vec<Collection>,
     pub compilations: Vec<Compilation>,
     pub timeline: Timeline,
+    pub stack_lines: Option<Box<StackLines>>,
     pub(super) blocks: Vec<Block>,
     /// Steps and gaps as the job logged them, and as calls of [`Run::step`] and [`Run::unmonitored`].
     pub(super) interval_blocks: Vec<Block>,

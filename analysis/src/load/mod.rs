@@ -52,6 +52,10 @@ fn load_into(run: Run, logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sy
 
     let mut run = loader.run;
     run.read_warnings = logs.warnings();
+    for process in &mut run.processes {
+        let own_log = Some(&logs.logs[process.log]).filter(|log| log.process() == process.key());
+        process.stack_lines = own_log.and_then(|log| logs.stack_lines(log)).map(Box::new);
+    }
     find_workers(&mut run);
     crate::timeline::add(&mut run, filter)?;
     Ok(run)

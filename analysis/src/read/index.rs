@@ -9,6 +9,7 @@ use std::sync::Arc;
 use log_format::MAX_LINE_BYTES;
 use log_format::meta::Meta;
 use log_format::parse::{Damage, Line, parse_lines};
+use log_format::stacks::is_sampled_line;
 use memchr::{memchr2, memrchr, memrchr2};
 
 use super::LogMetadata;
@@ -146,7 +147,9 @@ impl Indexer<'_> {
         let mut start = 0;
         for (at, json) in metas::find(bytes) {
             let line = lines.line_at(at);
-            if !self.totals.hold(&json, line) {
+            if is_sampled_line(json.as_bytes()) {
+                self.section.metadata.sampled_bytes += json.len() as u64;
+            } else if !self.totals.hold(&json, line) {
                 let meta = metas::parse(&json)?;
                 if matches!(meta, Some(Meta::Header(_))) {
                     self.add_chunk(&bytes[start..at], true)?;

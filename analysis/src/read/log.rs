@@ -77,6 +77,9 @@ pub struct LogMetadata {
     pub loop_state: Option<Box<LoopState>>,
     pub exception: Option<Exception>,
     pub dropped: u64,
+    /// The size of the lines that [`super::StackLines`] reads, and when all threads' stacks were last logged.
+    pub sampled_bytes: u64,
+    pub last_dump_ns: Option<u64>,
     /// The process ended in good order.
     pub ended: bool,
     /// The latest raw time at which the process is known to have lived.
@@ -118,7 +121,10 @@ impl LogMetadata {
                 self.seen_at(at_ns);
                 (self.ended, self.exception) = (true, exception.or(self.exception.take()));
             }
-            Meta::Definitions(_) | Meta::Samples(_) | Meta::Dump(_) | Meta::Unknown => {}
+            Meta::Dump(dump) => self.last_dump_ns = Some(dump.at_ns),
+            // A follower has parsed the line, whose size is then not known.
+            Meta::Definitions(_) | Meta::Samples(_) => self.sampled_bytes += 1,
+            Meta::Unknown => {}
         }
     }
 
@@ -142,6 +148,8 @@ impl LogMetadata {
             self.open_regions = later.open_regions;
         }
         self.dropped = self.dropped.max(later.dropped);
+        self.sampled_bytes += later.sampled_bytes;
+        self.last_dump_ns = later.last_dump_ns.or(self.last_dump_ns);
         self.ended |= later.ended;
         self.seen_at(later.last_seen_ns);
     }

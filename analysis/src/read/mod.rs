@@ -18,6 +18,7 @@ mod pass;
 mod problems;
 mod runs;
 pub mod source;
+mod stack_lines;
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -33,6 +34,7 @@ pub use follow::{Follower, Update};
 pub use log::{Log, LogMetadata, ProcessKey};
 pub use pass::{Batch, Direction};
 pub use runs::RunChoice;
+pub use stack_lines::StackLines;
 
 /// The logs that a command works on.
 pub struct Logs {

@@ -1,3 +1,4 @@
 //! Python's stacks, as the logs and `funcmon dump` give them.
 
 pub mod origin;
+pub mod samples;

@@ -180,7 +180,7 @@ impl LogPart {
 
 impl Chunk {
     /// Its damaged lines are not reported.
-    fn copy(&self) -> Self {
+    pub(in crate::read) fn copy(&self) -> Self {
         Self { origin: self.origin.clone(), reported: true.into(), ..*self }
     }
 }

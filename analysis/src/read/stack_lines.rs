@@ -1,0 +1,69 @@
+//! A log's lines with stacks. They may be many, so they stay in the file until someone asks for them.
+
+use std::sync::Arc;
+
+use memchr::{memchr2, memmem};
+
+use super::chunk::{Chunk, SpillFile, text_of};
+use super::{Log, Logs};
+
+const MARK: &[u8] = b"[META][funcmon] ";
+
+pub struct StackLines {
+    store: Arc<SpillFile>,
+    chunks: Vec<Chunk>,
+    /// The size of the definitions and samples.
+    pub sampled_bytes: u64,
+    /// When all threads' stacks were last logged.
+    pub last_dump_ns: Option<u64>,
+}
+
+impl Logs {
+    /// `None` if the log has neither samples nor a dump.
+    pub fn stack_lines(&self, log: &Log) -> Option<StackLines> {
+        let (sampled_bytes, last_dump_ns) = (log.metadata.sampled_bytes, log.metadata.last_dump_ns);
+        (sampled_bytes > 0 || last_dump_ns.is_some()).then(|| StackLines {
+            store: self.store.clone(),
+            chunks: log.chunks.iter().map(Chunk::copy).collect(),
+            sampled_bytes,
+            last_dump_ns,
+        })
+    }
+}
+
+impl StackLines {
+    /// Visits the JSON of the `META` lines that are `wanted`, in order.
+    pub fn for_each(&self, wanted: impl Fn(&[u8]) -> bool, mut visit: impl FnMut(&str)) {
+        let mut buffer = Vec::new();
+        for chunk in &self.chunks {
+            self.metas(chunk, &mut buffer).filter(|json| wanted(json)).for_each(|json| visit(&text_of(json)));
+        }
+    }
+
+    /// The last of the `wanted` lines that `parse` accepts.
+    pub fn last<T>(&self, wanted: impl Fn(&[u8]) -> bool, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let mut buffer = Vec::new();
+        self.chunks.iter().rev().find_map(|chunk| {
+            let lines = Vec::from_iter(self.metas(chunk, &mut buffer).filter(|json| wanted(json)));
+            lines.into_iter().rev().find_map(|json| parse(&text_of(json)))
+        })
+    }
+
+    /// A chunk that has gone since it was indexed has no lines: stacks only add to what the records say.
+    fn metas<'a>(&self, chunk: &Chunk, buffer: &'a mut Vec<u8>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let bytes = self.store.read(chunk, buffer).unwrap_or_default();
+        let mut end = 0;
+        memmem::find_iter(bytes, MARK).filter_map(move |mark| {
+            let json = bytes.get(mark + MARK.len()..).filter(|_| mark >= end)?;
+            let length = memchr2(b'\n', 0, json).unwrap_or(json.len());
+            end = mark + MARK.len() + length;
+            Some(&json[..length])
+        })
+    }
+}
+
+impl std::fmt::Debug for StackLines {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "StackLines({} bytes)", self.sampled_bytes)
+    }
+}
