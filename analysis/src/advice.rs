@@ -24,6 +24,8 @@ pub struct Case {
     pub awaited: Option<FunctionId>,
     has_tags: bool,
     is_late_batch: bool,
+    /// A position among the findings, if that one names a line.
+    pub with_line: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +62,8 @@ pub enum Remedy {
     MarkParts,
     MarkWaits,
     MarkMoreOfStep,
+    /// In place of the ways to find the line, where it is known.
+    ChangeLine(usize),
 }
 
 impl Remedy {
@@ -85,6 +89,7 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
         awaited: if let Some(Wait::Thread { function, .. }) = stall.waited_for { function } else { None },
         has_tags: stall.text.1 > 0,
         is_late_batch: stall.fetch.is_some(),
+ with_line: None,
     };
     let of_function = |function, cause| {
         let mut having = run.job_processes().filter(|(_, process)| process.find(function).is_some());
@@ -92,7 +97,7 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
         Some(Case { evidence: process.quota, ..Case::new(cause, function, id) })
     };
     let mut advice: Vec<Advice> = Vec::new();
-    for finding in findings {
+    for (position, finding) in findings.iter().enumerate() {
         let Some((function, cause)) = finding.function.zip(finding.cause) else { continue };
         let case = match &finding.trouble {
             Trouble::Straggler(group) => {
@@ -109,6 +114,12 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
             Trouble::InputBound(wait) => for_input(run, wait, finding.cost_ns.unwrap_or(0)),
             Trouble::Checkpoints(_) => Remedy::SaveInBackground,
             _ => case.remedy(run, ranks),
+        };
+        let has_line = finding.culprit.as_ref().is_some_and(|culprit| culprit.line().is_some());
+        let case = Case { with_line: has_line.then_some(position), ..case };
+        let remedy = match remedy {
+            Remedy::InspectSamples | Remedy::CheaperSamples | Remedy::TagSize | Remedy::MarkParts | Remedy::MarkWaits if has_line => Remedy::ChangeLine(position),
+            remedy => remedy,
         };
         // Some running comes with every stall, and is no cause of its own.
         let second = finding
@@ -173,6 +184,7 @@ impl Case {
             awaited: None,
             has_tags: false,
             is_late_batch: false,
+ with_line: None,
         }
     }
 

@@ -6,7 +6,7 @@ use log_format::Parts;
 use super::call::Call;
 use super::cause::Usage;
 use super::phases::Phase;
-use super::run::{Process, ProcessFunction, ProcessId, Run};
+use super::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
 use super::stalls::{Fetch, Stall};
 use super::top_k::TopK;
 
@@ -46,6 +46,7 @@ pub struct Fetches {
     long: Vec<(ProcessId, Call, Usage)>,
     /// The longest of the workers' typical fetches.
     typical_ns: u64,
+    function: FunctionId,
 }
 
 impl Fetches {
@@ -71,7 +72,7 @@ impl Fetches {
         }
         let mut long = long.into_kept();
         long.sort_by_key(|(_, call, _)| call.end_ns());
-        Ok(Self { long, typical_ns: model.baseline.median_ns })
+        Ok(Self { long, typical_ns: model.baseline.median_ns, function: model.id })
     }
 
     /// Gives a wait for a batch the cause of the fetch that was late. Tells whether it is a stall at all: a loop that
@@ -98,7 +99,7 @@ impl Fetches {
         (stall.cause, stall.evidence) = (usage.cause(typical), call.evidence);
         stall.growth = Parts(growth.0.map(|ns| (ns as f64 * share) as u64));
         stall.fetch =
-            Some(Fetch { process: *process, tid: call.tid, duration_ns: call.duration_ns, text: call.text });
+            Some(Fetch { process: *process, function: self.function, tid: call.tid, start_ns: call.start_ns, duration_ns: call.duration_ns, typical_ns: typical.duration_ns, parts: call.parts.map(|parts| (parts, growth)), text: call.text });
         true
     }
 }

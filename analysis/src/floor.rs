@@ -63,6 +63,13 @@ impl Delays {
         self.has_long_one |= other.has_long_one;
     }
 
+    /// What is left without `part`, which has its long delays.
+    pub fn beyond(&self, part: &Self) -> Self {
+        let mut rest = *self;
+        rest.merge(part, u64::saturating_sub);
+        Self { has_long_one: false, ..rest }
+    }
+
     pub fn pass(&self, busy_ns: u64) -> bool {
         self.has_long_one
             || is_much(self.clear_ns, busy_ns)

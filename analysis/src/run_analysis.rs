@@ -13,6 +13,8 @@ use super::profiles::Profiles;
 use super::ranks::{self, Ranks};
 use super::run::{Process, Run};
 use super::run_time::RunTime;
+use super::stacks::culprit::Culprit;
+use super::stacks::hangs::HungThreads;
 use super::stall_analysis::{StallAnalysis, stall_analysis};
 
 pub struct Analysis<'a> {
@@ -39,6 +41,7 @@ pub struct OpenCall<'a> {
     pub open_ns: u64,
     /// No other open region of its thread began later.
     pub innermost: bool,
+    pub culprit: Option<Culprit>,
 }
 
 impl<'a> Analysis<'a> {
@@ -47,7 +50,8 @@ impl<'a> Analysis<'a> {
         let stall_analysis = stall_analysis(run, &ranks)?;
         let labels = Labels::of(run, &stall_analysis)?;
         let time = RunTime::of(run);
-        let findings = findings::find(run, &time, &ranks, &stall_analysis);
+        let hung = HungThreads::of(run);
+let findings = findings::find(run, &time, &ranks, &stall_analysis, &hung)?;
         let cores = Cores::of(run, &stall_analysis.stalls, &profiles.recordings)?;
         let device_idle = DeviceIdle::of(run, &stall_analysis.stalls, &profiles.profiles)?;
         let advice = advice::advise(run, &findings, &ranks, &cores);
@@ -58,7 +62,7 @@ impl<'a> Analysis<'a> {
             time,
             findings,
             ranks,
-            open: open_calls(run),
+            open: open_calls(run, &hung),
             advice,
             device_idle,
             cores,
@@ -66,9 +70,9 @@ impl<'a> Analysis<'a> {
     }
 }
 
-fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {
+fn open_calls<'a>(run: &'a Run, hung: &HungThreads) -> Vec<OpenCall<'a>> {
     let mut open = Vec::new();
-    for process in &run.processes {
+    for (id, process) in run.processes.iter().enumerate() {
         let mut latest = foldhash::HashMap::default();
         for region in &process.open {
             let start_ns = latest.entry(region.tid).or_insert(0);
@@ -79,6 +83,7 @@ fn open_calls(run: &Run) -> Vec<OpenCall<'_>> {
             region,
             open_ns: process.last_seen_ns.saturating_sub(region.start_ns),
             innermost: latest[&region.tid] == region.start_ns,
+ culprit: hung.get(id, region.tid, region.start_ns).cloned(),
         }));
     }
     open.sort_by_key(|call| Reverse(call.open_ns));

@@ -18,6 +18,7 @@ use super::patterns::{self, Pattern};
 use super::ranks::Ranks;
 use super::run::{ALL_STEPS, FunctionId, Process, ProcessFunction, ProcessId, Run};
 use super::slow_periods::{self, SlowPeriod, SlowPeriodFinder};
+use super::stacks::stalls::{Pools, add_culprits};
 use super::stalls::{Stall, Wait};
 use super::thread_waits::{BlockingCall, link_threads, once_each};
 use super::top_k::TopK;
@@ -38,6 +39,9 @@ pub struct StallAnalysis {
     pub busy_parts: Parts,
     /// The worst, worst first. Where there are too many, those that only waited for another are left out first.
     pub stalls: Vec<Stall>,
+    /// What each of them counts as.
+    pub(crate) counted: Vec<(Role, Delays)>,
+    pub(crate) pools: Pools,
     /// All stalls, by falling cost.
     pub costs: Vec<Cost>,
     /// By falling cost.
@@ -88,8 +92,26 @@ pub struct Cost {
 }
 
 impl Cost {
+    pub(crate) fn of(stall: Stall, role: Role, delays: Delays) -> Self {
+        Self { role, calls: 1, excess_ns: stall.excess_ns, growth: stall.growth, delays, worst: stall }
+    }
+
+    /// Sums up single stalls of any processes.
+    pub(crate) fn sums(mut singles: Vec<Self>) -> Vec<Self> {
+        let mut all = Costs::default();
+        singles.sort_by_key(|cost| cost.worst.process);
+        for of_process in singles.chunk_by(|a, b| a.worst.process == b.worst.process) {
+            let mut costs = Costs::default();
+            of_process.iter().for_each(|cost| add_cost(&mut costs, cost.clone(), u64::saturating_add));
+            costs.into_values().for_each(|cost| add_cost(&mut all, cost, u64::max));
+        }
+        let mut sums = Vec::from_iter(all.into_values());
+        sums.sort_by_key(|cost| (Reverse(cost.excess_ns), cost.worst.function));
+        sums
+    }
+
     /// `combine` adds the wall-clock times of one process, and takes the greater of two processes'.
-    fn merge(&mut self, other: Self, combine: fn(u64, u64) -> u64) {
+    pub(crate) fn merge(&mut self, other: Self, combine: fn(u64, u64) -> u64) {
         self.calls += other.calls;
         self.excess_ns = self.excess_ns.saturating_add(other.excess_ns);
         self.growth.add(&other.growth);
@@ -130,8 +152,10 @@ pub fn stall_analysis(run: &Run, ranks: &Ranks) -> Result<StallAnalysis> {
     let mut functions: Vec<_> = with_calls.map(summary).collect();
     functions.sort_by_key(|function| (Reverse(function.total_ns), run.name(function.id)));
     let unmonitored = summary(run.unmonitored);
-    let mut stalls = sums.stalls.into_sorted();
-    stalls.sort_by_key(|stall| Reverse(stall.excess_ns));
+    let mut listed = sums.stalls.into_sorted();
+    listed.sort_by_key(|(stall, _)| Reverse(stall.excess_ns));
+    let (mut stalls, counted): (Vec<_>, _) = listed.into_iter().unzip();
+    let pools = add_culprits(run, &mut stalls);
     let mut costs: Vec<_> = sums.costs.into_values().collect();
     costs.sort_by_key(|cost| {
         (Reverse(cost.excess_ns), run.name(cost.worst.function), cost.worst.cause, cost.role as u8)
@@ -141,6 +165,8 @@ pub fn stall_analysis(run: &Run, ranks: &Ranks) -> Result<StallAnalysis> {
         unmonitored,
         busy_parts: sums.busy_parts,
         stalls,
+        counted,
+        pools,
         costs,
         patterns: sums.patterns.into_sorted(),
         slow_periods: sums.slow_periods.into_sorted(),
@@ -226,7 +252,7 @@ fn add_cost(costs: &mut Costs, cost: Cost, combine: fn(u64, u64) -> u64) {
 struct StallSums {
     functions: HashMap<FunctionId, FunctionSums>,
     busy_parts: Parts,
-    stalls: TopK<StallOrder, Stall>,
+    stalls: TopK<StallOrder, (Stall, (Role, Delays))>,
     costs: Costs,
     patterns: TopK<(u64, Reverse<ProcessId>), Pattern>,
     slow_periods: TopK<(u64, Reverse<ProcessId>), SlowPeriod>,
@@ -259,9 +285,6 @@ impl StallSums {
                 _ if period.is_some_and(|period| period.includes(&stall)) => Role::InSlowPeriod,
                 _ => own_role,
             };
-            if self.stalls.wants(order(&stall)) {
-                self.stalls.push(order(&stall), stall.clone());
-            }
             let waits_for_workers = || {
                 process
                     .find(stall.function)
@@ -270,15 +293,10 @@ impl StallSums {
             let (mut delays, waits_for_others) =
                 (Delays::default(), stall.waited_for.is_some() || waits_for_workers());
             delays.add(stall.excess_ns, counted_ns, stall.typical_ns, stall.cause, waits_for_others);
-            let cost = Cost {
-                role,
-                calls: 1,
-                excess_ns: stall.excess_ns,
-                growth: stall.growth,
-                delays,
-                worst: stall,
-            };
-            add_cost(&mut costs, cost, u64::saturating_add);
+            if self.stalls.wants(order(&stall)) {
+                self.stalls.push(order(&stall), (stall.clone(), (role, delays)));
+            }
+            add_cost(&mut costs, Cost::of(stall, role, delays), u64::saturating_add);
         };
 
         let mut functions: Vec<_> = process

@@ -1,9 +1,13 @@
 //! A slow call, and what it waited for.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use log_format::{Evidence, Parts};
 
 use super::cause::Cause;
 use super::run::{FunctionId, ProcessId};
+use super::stacks::culprit::Culprit;
 
 #[derive(Clone, Debug)]
 pub struct Stall {
@@ -13,6 +17,8 @@ pub struct Stall {
     pub step: Option<i64>,
     pub start_ns: u64,
     pub duration_ns: u64,
+    /// The unbroken time from its start: for unmonitored time its longest gap, and else all of it.
+    pub piece_ns: u64,
     /// What its like take.
     pub typical_ns: u64,
     /// The time over the typical call's, less the stalls of its inner calls.
@@ -32,13 +38,20 @@ pub struct Stall {
     pub text: (u32, u32),
     /// For a late batch: the worker's call that made it. The stall has that one's cause.
     pub fetch: Option<Fetch>,
+    /// Only the report's listed stalls have one.
+    pub culprit: Option<Arc<Culprit>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fetch {
     pub process: ProcessId,
+    pub function: FunctionId,
     pub tid: u32,
+    pub start_ns: u64,
     pub duration_ns: u64,
+    pub typical_ns: u64,
+    /// Its parts, and those of its excess.
+    pub parts: Option<(Parts, Parts)>,
     pub text: (u32, u32),
 }
 
@@ -63,6 +76,11 @@ pub enum Wait {
 impl Stall {
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
+    }
+
+    /// The time in which its samples lie.
+    pub fn sampled_time(&self) -> Range<u64> {
+        self.start_ns..self.start_ns.saturating_add(self.piece_ns)
     }
 
     /// Whether its time is another stall's, seen from the side of one who waited.

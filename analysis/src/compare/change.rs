@@ -10,6 +10,7 @@ use super::noise::{
 };
 use super::profile::FunctionProfile;
 use crate::cause::{Cause, Usage};
+use crate::stacks::culprit::Culprit;
 
 /// Warm-up aside.
 const LEAST_CALLS: u64 = 5;
@@ -61,6 +62,8 @@ pub struct Change {
     pub part: Option<(Part, i64)>,
     /// The count that changed most, and its typical values.
     pub count: Option<(String, u64, u64)>,
+    /// The line that grew, if it got slower.
+    pub culprit: Option<Culprit>,
     /// The inner function that an inherited change comes from.
     pub through: Option<String>,
     /// A host that ran evenly slower or faster would look the same.
@@ -133,6 +136,7 @@ impl Change {
             part: None,
             count: None,
             through: None,
+culprit: None,
             may_be_the_host: false,
             by_mean: false,
             computes: running_share(base).min(running_share(new)) > 0.5,

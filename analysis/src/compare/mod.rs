@@ -4,6 +4,7 @@
 //! judges. The whole `step` is judged by its `mean` too. [`Comparison`] is plain data, which `text` and `json` present.
 
 mod change;
+mod lines;
 mod mean;
 mod noise;
 mod profile;
@@ -163,6 +164,8 @@ impl Comparison {
         if let Some(step) = &mut step {
             step.attribute(&changes, unmonitored.as_mut());
         }
+        let all = step.iter_mut().map(|step| &mut step.change).chain(&mut unmonitored).chain(&mut changes);
+        lines::add(&base.run, &new.run, all);
         Self {
             step,
             unmonitored,

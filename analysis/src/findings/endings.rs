@@ -8,6 +8,7 @@ use log_format::steps::{Exception, UNMONITORED};
 use crate::phases::Phase;
 use crate::ranks::Ranks;
 use crate::run::{Process, ProcessFunction, ProcessId, Run};
+use crate::stacks::hangs::HungGroup;
 
 /// In a log that does not tell when its loop has stopped, it takes this much silence to be sure.
 const LEAST_SILENCE_NS: u64 = 5_000_000_000;
@@ -20,6 +21,7 @@ pub struct Stuck {
     pub name: String,
     /// The one that has been stuck longest comes first. The rest is of that one.
     pub processes: Vec<ProcessId>,
+    pub tid: u32,
     pub step: i64,
     pub start_ns: u64,
     pub open_ns: u64,
@@ -34,12 +36,17 @@ pub struct Hang {
     /// The ranks that the others wait for. They may have no place, if their logs just stop.
     pub guilty: Vec<i64>,
     pub in_workers: Vec<Stuck>,
+    /// Each stuck process, with its thread and since when.
+    pub threads: Vec<(ProcessId, u32, u64)>,
+    /// Those whose stacks are known.
+    pub groups: Vec<HungGroup>,
 }
 
 pub fn hang(run: &Run, ranks: &Ranks) -> Option<Hang> {
     let mut by_name: BTreeMap<(bool, String), Stuck> = BTreeMap::new();
     let mut all: Vec<_> =
         run.processes.iter().enumerate().filter_map(|(id, process)| stuck(run, ranks, id, process)).collect();
+    let threads = all.iter().map(|stuck| (stuck.processes[0], stuck.tid, stuck.start_ns)).collect();
     all.sort_by_key(|stuck| Reverse(stuck.open_ns));
     for stuck in all {
         let key = (run.processes[stuck.processes[0]].worker, stuck.name.clone());
@@ -76,12 +83,12 @@ pub fn hang(run: &Run, ranks: &Ranks) -> Option<Hang> {
         guilty.iter().map(|id| run.processes[*id].rank).filter(|rank| *rank >= 0).collect();
     guilty.sort_unstable();
     guilty.dedup();
-    Some(Hang { places, guilty, in_workers })
+    Some(Hang { places, guilty, in_workers, threads, groups: Vec::new() })
 }
 
 /// Where a process is stuck. An open region is no hang while calls inside it, or the loop beside it, go on.
 fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<Stuck> {
-    let place = |name: &str, step, start_ns: u64| {
+    let place = |name: &str, tid, step, start_ns: u64| {
         let is_sync_point = ranks.sync_points.iter().any(|id| run.name(*id) == name);
         let waits =
             run.processes.last().is_some_and(|last| last.rank > 0 && last.rank != run.processes[0].rank)
@@ -90,6 +97,7 @@ fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<S
         Stuck {
             name: name.into(),
             processes: vec![id],
+ tid,
             step,
             start_ns,
             open_ns: process.last_seen_ns.saturating_sub(start_ns),
@@ -100,7 +108,7 @@ fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<S
     if let Some((step, since_ns)) =
         stopped_loop(run, process).filter(|_| !process.ended_in_order || was_interrupted)
     {
-        return Some(place(UNMONITORED, step, since_ns));
+        return Some(place(UNMONITORED, process.main_tid, step, since_ns));
     }
     let last_step_ns = process.loop_state.as_ref().map_or(0, |state| state.last_boundary_ns);
     let progress_ns = |tid| {
@@ -123,7 +131,7 @@ fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<S
     let open = stands_still
         .filter(|_| !process.ended_in_order)
         .max_by_key(|open| (open.tid == process.main_tid, Reverse(open.start_ns)))?;
-    Some(place(&open.function, open.step, open.start_ns))
+    Some(place(&open.function, open.tid, open.step, open.start_ns))
 }
 
 /// The step in which the loop has stood outside all calls for far longer than ever before, and since when.

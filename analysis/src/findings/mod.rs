@@ -5,6 +5,7 @@
 
 mod endings;
 mod input;
+mod lines;
 mod losses;
 mod typical_step;
 
@@ -19,6 +20,8 @@ use crate::resources::Resources;
 use crate::run::{FunctionId, ProcessId, Run};
 use crate::run_time::RunTime;
 use crate::slow_periods::SlowPeriod;
+use crate::stacks::culprit::Culprit;
+use crate::stacks::hangs::HungThreads;
 use crate::stall_analysis::{Role, StallAnalysis, UnrecordedSlow};
 use crate::stalls::Stall;
 use crate::total;
@@ -39,6 +42,7 @@ pub struct Finding {
     pub cost_ns: Option<u64>,
     /// The guilty ones, never those that only wait.
     pub ranks: Vec<i64>,
+    pub culprit: Option<Culprit>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +74,7 @@ impl Finding {
             cause: Some(cause),
             cost_ns: Some(cost_ns),
             ranks: Vec::new(),
+culprit: None,
         }
     }
 
@@ -107,7 +112,7 @@ impl Finding {
     }
 }
 
-pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) -> Vec<Finding> {
+pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis, hung: &HungThreads) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (position, group) in ranks.groups.iter().enumerate() {
         let worst = &ranks.stragglers[group.rows[0]];
@@ -122,7 +127,7 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
             period.excess_ns,
         ));
     }
-    let mut losses = Loss::all(stalls, Role::Own);
+    let mut losses = Loss::all(stalls, Role::Own, time.busy_ns);
     // A straggler's stall after the last step has no other rank's step to be held against.
     for (finding, group) in findings.iter_mut().zip(&ranks.groups) {
         let rows = || group.rows.iter().map(|row| &ranks.stragglers[*row]);
@@ -151,10 +156,14 @@ pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis) ->
         let finding = Finding::new(Trouble::UnrecordedStalls(calls), function, Cause::Unknown, cost_ns);
         findings.extend(floor::is_much(cost_ns, time.busy_ns).then_some(finding));
     }
+    for finding in &mut findings {
+        finding.culprit = lines::culprit(run, ranks, stalls, finding)?;
+    }
     merge_crowding(&mut findings);
+    lines::merge_alike(&mut findings);
     findings.sort_by_key(|finding| Reverse(finding.cost_ns));
-    findings.splice(0..0, ending(run, ranks));
-    findings
+    findings.splice(0..0, ending(run, ranks, hung));
+    Ok(findings)
 }
 
 /// A crowded host shows as stalls, slow periods and overhead at once. It is one trouble, told in its widest form.
@@ -168,7 +177,7 @@ fn merge_crowding(findings: &mut Vec<Finding>) {
     findings.extend(widest.map(|widest| Finding { cost_ns, ..widest }));
 }
 
-fn ending(run: &Run, ranks: &Ranks) -> Vec<Finding> {
+fn ending(run: &Run, ranks: &Ranks, hung: &HungThreads) -> Vec<Finding> {
     let (hang, crashed) = (endings::hang(run, ranks), endings::crashes(run));
     let first = crashed.first().map(|id| &run.processes[*id]);
     let hang_came_first = hang.as_ref().zip(first).is_some_and(|(hang, first)| {
@@ -177,10 +186,13 @@ fn ending(run: &Run, ranks: &Ranks) -> Vec<Finding> {
             .zip(first.epoch_ns(first.last_seen_ns))
             .is_some_and(|(began_ns, crash_ns)| crash_ns.saturating_sub(began_ns) > HANG_BEFORE_CRASH_NS)
     });
-    let ending = |trouble, cost_ns, ranks| Finding { trouble, function: None, cause: None, cost_ns, ranks };
+    let ending = |trouble, cost_ns, ranks| Finding { trouble, function: None, cause: None, cost_ns, ranks, culprit: None };
     let ranks = first.map(|process| process.rank).into_iter().filter(|rank| *rank >= 0).collect();
     let crash = first.map(|_| ending(Trouble::Crash(crashed), None, ranks));
-    let hang =
-        hang.map(|hang| ending(Trouble::Hang(hang.clone()), Some(hang.places[0].open_ns), hang.guilty));
+    let hang = hang.map(|hang| {
+        let hang = Hang { groups: hung.groups(run, &hang), ..hang };
+        let (culprit, cost_ns, ranks) = (lines::of_hang(run, &hang), hang.places[0].open_ns, hang.guilty.clone());
+        Finding { culprit, ..ending(Trouble::Hang(hang), Some(cost_ns), ranks) }
+    });
     if hang_came_first { [hang, crash] } else { [crash, hang] }.into_iter().flatten().collect()
 }

@@ -1,4 +1,10 @@
 //! Python's stacks, as the logs and `funcmon dump` give them.
 
+pub mod culprit;
+pub(crate) mod excerpt;
+pub mod finder;
+mod growth;
+pub mod hangs;
 pub mod origin;
 pub mod samples;
+pub mod stalls;

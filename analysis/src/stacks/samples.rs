@@ -9,12 +9,15 @@ use log_format::meta::Meta;
 use log_format::stacks::{
     Definitions, Dump, Frame, FrameId, Holder, Samples, StackId, TextId, ThreadState, is_sampled_line,
 };
+use memchr::memmem;
 
 use super::origin::{Origins, ShownFrame};
 use crate::run::Process;
 
 /// Of a longer baseline a random share is read, which stands for the same time.
 const MOST_BASELINE_BYTES: u64 = 8 << 20;
+/// A call's samples may be in the line of a call around it, which began earlier.
+const LEAD_NS: u64 = 5_000_000_000;
 /// No interpreter's stack is deeper, but a damaged log's may be.
 const MOST_FRAMES: u32 = 20_000;
 /// Later times, and longer ones, are damage. Sums of the others do not overflow.
@@ -52,6 +55,11 @@ pub struct ProcessSamples {
 impl ProcessSamples {
     /// Reads the process's log again, so it is for few processes or one at a time. Empty if it has no samples.
     pub fn of(process: &Process) -> Self {
+        Self::around(process, &[Range { start: 0, end: u64::MAX }])
+    }
+
+    /// The same, but of a long log's kept samples it may have only those in `times`.
+    pub fn around(process: &Process, times: &[Range<u64>]) -> Self {
         let mut samples = Self { origins: origins_of(process), ..Self::default() };
         let Some(lines) = process.stack_lines.as_ref().filter(|lines| lines.sampled_bytes > 0) else {
             return samples;
@@ -59,9 +67,14 @@ impl ProcessSamples {
         let one_in = lines.sampled_bytes.div_ceil(MOST_BASELINE_BYTES);
         let is_read = |json: &[u8]| {
             let head = &json[..json.len().min(128)];
-            one_in == 1
-                || memchr::memmem::find(head, br#""baseline":true"#).is_none()
-                || FixedState::default().hash_one(head).is_multiple_of(one_in)
+            match start_ns(head) {
+                None => true,
+                Some(_) if memmem::find(head, br#""baseline":true"#).is_some() => {
+                    FixedState::default().hash_one(head).is_multiple_of(one_in)
+                }
+                Some(_) if one_in == 1 => !times.is_empty(),
+                Some(ns) => times.iter().any(|time| (time.start.saturating_sub(LEAD_NS)..time.end).contains(&ns)),
+            }
         };
         lines.for_each(
             |json| is_sampled_line(json) && is_read(json),
@@ -146,6 +159,13 @@ impl ProcessSamples {
             })
         }));
     }
+}
+
+/// From the first bytes of a line of samples, without parsing the rest.
+fn start_ns(head: &[u8]) -> Option<u64> {
+    const KEY: &[u8] = br#""start_ns":"#;
+    let digits = head[memmem::find(head, KEY)? + KEY.len()..].split(|byte| *byte == b',').next()?;
+    std::str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// Of samples by thread and time, those whose moment lies in `time`.
