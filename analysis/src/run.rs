@@ -9,7 +9,7 @@ use log_format::Parts;
 use log_format::meta::{Collection, Header, OpenRegion, Status};
 use log_format::steps::{Compilation, Exception, LoopState};
 
-use super::baseline::{Baseline, CallStats};
+use super::baseline::{Baseline, CallStats, Counted, Threshold};
 use super::call::Call;
 use super::cause::{EventCounts, Usage};
 use super::classes::{Class, Expectation};
@@ -63,6 +63,8 @@ pub struct Function {
     pub recorded: u64,
     /// The longest of the processes' first calls.
     pub first_ns: u64,
+    /// The longest of the records that `all` leaves out, because they came after the last totals.
+    pub later_max_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -78,6 +80,8 @@ pub struct Process {
     pub status: Option<Status>,
     pub clock: Option<EpochClock>,
     pub ended_in_order: bool,
+    /// If it has not logged its end, and may have made calls that its log does not count.
+    pub unfinished: Option<Unfinished>,
     pub dropped: u64,
     /// Of its last throttled call.
     pub quota: Evidence,
@@ -121,6 +125,14 @@ pub struct Process {
     pub(super) texts: Vec<Stored>,
     /// Someone sorted or rounded its records, so that they no longer come inner first and in order of their end.
     pub(super) out_of_order: bool,
+}
+
+/// How far the totals reach in the log of a process that was ended by a signal, or is still running.
+#[derive(Clone, Copy, Debug)]
+pub struct Unfinished {
+    /// From the start of the log to its last totals, and to its last line.
+    pub counted_ns: u64,
+    pub logged_ns: u64,
 }
 
 /// Where the time of a process's main thread went.
@@ -176,6 +188,7 @@ pub struct ProcessFunction {
     /// The duration that a tenth of its calls do not exceed.
     pub quick_ns: u64,
     pub records: u64,
+    pub counted: Counted,
     /// Calls that got no record, in the stretch that the records cover. `None` without totals.
     pub unrecorded: Option<Unrecorded>,
     /// All of its calls, and the first one's duration, if the run was loaded with them.
@@ -230,6 +243,19 @@ impl Process {
     /// What stalls and parts are a share of, since only records show them.
     pub fn recorded_span_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.records_from_ns)
+    }
+
+    pub fn threshold(&self) -> Threshold {
+        match self.status.as_ref().map(|status| status.threshold_ns) {
+            Some(Some(0)) => Threshold::Zero,
+            Some(None) => Threshold::Auto,
+            _ => Threshold::Fixed,
+        }
+    }
+
+    /// It has not logged its end, and some function has records but no totals yet.
+    pub fn awaits_totals(&self) -> bool {
+        self.unfinished.is_some() && self.functions.iter().any(|function| function.unrecorded.is_none())
     }
 
     pub fn lacks_records(&self) -> bool {
@@ -380,14 +406,12 @@ impl Run {
 
     /// A process's calls in the order of their records.
     pub fn calls_as_logged<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
-        let mut reader = BlockReader::new(&self.store, process.blocks.iter());
-        std::iter::from_fn(move || reader.read().transpose())
+        BlockReader::new(&self.store, process.blocks.iter())
     }
 
     /// The steps and their unmonitored time, as calls of [`Self::step`] and [`Self::unmonitored`].
     pub fn steps<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = Result<Call>> {
-        let mut reader = BlockReader::new(&self.store, process.step_blocks.iter());
-        std::iter::from_fn(move || reader.read().transpose())
+        BlockReader::new(&self.store, process.step_blocks.iter())
     }
 
     /// Also gives the steps and their unmonitored time, each just before the first call that ends after it begins.
@@ -398,6 +422,28 @@ impl Run {
         mut each: impl FnMut(&Call),
     ) -> Result<()> {
         self.merged(process, &process.step_blocks, steps, |step| step.start_ns, |call, _| each(call))
+    }
+
+    /// As [`Self::for_each_call_and_step`], for two jobs. Each gets a core if the process has so much of the run
+    /// that cores would idle.
+    pub(super) fn for_each_call_and_step_in_both(
+        &self,
+        process: &Process,
+        mut first: impl FnMut(&Call) + Send,
+        mut second: impl FnMut(&Call) + Send,
+    ) -> Result<()> {
+        const LEAST_BLOCKS: usize = 16;
+
+        let (blocks, all) = (process.blocks.len(), self.processes.iter().map(|other| other.blocks.len()));
+        let pass = |each: &mut dyn FnMut(&Call)| self.for_each_call_and_step(process, &ALL_STEPS, each);
+        if blocks >= LEAST_BLOCKS && blocks * rayon::current_num_threads() * 2 > all.sum::<usize>() * 3 {
+            let (first, second) = rayon::join(|| pass(&mut first), || pass(&mut second));
+            return first.and(second);
+        }
+        pass(&mut |call| {
+            first(call);
+            second(call);
+        })
     }
 
     /// Goes through the calls, and gives each of `others` before the first call that ends after its `time`.
@@ -411,13 +457,12 @@ impl Run {
         mut each: impl FnMut(&Call, bool),
     ) -> Result<()> {
         let mut reader = BlockReader::new(&self.store, others.iter().filter(|block| is_near(block, steps)));
-        let mut next = reader.read();
+        let mut other = Call::default();
+        let mut has_other = reader.read_into(&mut other);
         let mut give_others = |until_ns: u64, each: &mut dyn FnMut(&Call, bool)| {
-            while let Ok(Some(other)) = &next
-                && time(other) < until_ns
-            {
-                each(other, true);
-                next = reader.read();
+            while matches!(has_other, Ok(true)) && time(&other) < until_ns {
+                each(&other, true);
+                has_other = reader.read_into(&mut other);
             }
         };
         self.for_each_call_near(process, steps, |call| {
@@ -425,7 +470,7 @@ impl Run {
             each(call, false);
         })?;
         give_others(u64::MAX, &mut each);
-        next.map(drop)
+        has_other.map(drop)
     }
 
     /// Calls of any length, but it may leave out those of other steps.
@@ -435,12 +480,11 @@ impl Run {
         steps: &RangeInclusive<i64>,
         mut each: impl FnMut(&Call),
     ) -> Result<()> {
+        let mut call = Call::default();
         for block in process.blocks.iter().filter(|block| is_near(block, steps)) {
-            let bytes = self.store.get(&block.stored)?;
-            let mut packed = &bytes[..];
-            let mut unsorted = Vec::new();
-            while !packed.is_empty() {
-                let call = Call::unpack(&mut packed);
+            let (mut reader, mut unsorted) =
+                (BlockReader::new(&self.store, std::iter::once(block)), Vec::new());
+            while reader.read_into(&mut call)? {
                 if process.out_of_order { unsorted.push(call) } else { each(&call) }
             }
             inner_first(&mut unsorted);

@@ -2,8 +2,10 @@
 
 pub mod cli;
 mod compare;
+mod culprit_text;
 mod doctor;
 pub mod document;
+mod dump;
 mod export;
 mod phrases;
 pub mod report;

@@ -3,6 +3,7 @@
 pub mod culprit;
 pub(crate) mod excerpt;
 pub mod finder;
+pub mod groups;
 mod growth;
 pub mod hangs;
 pub mod origin;

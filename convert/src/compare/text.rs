@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 
 use super::step;
 use crate::document::{Document, Section, Sentence, Table};
-use crate::phrases;
+use crate::{culprit_text, phrases};
 
 const MOST_NAMED: usize = 3;
 /// Noise above this could hide a change that matters.
@@ -34,6 +34,12 @@ pub fn how_much(ratio: f64) -> String {
     }
 }
 
+/// A sentence to follow another, or nothing.
+pub fn line_that_grew(change: &Change) -> String {
+    let line = change.culprit.as_ref().and_then(|culprit| culprit.line());
+    line.map(|line| format!(" The line that grew is {}.", culprit_text::line(line))).unwrap_or_default()
+}
+
 fn names<'a>(changes: impl Iterator<Item = &'a Change>) -> Option<String> {
     Some(few(changes.map(|change| quoted(&change.name)))).filter(|names| !names.is_empty())
 }
@@ -54,7 +60,10 @@ fn opening(comparison: &Comparison) -> Vec<Sentence> {
             let own = change.own_ratio.filter(|ratio| *ratio != change.ratio());
             let own = own.map(|ratio| format!(" Without waits for a core it takes {}.", how_much(ratio)));
             let (how_much, own) = (how_much(change.ratio()), own.unwrap_or_default());
-            texts.push(format!("{name} takes {how_much}, {is} against {was}, {why}.{own}"));
+            texts.push(format!(
+                "{name} takes {how_much}, {is} against {was}, {why}.{own}{}",
+                line_that_grew(change)
+            ));
         }
         let more = comparison.with(verdict).skip(MOST_NAMED).count() as u64;
         texts.extend((more > 0).then(|| format!("The table has {} besides.", counted(more, noun))));

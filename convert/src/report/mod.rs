@@ -9,6 +9,7 @@ pub mod json;
 pub mod opening;
 mod ranks;
 mod sections;
+mod stacks;
 mod time;
 
 use analysis::Analysis;

@@ -3,6 +3,7 @@
 //! A region's entry gives a token and its exit takes it, so regions need not end in order.
 
 mod active_plan;
+mod answers;
 mod background;
 mod calls;
 mod commands;
@@ -26,10 +27,12 @@ pub(crate) mod state;
 mod status;
 mod step_timer;
 mod steps;
+mod switches;
 mod thread;
 mod thread_sampling;
 mod watched;
 
+pub use answers::introduce;
 pub use calls::{Entry, Token, enter, interrupted_token, leave};
 pub use finished::log_compilation;
 pub use fork::{fork_ended, fork_is_coming};
@@ -42,3 +45,4 @@ pub use span::Span;
 pub use state::{gate, warn};
 pub use status::{StatusReport, report};
 pub use steps::{begin_step, end_step, is_profiling, set_step};
+pub use switches::{StackId, lose_track_of_stacks, prepare_threads_again, stack_switched};

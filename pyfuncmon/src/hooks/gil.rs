@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::{Elf64_Sym, pthread_cond_t, pthread_mutex_t};
 use log_format::Part;
-use monitor_core::causes::waits;
+use monitor_core::causes::{sleep_site, waits};
 use monitor_core::problem::Problem;
+use monitor_core::sys::own_memory::OwnMemory;
 use pyo3::prelude::*;
 
 use super::elf::Object;
@@ -83,6 +84,28 @@ pub fn report(status: Result<(), &str>) {
     waits::set_hook_status(Part::Gil, status.map_err(|why| Problem::new(why, CONSEQUENCE)));
 }
 
+/// The main interpreter's GIL, for reading from copies. It needs no hook.
+#[derive(Clone, Copy)]
+pub struct GilAddress(usize);
+
+impl GilAddress {
+    pub fn find(py: Python<'_>) -> Option<Self> {
+        locate(py).ok().map(|(gil, _)| Self(gil))
+    }
+
+    /// The address of the holder's thread state.
+    pub fn holder(self, memory: &mut OwnMemory) -> Option<usize> {
+        let mut copy = [0; offset_of!(Gil, switch_number)];
+        memory.read(self.0, &mut copy).then_some(())?;
+        let locked = i32::from_ne_bytes(*copy[offset_of!(Gil, locked)..].first_chunk()?);
+        (locked == 1).then_some(usize::from_ne_bytes(*copy[offset_of!(Gil, last_holder)..].first_chunk()?))
+    }
+}
+
+pub fn runtime_address() -> Option<usize> {
+    definition(c"_PyRuntime").map(|runtime| runtime.start)
+}
+
 /// Locks, events and sub-interpreters' own GILs may come through the same slots, with other addresses.
 fn began_if_on_the_gil(cond: usize, mutex: usize) -> bool {
     let gil = GIL.load(Relaxed);
@@ -114,7 +137,10 @@ fn locate(py: Python<'_>) -> Result<(usize, usize), &'static str> {
         }
     });
     match (matches.next(), matches.next()) {
-        (Some(gil), None) => Ok((gil, code.start)),
+        (Some(gil), None) => {
+            sleep_site::set_gil_memory(gil..gil + size_of::<Gil>());
+            Ok((gil, code.start))
+        }
         _ => Err("the GIL was not found for certain in this interpreter's state"),
     }
 }

@@ -9,7 +9,9 @@ use analysis::Analysis;
 use analysis::findings::{Finding, Trouble};
 use analysis::format::{duration, percent};
 
+use crate::culprit_text;
 use crate::document::Sentence;
+pub use endings::place;
 pub use stalls::in_workers;
 pub use stragglers::waiting;
 
@@ -26,7 +28,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
 
 fn sentence(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     match &finding.trouble {
-        Trouble::Hang(hang) => endings::hang(analysis.run, hang),
+        Trouble::Hang(hang) => endings::hang(analysis.run, finding, hang),
         Trouble::Crash(processes) => endings::crash(analysis.run, processes),
         Trouble::Straggler(group) => stragglers::sentence(analysis, finding, *group),
         Trouble::Stalls(loss) => stalls::sentence(analysis, finding, loss),
@@ -38,6 +40,11 @@ fn sentence(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
         Trouble::Checkpoints(saves) => typical_step::checkpoints(analysis, finding, *saves),
         Trouble::DeviceBound => typical_step::device_bound(analysis, finding),
     }
+}
+
+/// The end of a finding's sentence, with its line.
+fn at_line(analysis: &Analysis<'_>, finding: &Finding) -> String {
+    culprit_text::clause(analysis.run, finding.culprit.as_ref(), finding.cause)
 }
 
 /// `1.20 s, 38% of the 3.16 s of steps`.

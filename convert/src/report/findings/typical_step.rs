@@ -3,19 +3,21 @@
 use analysis::Analysis;
 use analysis::cause::Cause;
 use analysis::findings::{self, Finding, InputWait, Loss};
-use analysis::format::{counted, duration, quoted};
+use analysis::format::{counted, duration, percent, quoted};
 use analysis::resources::Resources;
 use log_format::Part;
 
-use super::{cost, stalls};
+use super::{at_line, cost, stalls};
+use crate::culprit_text;
 use crate::document::Sentence;
 use crate::phrases;
 
 pub fn input_bound(analysis: &Analysis<'_>, finding: &Finding, wait: &InputWait) -> Sentence {
     let text = format!(
-        "The job is input-bound: it waits in {} for {}.",
+        "The job is input-bound: it waits in {} for {}.{}",
         quoted(analysis.run.name(wait.function)),
-        cost(analysis, finding)
+        cost(analysis, finding),
+        hottest(finding, "making a batch"),
     );
     let because = match wait.cause {
         Cause::Unknown => String::new(),
@@ -57,10 +59,11 @@ pub fn overhead(analysis: &Analysis<'_>, finding: &Finding, loss: Option<&Loss>)
         phrases::functions(analysis.run, finding.function.into_iter()),
     );
     let text = format!(
-        "Most {} lose time to {}, mainly in {function}: {}.",
+        "Most {} lose time to {}, mainly in {function}: {}{}.",
         if analysis.time.steps > 0 { "steps" } else { "calls" },
         phrases::cause(cause),
         cost(analysis, finding),
+        at_line(analysis, finding),
     );
     let loss = loss.filter(|loss| loss.delays.pass(analysis.time.busy_ns));
     let mut details = loss.map(|loss| stalls::details(analysis, loss)).unwrap_or_default();
@@ -81,7 +84,12 @@ pub fn too_many_threads(analysis: &Analysis<'_>, finding: &Finding, resources: &
 }
 
 pub fn checkpoints(analysis: &Analysis<'_>, finding: &Finding, saves: u64) -> Sentence {
-    let text = format!("Checkpoints take {}, in {}.", cost(analysis, finding), counted(saves, "save"));
+    let text = format!(
+        "Checkpoints take {}, in {}.{}",
+        cost(analysis, finding),
+        counted(saves, "save"),
+        hottest(finding, "a save")
+    );
     let cause = finding.cause.filter(|cause| *cause != Cause::Unknown);
     Sentence {
         text,
@@ -96,9 +104,21 @@ pub fn device_bound(analysis: &Analysis<'_>, finding: &Finding) -> Sentence {
     let (waits, _) = findings::device_waits(analysis.run, &analysis.stall_analysis);
     let main = waits.iter().filter(|(_, ns)| *ns >= waits[0].1 / 10).map(|(id, _)| *id);
     let text = format!(
-        "The device is the limit: the host waits for it in {} for {}.",
+        "The device is the limit: the host waits for it in {} for {}{}.",
         phrases::functions(analysis.run, main),
-        cost(analysis, finding)
+        cost(analysis, finding),
+        at_line(analysis, finding),
     );
     Sentence { text, details: vec!["Faster host code would mostly wait longer.".into()] }
+}
+
+fn hottest(finding: &Finding, work: &str) -> String {
+    let sentence = finding.culprit.as_ref().and_then(|culprit| {
+        let (line, share) =
+            (culprit_text::line(culprit.line()?), percent((culprit.share * 1000.0) as u64, 1000));
+        let waiting =
+            culprit.waiting_on.as_ref().map(|what| format!(", waiting on {what}")).unwrap_or_default();
+        Some(format!(" The hottest line in {work} is {line}, with {share} of its time{waiting}."))
+    });
+    sentence.unwrap_or_default()
 }
