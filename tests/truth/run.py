@@ -1,7 +1,8 @@
 """Runs real jobs whose faults are known, and scores the findings that funcmon gives for them.
 
 A healthy job must have no finding. A faulty one must have its fault as the first finding, at a cost within
-15% of what the job measured itself. To add a case, write a job in jobs/ and list it in CASES.
+15% of what the job measured itself, and at its line. To add a case, write a job in jobs/ and list it in
+CASES and LINES.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import argparse
 import contextlib
 import fnmatch
 import json
+import linecache
 import os
 import re
 import shlex
@@ -130,6 +132,30 @@ CASES = [
         processes=2,
     ),
 ]
+
+# By case: a pattern for the source of the line that its finding must name. A wait for a core has no line.
+LINES = {
+    "mlp-blocking-logger": r"time\.sleep\(0\.3\)",
+    "mlp-sleep": r"time\.sleep\(0\.01\)",
+    "mlp-leak": r"history\.extend",
+    "mlp-collect": r"gc\.collect",
+    "mlp-gil-thread": r"hash\(word",
+    "mlp-checkpoints": r"torch\.save",
+    # It notes a traceback for each operator of the forward pass, and checks each gradient.
+    "mlp-anomaly-mode": r"model\(x\)|loss\.backward",
+    "mlp-fresh-memory": r"zeros_like",
+    "mlp-hang": r"uploads\.get",
+    "mlp-crash": r"cross_entropy",
+    "every-tenth-call": r"time\.sleep\(0\.005\)",
+    "compiled-recompile": r"model\(data\[step",
+    **dict.fromkeys(["vision-no-workers", "vision-few-workers", "vision-pinned-workers"], r"super\(\)"),
+    "vision-slow-sample": r"time\.sleep",
+    "vision-hang": r"Event\(\)\.wait",
+    "trainer-blocking-callback": r"time\.sleep",
+    "lightning-collect": r"gc\.collect\(\)$",
+    **{case.name: r"time\.sleep" for case in CASES if case.kind == "straggler"},
+    "ddp-hang": r"Queue\(\)\.get",
+}
 
 
 @dataclass(frozen=True)
@@ -276,6 +302,8 @@ def score(case: Case, findings: list[Finding], true_cost_ms: float | None, *, cr
     fault = next((found for found in findings if any(answer.matches(found) for answer in case.answers)), None)
     if fault is None:
         return Result(case, first, true_cost_ms, "other finding" if first else "missed")
+    if mistake := wrong_line(case, fault["where"]):
+        return Result(case, fault, true_cost_ms, mistake)
     if crowded:
         return Result(case, fault, true_cost_ms)
     if fault is not first:
@@ -286,6 +314,15 @@ def score(case: Case, findings: list[Finding], true_cost_ms: float | None, *, cr
     ):
         return Result(case, fault, true_cost_ms, "cost")
     return Result(case, fault, true_cost_ms)
+
+
+def wrong_line(case: Case, where: dict[str, Any] | None) -> str | None:
+    if not where:
+        return "no line" if case.name in LINES else None
+    is_right = case.name in LINES and re.search(
+        LINES[case.name], linecache.getline(where["file"], where["line"])
+    )
+    return None if is_right else f"line {Path(where['file']).name}:{where['line']}"
 
 
 @contextlib.contextmanager
@@ -343,7 +380,7 @@ def summarize(results: list[Result], *, crowded: bool) -> bool:
         print(f"{sum(healthy)} of {len(healthy)} healthy jobs have no finding.")
         print(
             f"{sum(faulty)} of {len(faulty)} faulty jobs have their fault first, "
-            f"with its cost within {COST_TOLERANCE:.0%}."
+            f"at its line and with its cost within {COST_TOLERANCE:.0%}."
         )
     if errors:
         print(f"{errors} of the jobs could not be judged.")

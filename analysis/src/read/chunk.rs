@@ -21,6 +21,8 @@ pub struct Chunk {
     pub offset: u64,
     pub length: usize,
     pub first_line: u64,
+    /// It may have samples, their definitions or a dump.
+    pub has_stacks: bool,
     /// A pass has reported its damaged lines.
     pub reported: AtomicBool,
 }

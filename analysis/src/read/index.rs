@@ -74,6 +74,7 @@ pub fn index(
         offset: 0,
         line: 1,
         blank: true,
+        has_stacks: false,
     };
 
     buffer.clear();
@@ -117,6 +118,8 @@ struct Indexer<'a> {
     line: u64,
     /// Nothing but white space and NULs has been read.
     blank: bool,
+    /// Of the chunk that is next added.
+    has_stacks: bool,
 }
 
 impl Indexer<'_> {
@@ -149,6 +152,7 @@ impl Indexer<'_> {
             let line = lines.line_at(at);
             if is_sampled_line(json.as_bytes()) {
                 self.section.metadata.sampled_bytes += json.len() as u64;
+                self.has_stacks = true;
             } else if !self.totals.hold(&json, line) {
                 let meta = metas::parse(&json)?;
                 if matches!(meta, Some(Meta::Header(_))) {
@@ -166,6 +170,7 @@ impl Indexer<'_> {
     }
 
     fn add_meta(&mut self, meta: Option<Meta>, line: u64) {
+        self.has_stacks |= matches!(meta, Some(Meta::Dump(_)));
         if matches!(meta, Some(Meta::Open { .. })) {
             self.section.open_regions_in = Some(self.section.chunks.len());
         }
@@ -193,6 +198,7 @@ impl Indexer<'_> {
                 offset,
                 length: bytes.len(),
                 first_line,
+                has_stacks: std::mem::take(&mut self.has_stacks),
                 reported: false.into(),
             });
         }

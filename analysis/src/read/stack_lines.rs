@@ -24,7 +24,7 @@ impl Logs {
         let (sampled_bytes, last_dump_ns) = (log.metadata.sampled_bytes, log.metadata.last_dump_ns);
         (sampled_bytes > 0 || last_dump_ns.is_some()).then(|| StackLines {
             store: self.store.clone(),
-            chunks: log.chunks.iter().map(Chunk::copy).collect(),
+            chunks: log.chunks.iter().filter(|chunk| chunk.has_stacks).map(Chunk::copy).collect(),
             sampled_bytes,
             last_dump_ns,
         })

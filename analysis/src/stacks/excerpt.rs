@@ -112,7 +112,8 @@ impl<'a> Excerpt<'a> {
         items.retain(|item| item.ns > 0.0);
         let factor = grown_ns / sum(&items);
         scale(&mut items, factor);
-        Some(Culprit::of(&self.traces, &Growth::of(items, test)?))
+        let share = (grown_ns / (own_ns - usual_ns) as f64).min(1.0);
+        Some(Culprit { share, ..Culprit::of(&self.traces, &Growth::of(items, test)?) })
     }
 
     fn per_call(&self, samples: Vec<Sample>, cause: Cause, call_ns: f64) -> Vec<Weighted<'a>> {

@@ -161,6 +161,8 @@ pub struct Growth<'a> {
 impl<'a> Growth<'a> {
     /// Each sample counts for the user's innermost line in it, so a caller never has the time of a deeper line.
     pub fn of(mut items: Vec<Weighted<'a>>, test: Test) -> Option<Self> {
+        // Samples miss the ends of a stall, so a line's share is of what they saw.
+        let seen_ns = sum(&items).min(test.excess_ns);
         let (line_ns, runner_up) = test.narrow(&mut items, Trace::line)?;
         let (mut depth, mut grown_ns) = (0, line_ns);
         loop {
@@ -175,13 +177,8 @@ impl<'a> Growth<'a> {
         let (stack, _) =
             heaviest(&items, |item| item.sample.holder.map_or(item.sample.stack, |it| it.stack))?;
         let trace = &stack.trace;
-        let (frames, share) = (trace.frames[trace.users - depth..].to_vec(), line_ns / test.excess_ns);
-        (trace.users_frame().line > 0).then(|| Self {
-            frames,
-            share: share.min(1.0),
-            runner_up,
-            items: items.clone(),
-        })
+        let (frames, share) = (trace.frames[trace.users - depth..].to_vec(), line_ns / seen_ns.max(line_ns));
+        (trace.users_frame().line > 0).then(|| Self { frames, share, runner_up, items: items.clone() })
     }
 }
 

@@ -151,6 +151,7 @@ impl LogSection {
             }
         });
         let length = read.ok().and(follower.offset.checked_sub(offset))? as usize;
+        last.has_stacks |= length > 0;
         if last.length < CHUNK_BYTES {
             last.length += length;
         } else if length > 0 {
