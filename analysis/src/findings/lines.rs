@@ -39,6 +39,9 @@ pub fn culprit(
         Trouble::Hang(_) | Trouble::Crash(_) | Trouble::UnrecordedStalls(_) | Trouble::TooManyThreads(_) => {
             None
         }
+        Trouble::Stalls(loss) if loss.culprit.is_none() && cause == Cause::Part(Part::Gc) => {
+            of_overhead(run, stalls, function, cause)?
+        }
         Trouble::Stalls(_) => of_loss(),
         Trouble::Straggler(group) => of_stragglers(run, ranks, stalls, *group)?,
         Trouble::SlowPeriod(period) => of_period(run, period)?,

@@ -176,6 +176,8 @@ pub(super) fn dominant(
     cause: Cause,
     whole_ns: u64,
 ) -> Option<Culprit> {
-    let (culprit, ns) = lines(named, cause).into_iter().next().filter(|(_, ns)| *ns >= whole_ns / 2)?;
-    Some(Culprit { share: culprit.share * (ns as f64 / whole_ns.max(1) as f64).min(1.0), ..culprit })
+    let lines = lines(named, cause);
+    let named_ns = crate::total(lines.iter().map(|(_, ns)| *ns)).max(1);
+    let (culprit, ns) = lines.into_iter().next().filter(|(_, ns)| *ns >= whole_ns / 2)?;
+    Some(Culprit { share: culprit.share * ns as f64 / named_ns as f64, ..culprit })
 }

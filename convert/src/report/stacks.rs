@@ -1,9 +1,11 @@
 //! The sections that show whole stacks: where a hung job stands, and where the worst calls lost their time.
 
 use analysis::Analysis;
+use analysis::cause::Cause;
 use analysis::findings::Trouble;
 use analysis::format::{counted, duration};
 use analysis::stacks::culprit::Culprit;
+use log_format::Part;
 
 use super::findings::place;
 use crate::document::{Block, Section, Table};
@@ -39,12 +41,12 @@ pub fn of_hang(analysis: &Analysis<'_>) -> Option<Section> {
     Some(Section { title: "Stacks of the hang", blocks })
 }
 
-/// The worst call at each line. A steady run shows none.
+/// The worst call at each line. A steady run shows none, and a wait for a core is no doing of its stack.
 pub fn of_worst_calls(analysis: &Analysis<'_>) -> Option<Section> {
     let mut seen = foldhash::HashSet::default();
     let named =
         analysis.stall_analysis.worst_calls().filter(|_| !analysis.findings.is_empty()).filter_map(|stall| {
-            let culprit = stall.culprit.as_deref()?;
+            let culprit = stall.culprit.as_deref().filter(|_| stall.cause != Cause::Part(Part::Preempted))?;
             seen.insert(culprit.place()?).then_some((stall, culprit))
         });
     let (mut blocks, mut worst_ns) = (Vec::new(), 0);
