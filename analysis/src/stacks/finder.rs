@@ -16,6 +16,8 @@ use crate::stalls::Stall;
 
 /// Where the usual time is less than the excess by this factor, even one sample is very likely of the excess.
 const SURE_FACTOR: f64 = 50.0;
+/// Otherwise a line needs so many looks. One may stand for one and a half.
+const MORE_THAN_ONE: f64 = 1.6;
 /// The baseline's time at a call's lines is stretched no further than this to fill the call's usual time.
 const MOST_STRETCH: f64 = 3.0;
 /// Stalls that have too few samples each need this many together.
@@ -218,7 +220,7 @@ impl<'a> CulpritFinder<'a> {
         scale(&mut items, stretch);
         let mut test = Test::of_excess(excess_ns, LOOK_NS * stretch);
         if usual_ns * SURE_FACTOR > excess_ns {
-            test = test.at_least(1.6 * LOOK_NS * stretch.min(suspect.calls as f64));
+            test = test.at_least(MORE_THAN_ONE * LOOK_NS * stretch);
             let mut usual = self.usual_at(&items);
             usual.retain(|item| state.is_none_or(|state| item.sample.state == state));
             let calls = self.process.find(suspect.function).map_or(1, |function| function.calls().max(1));
