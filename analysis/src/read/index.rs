@@ -9,6 +9,7 @@ use std::sync::Arc;
 use log_format::MAX_LINE_BYTES;
 use log_format::meta::Meta;
 use log_format::parse::{Damage, Line, parse_lines};
+use log_format::stacks::is_sampled_line;
 use memchr::{memchr2, memrchr, memrchr2};
 
 use super::LogMetadata;
@@ -73,6 +74,7 @@ pub fn index(
         offset: 0,
         line: 1,
         blank: true,
+        has_stacks: false,
     };
 
     buffer.clear();
@@ -116,6 +118,8 @@ struct Indexer<'a> {
     line: u64,
     /// Nothing but white space and NULs has been read.
     blank: bool,
+    /// Of the chunk that is next added.
+    has_stacks: bool,
 }
 
 impl Indexer<'_> {
@@ -146,7 +150,10 @@ impl Indexer<'_> {
         let mut start = 0;
         for (at, json) in metas::find(bytes) {
             let line = lines.line_at(at);
-            if !self.totals.hold(&json, line) {
+            if is_sampled_line(json.as_bytes()) {
+                self.section.metadata.sampled_bytes += json.len() as u64;
+                self.has_stacks = true;
+            } else if !self.totals.hold(&json, line) {
                 let meta = metas::parse(&json)?;
                 if matches!(meta, Some(Meta::Header(_))) {
                     self.add_chunk(&bytes[start..at], true)?;
@@ -163,6 +170,7 @@ impl Indexer<'_> {
     }
 
     fn add_meta(&mut self, meta: Option<Meta>, line: u64) {
+        self.has_stacks |= matches!(meta, Some(Meta::Dump(_)));
         if matches!(meta, Some(Meta::Open { .. })) {
             self.section.open_regions_in = Some(self.section.chunks.len());
         }
@@ -190,6 +198,7 @@ impl Indexer<'_> {
                 offset,
                 length: bytes.len(),
                 first_line,
+                has_stacks: std::mem::take(&mut self.has_stacks),
                 reported: false.into(),
             });
         }

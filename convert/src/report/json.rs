@@ -1,5 +1,6 @@
 //! `report --json`. Scripts read these keys, so each is kept for ever.
 
+pub mod culprit;
 mod findings;
 mod profiled;
 
@@ -8,10 +9,11 @@ use std::collections::BTreeMap;
 use analysis::Analysis;
 use analysis::cause::Cause;
 use analysis::run::Process;
-use analysis::stalls::{Fetch, Stall, Wait};
+use analysis::stalls::{Stall, Wait};
 use log_format::Parts;
-use log_format::steps::Frame;
 use serde::Serialize;
+
+use self::culprit::{CulpritJson, HolderJson};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -66,21 +68,10 @@ struct SlowCallJson<'a> {
     waited_for: Option<AwaitedJson<'a>>,
     tags: &'a BTreeMap<String, String>,
     details: &'a BTreeMap<String, String>,
-    holder: Option<HolderJson<'a>>,
+    #[serde(flatten)]
+    culprit: CulpritJson<'a>,
     #[serde(flatten)]
     profiled: profiled::ProfiledCall<'a>,
-}
-
-/// The worker whose batch was late.
-#[derive(Serialize)]
-struct HolderJson<'a> {
-    pid: u32,
-    tid: u32,
-    thread: Option<&'a str>,
-    #[serde(rename = "where")]
-    frame: Option<&'a Frame>,
-    /// Of its `data.fetch`.
-    tags: Option<&'a BTreeMap<String, String>>,
 }
 
 #[derive(Serialize)]
@@ -96,6 +87,8 @@ struct OpenRegionJson<'a> {
     #[serde(flatten)]
     place: PlaceJson<'a>,
     open_ms: f64,
+    #[serde(flatten)]
+    culprit: CulpritJson<'a>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +137,7 @@ impl<'a> Report<'a> {
             name: &call.region.function,
             place: place(call.process, call.region.tid),
             open_ms: ms(call.open_ns),
+            culprit: CulpritJson::of(run, call.culprit.as_ref()),
         });
         let stragglers = analysis.ranks.stragglers.iter().map(|row| StragglerJson {
             host: run.processes[row.process].host.as_deref(),
@@ -183,18 +177,16 @@ fn place(process: &Process, tid: u32) -> PlaceJson<'_> {
 
 fn slow_call<'a>(
     analysis: &'a Analysis<'a>,
-    stall: &Stall,
+    stall: &'a Stall,
     profiled: profiled::ProfiledCall<'a>,
 ) -> SlowCallJson<'a> {
     let (run, process) = (analysis.run, &analysis.run.processes[stall.process]);
     let labels = analysis.labels.get(stall.process, stall.text);
-    let holder = |fetch: Fetch| HolderJson {
-        pid: run.processes[fetch.process].pid,
-        tid: fetch.tid,
-        thread: run.processes[fetch.process].threads.get(&fetch.tid).map(String::as_str),
-        frame: None,
-        tags: analysis.labels.get(fetch.process, fetch.text).map(|labels| &labels.tags),
-    };
+    let mut culprit = CulpritJson::of(run, stall.culprit.as_deref());
+    if let Some(fetch) = stall.fetch {
+        let worker = culprit.holder.get_or_insert_with(|| HolderJson::of(run, fetch.process, fetch.tid));
+        worker.tags = analysis.labels.get(fetch.process, fetch.text).map(|labels| &labels.tags);
+    }
     let awaited = |wait| match wait {
         Wait::OtherRanks { .. } => None,
         Wait::Rank(id) => Some(AwaitedJson { rank: run.processes[id].rank, tid: None, name: None }),
@@ -217,7 +209,7 @@ fn slow_call<'a>(
         waited_for: stall.waited_for.and_then(awaited),
         tags: labels.map_or(&NONE, |labels| &labels.tags),
         details: labels.map_or(&NONE, |labels| &labels.details),
-        holder: stall.fetch.map(holder),
+        culprit,
         profiled,
     }
 }

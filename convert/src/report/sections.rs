@@ -12,7 +12,7 @@ use log_format::events::EventClass;
 
 use super::ranks;
 use crate::document::{Block, Section, Table};
-use crate::phrases;
+use crate::{culprit_text, phrases};
 
 /// A weaker correlation is not worth a row.
 const LEAST_CORRELATION: f64 = 0.5;
@@ -26,11 +26,13 @@ pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<Section> {
         crate::warnings::unmeasured(analysis.run).into_iter().map(|text| Block::Paragraph { text });
     let [devices, idle_by_region, effects] = super::device_idle::tables(analysis);
     let sections = [
+        super::stacks::of_hang(analysis),
         super::time::section(analysis),
         table("Open regions", open_regions(analysis)),
         ranks::section(analysis, logs),
         table("Functions", functions(analysis)),
         table("Worst calls", worst_calls(analysis)),
+        super::stacks::of_worst_calls(analysis),
         table("Who had the core", super::cores::table(analysis)),
         table("Devices", devices),
         table("Device idle time", idle_by_region),
@@ -52,9 +54,10 @@ fn open_regions(analysis: &Analysis<'_>) -> Table {
             format!("{} ({})", shortened(&call.region.thread), call.region.tid),
             call.region.step.to_string(),
             duration(call.open_ns),
+            call.culprit.as_ref().and_then(|it| culprit_text::brief(it, call.region.tid)).unwrap_or_default(),
         ]
     });
-    Table::new(["function", "process", "host", "thread", ">step", ">open for"], 20, rows)
+    Table::new(["function", "process", "host", "thread", ">step", ">open for", "line"], 20, rows)
 }
 
 fn functions(analysis: &Analysis<'_>) -> Table {
@@ -99,10 +102,11 @@ fn worst_calls(analysis: &Analysis<'_>) -> Table {
             duration(stall.duration_ns),
             duration(stall.typical_ns),
             stall.cause.name().into(),
+            culprit_text::of_stall(stall),
             phrases::evidence(run, &analysis.labels, stall),
         ]
     });
-    let titles = ["function", "process", ">step", ">took", ">usual", "cause", "evidence"];
+    let titles = ["function", "process", ">step", ">took", ">usual", "cause", "line", "evidence"];
     let table = Table::new(titles, if analysis.findings.is_empty() { 3 } else { 10 }, rows);
     let all = analysis
         .stall_analysis

@@ -12,14 +12,20 @@ use analysis::stall_analysis::Role;
 use analysis::stalls::{Stall, Wait};
 use log_format::Part;
 
-use super::cost;
+use super::{at_line, cost};
+use crate::culprit_text;
 use crate::document::Sentence;
 use crate::phrases;
 
 const MOST_IN_WORKERS: usize = 3;
 
 pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, loss: &Loss) -> Sentence {
-    let text = format!("Stalls cost {}: {}.", cost(analysis, finding), what(analysis, loss));
+    let text = format!(
+        "Stalls cost {}: {}{}.",
+        cost(analysis, finding),
+        what(analysis, loss),
+        at_line(analysis, finding)
+    );
     let mut details = details(analysis, loss);
     let between_ns = finding.cost_ns.unwrap_or(0).saturating_sub(loss.delays.all_ns);
     if between_ns > loss.delays.all_ns / 10 {
@@ -154,9 +160,15 @@ pub fn in_workers(analysis: &Analysis<'_>) -> Option<Sentence> {
     };
     // Workers run ahead on what the job leaves of its cores.
     let is_clear = |loss: &Loss| loss.delays.has_long_one && loss.cause != Cause::Part(Part::Preempted);
-    let losses = Loss::all(&analysis.stall_analysis, Role::Worker);
+    let losses = Loss::all(&analysis.stall_analysis, Role::Worker, analysis.time.busy_ns);
     let line = |loss: &Loss| {
-        format!("{} went to {}. {}", duration(loss.excess_ns), what(analysis, loss), worst(analysis, loss))
+        let at = culprit_text::clause(analysis.run, loss.culprit.as_ref(), Some(loss.cause));
+        format!(
+            "{} went to {}{at}. {}",
+            duration(loss.excess_ns),
+            what(analysis, loss),
+            worst(analysis, loss)
+        )
     };
     let details: Vec<_> = losses
         .iter()
@@ -193,12 +205,13 @@ pub fn slow_period(analysis: &Analysis<'_>, finding: &Finding, period: &SlowPeri
         }
     };
     let text = format!(
-        "A whole stretch is slow: {when}, {}{} took {} instead of {}, {}.",
+        "A whole stretch is slow: {when}, {}{} took {} instead of {}, {}{}.",
         if period.function == run.step { "a step".into() } else { quoted(run.name(period.function)) },
         phrases::on_process(run, process),
         duration(period.mean_ns),
         duration(period.otherwise_ns),
         phrases::because(period.cause),
+        at_line(analysis, finding),
     );
     let with_more =
         if finding.cost_ns > Some(period.excess_ns) { "With the same at other times, that" } else { "That" };

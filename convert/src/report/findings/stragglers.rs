@@ -41,11 +41,12 @@ pub fn sentence(analysis: &Analysis<'_>, finding: &Finding, position: usize) -> 
         }
     };
     let text = format!(
-        "{lead}: {} {} {} longer than on the other ranks, {}.",
+        "{lead}: {} {} {} longer than on the other ranks, {}{}.",
         phrases::functions(run, rows().map(|row| row.function)),
         if rows().all(|row| row.function == worst.function) { "takes" } else { "take" },
         duration(group.cost_ns / group.steps as u64),
         phrases::because(worst.cause),
+        super::at_line(analysis, finding),
     );
     let mut details = vec![format!("That cost the job {}.", super::cost(analysis, finding))];
     details.extend(super::stalls::patterns(analysis, |pattern| {

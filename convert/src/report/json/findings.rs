@@ -51,7 +51,7 @@ pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<FindingJson<'a>> {
             Trouble::Crash(processes) => {
                 run.processes[processes[0]].exception.as_ref().and_then(|it| it.frame.as_ref())
             }
-            _ => None,
+            _ => super::culprit::line(finding.culprit.as_ref()),
         },
         text: [vec![text], details].concat().join(" "),
     };
