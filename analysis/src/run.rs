@@ -44,10 +44,11 @@ pub struct Run {
     /// How many records had parts that cannot be true, and now have none.
     pub with_false_parts: u64,
     pub(super) keeps_process_stats: bool,
-    /// Whether there is any filter, one on ranks, and one that leaves out some of a function's calls.
+    /// Whether there is any filter, one on ranks, one that leaves out some of a function's calls, and one on names.
     pub filtered: bool,
     pub ranks_filtered: bool,
     pub calls_filtered: bool,
+    pub names_filtered: bool,
     /// It is still running, so its ranks are never at quite the same step.
     pub under_way: bool,
     /// Shorter calls are kept only to compare ranks, whose time they are a part of.

@@ -139,6 +139,7 @@ showOpening();
 data.document.sections.filter(isTime).forEach(showTime);
 if (data.steps) showSteps(data.steps);
 data.document.sections.filter(comesFirst).forEach(showSection);
+if (data.flames) showFlames(data.flames);
 if (data.heat) showHeatMap(data.heat);
 showSlowCalls(data.functions);
 if (data.functions.length > 0) showFunctions(data.functions);

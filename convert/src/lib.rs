@@ -5,6 +5,7 @@ mod compare;
 mod doctor;
 pub mod document;
 mod export;
+mod folded;
 mod phrases;
 pub mod report;
 pub mod stack_text;

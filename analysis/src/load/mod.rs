@@ -39,6 +39,7 @@ fn load_into(run: Run, logs: &Logs, filter: &Filter, progress: impl Fn(u64) + Sy
     };
     loader.run.filtered = !filter.is_all();
     loader.run.calls_filtered = !filter.steps.is_all() || filter.min_ns > 0;
+    loader.run.names_filtered = !filter.names.is_empty();
     let whole_ranks = Filter { ranks: filter.ranks.clone(), ..Filter::default() };
     logs.pass(
         Direction::Forward,

@@ -18,7 +18,7 @@ use crate::export::{self, WriteError};
 pub struct ExportArgs {
     #[command(flatten)]
     logs: LogArgs,
-    /// The folder that gets calls/, steps/ and totals/; made if missing
+    /// The folder that gets calls/, steps/, totals/ and stacks/; made if missing
     #[arg(short, long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     output: PathBuf,
     #[command(flatten)]
@@ -62,13 +62,15 @@ pub fn run(arguments: ExportArgs) -> Outcome {
         console::warn(&format!("there are so many names that some share the row {OTHER_NAMES} of totals/"));
     }
     console::result(&format!(
-        "Wrote {} to {}, {} to {} and {} to {}, from {}.",
+        "Wrote {} to {}, {} to {}, {} to {} and {} to {}, from {}.",
         counted(summary.calls, "row"),
         folder.join("calls").display(),
         counted(summary.steps, "row"),
         folder.join("steps").display(),
         counted(summary.totals, "row"),
         folder.join("totals").display(),
+        counted(summary.stacks, "row"),
+        folder.join("stacks").display(),
         counted(logs.logs.len() as u64, "log"),
     ))?;
     Ok(SUCCESS)

@@ -18,6 +18,7 @@ mod profiles;
 mod report;
 mod run;
 mod signals;
+mod stacks;
 mod top;
 
 use std::ffi::OsString;
@@ -62,6 +63,8 @@ enum Command {
     Top(top::TopArgs),
     /// Write logs as Parquet, for DuckDB or Spark
     Export(export::ExportArgs),
+    /// Write sampled Python stacks as folded text, for speedscope or flamegraph.pl
+    Stacks(stacks::StacksArgs),
     /// Check what this host can measure, and what on it will cause jitter
     Doctor(doctor::DoctorArgs),
     /// List the events that this host has, and whether each opens for this user
@@ -82,6 +85,7 @@ pub fn funcmon(arguments: Vec<OsString>) -> u8 {
         Command::Compare(arguments) => compare::run(arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Export(arguments) => export::run(arguments),
+        Command::Stacks(arguments) => stacks::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Events(arguments) => events::run(arguments),
         Command::Control(arguments) => control::run(arguments),

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 pub const CALLS: &str = "calls";
 pub const STEPS: &str = "steps";
 pub const TOTALS: &str = "totals";
-const TABLES: [&str; 3] = [CALLS, STEPS, TOTALS];
+pub const STACKS: &str = "stacks";
+const TABLES: [&str; 4] = [CALLS, STEPS, TOTALS, STACKS];
 
 pub struct Folder {
     path: PathBuf,

@@ -1,10 +1,11 @@
-//! Logs as Parquet: for each log a file of calls, one of steps and one of totals.
+//! Logs as Parquet: for each log a file of calls, one of steps, one of totals and one of stacks.
 //!
 //! A file is named after its log alone, so exports from many nodes can share a folder, and one that is made
 //! again replaces itself.
 
 mod folder;
 mod rows;
+mod stacks;
 mod table;
 
 use std::io;
@@ -19,7 +20,7 @@ use foldhash::HashMap;
 use parquet::errors::ParquetError;
 use rayon::prelude::*;
 
-use self::folder::{CALLS, Folder, STEPS, TOTALS};
+use self::folder::{CALLS, Folder, STACKS, STEPS, TOTALS};
 use self::rows::ExportedLog;
 use self::table::ParquetTable;
 
@@ -31,6 +32,7 @@ pub struct ExportSummary {
     pub calls: u64,
     pub steps: u64,
     pub totals: u64,
+    pub stacks: u64,
 }
 
 /// The export could not be written. Any other error is about reading.
@@ -70,6 +72,7 @@ pub fn write(
                 calls: a.calls + b.calls,
                 steps: a.steps + b.steps,
                 totals: a.totals + b.totals,
+                stacks: a.stacks + b.stacks,
             })
         })
     })?;
@@ -124,6 +127,12 @@ fn write_log(
     }
     let steps = steps.finish().map_err(WriteError::from)?;
 
+    let mut stacks = table(STACKS, stacks::schema())?;
+    for (_, verdicts) in processes {
+        stacks::add(&mut stacks, source, &run.processes[verdicts.process]).map_err(WriteError::from)?;
+    }
+    let stacks = stacks.finish().map_err(WriteError::from)?;
+
     let mut totals = table(TOTALS, rows::totals_schema())?;
     for process in processes.iter().map(|(_, verdicts)| &run.processes[verdicts.process]) {
         let mut functions: Vec<_> = process
@@ -138,7 +147,7 @@ fn write_log(
                 .map_err(WriteError::from)?;
         }
     }
-    Ok(ExportSummary { calls, steps, totals: totals.finish().map_err(WriteError::from)? })
+    Ok(ExportSummary { calls, steps, stacks, totals: totals.finish().map_err(WriteError::from)? })
 }
 
 /// A name for each log that stays the same as it grows, and wherever it is copied: from its header's id, or

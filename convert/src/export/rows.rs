@@ -8,12 +8,13 @@ use analysis::run::{Process, ProcessFunction};
 use analysis::steps::JudgedStep;
 use analysis::verdicts::SlowCall;
 use log_format::Part;
+use log_format::stacks::Frame;
 use log_format::steps::STEP;
 
 use super::table::{RowWriter, map_column};
 
 /// The columns with which every table starts.
-const PROCESS: &str = "
+pub const PROCESS: &str = "
     required binary name (STRING); optional binary run_id (STRING); required binary log (STRING);
     optional binary host (STRING); required int64 rank; required int64 pid; required boolean worker;";
 
@@ -24,7 +25,7 @@ pub struct ExportedLog<'a> {
 }
 
 impl ExportedLog<'_> {
-    fn start_row(&self, row: &mut RowWriter<'_>, name: &str, process: &Process) {
+    pub fn start_row(&self, row: &mut RowWriter<'_>, name: &str, process: &Process) {
         let run_id = self.log.metadata.header.as_ref().and_then(|header| header.run_id.as_deref());
         row.required(name).optional(run_id).required(self.id).optional(self.log.host());
         row.required(process.rank).required(i64::from(process.pid)).required(process.worker);
@@ -37,6 +38,13 @@ fn parts_schema() -> String {
 
 fn parts(row: &mut RowWriter<'_>, call: &Call) {
     Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
+}
+
+/// The columns `file`, `line` and `function`.
+pub fn frame(row: &mut RowWriter<'_>, frame: Option<&Frame>) {
+    row.optional(frame.map(|frame| &*frame.file));
+    row.optional(frame.map(|frame| i64::from(frame.line)).filter(|line| *line > 0));
+    row.optional(frame.map(|frame| &*frame.function));
 }
 
 pub fn calls_schema() -> String {

@@ -108,12 +108,22 @@ impl RowWriter<'_> {
             value.push(self.group, self.leaf + 1);
             count += 1;
         }
-        for leaf in &mut self.group.leaves[self.leaf..self.leaf + 2] {
+        self.end_repeated(2, count)
+    }
+
+    pub fn list(&mut self, values: impl ExactSizeIterator<Item = impl Value>) -> &mut Self {
+        let count = values.len();
+        values.for_each(|value| value.push(self.group, self.leaf));
+        self.end_repeated(1, count)
+    }
+
+    fn end_repeated(&mut self, leaves: usize, count: usize) -> &mut Self {
+        for leaf in &mut self.group.leaves[self.leaf..self.leaf + leaves] {
             leaf.defined.extend(std::iter::repeat_n(i16::from(count > 0), count.max(1)));
             leaf.repeated.extend((0..count.max(1)).map(|entry| i16::from(entry > 0)));
         }
-        self.group.bytes += 4 * size_of::<i16>() * count.max(1);
-        self.leaf += 2;
+        self.group.bytes += 2 * leaves * size_of::<i16>() * count.max(1);
+        self.leaf += leaves;
         self
     }
 }
@@ -181,6 +191,11 @@ impl Leaf {
         }?;
         column.close()
     }
+}
+
+/// The schema of a list of texts that is never null.
+pub fn list_column(name: &str) -> String {
+    format!("required group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}")
 }
 
 /// The schema of a map that is never null. Each of `key` and `value` is `int64` or `binary`, which is text.

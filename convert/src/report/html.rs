@@ -23,11 +23,12 @@ use crate::phrases;
 
 const STYLES: [&str; 2] =
     [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 6] = [
     include_str!("../../assets/vendor/uPlot.iife.min.js"),
     include_str!("../../assets/elements.js"),
     include_str!("../../assets/charts.js"),
     include_str!("../../assets/time.js"),
+    include_str!("../../assets/flame.js"),
     include_str!("../../assets/page.js"),
 ];
 const UPLOT_LICENCE: &str = include_str!("../../assets/vendor/uPlot.LICENSE");
@@ -54,6 +55,7 @@ pub fn write(
         "steps": steps(analysis, &plots.steps),
         "functions": plots.functions.iter().map(|plot| function(analysis, plot)).collect::<Value>(),
         "worst": worst_calls(analysis),
+        "flames": super::flames::data(analysis)?,
         "heat": analysis.ranks.heat_map.as_ref().map(heat_map),
     });
     // With no `<`, nothing in it can end the block or start a comment.

@@ -4,6 +4,7 @@ mod advice;
 mod cores;
 mod device_idle;
 pub mod findings;
+pub(crate) mod flames;
 pub mod html;
 pub mod json;
 pub mod opening;
