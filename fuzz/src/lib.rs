@@ -1,12 +1,14 @@
-//! What the fuzz targets do with an input: all that `convert` and `report` would. `fuzz/run` runs them.
+//! What the fuzz targets do with an input: all that the commands which read files would. `fuzz/run` runs them.
 
+use std::io::sink;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use analysis::Analysis;
 use analysis::profiles::{self, Profiles};
 use analysis::read::{Filter, Logs, RunChoice};
-use funcmon_convert::report::json;
+use analysis::stacks::flame::{self, FlameGraph, View};
+use funcmon_convert::report::{html, json};
 use funcmon_convert::trace::merged::Merge;
 use funcmon_convert::trace::{Clock, Options, Trace};
 
@@ -34,6 +36,11 @@ pub fn check_log(bytes: &[u8]) {
         .unwrap();
     }
     let run = report(&logs, &Profiles::default());
+    // Parquet is slow to write, so only the few inputs with samples are exported.
+    if run.processes.iter().any(flame::has_samples) {
+        let run = analysis::load_with_process_stats(&logs, |_| {}).unwrap();
+        funcmon_convert::export::write(&logs, &run, tempfile::tempdir().unwrap().path(), |_| Ok(())).unwrap();
+    }
 
     let clock = if logs.logs.iter().all(|log| log.clock.is_some()) { Clock::Epoch } else { Clock::Raw };
     let mut out = Vec::new();
@@ -71,10 +78,29 @@ fn report(logs: &Logs, profiles: &Profiles) -> analysis::run::Run {
     let mut run = analysis::load(logs, &Filter::default(), |_| {}).unwrap();
     analysis::cores::add_preemptions(&mut run, &profiles.recordings).unwrap();
     let analysis = Analysis::of(&run, profiles).unwrap();
-    funcmon_convert::report::document(&analysis, "");
+    let document = funcmon_convert::report::document(&analysis, "");
     let warnings = funcmon_convert::warnings::of_report(&analysis, profiles);
     serde_json::to_vec(&json::Report::of(&analysis, &warnings)).unwrap();
+    if run.processes.iter().any(flame::has_samples) {
+        html::write(&analysis, &document, &warnings, &analysis::plot::plots(&analysis).unwrap(), &mut sink()).unwrap();
+        check_folded(&analysis);
+    }
     run
+}
+
+/// Each stack is one line, which ends in its count.
+fn check_folded(analysis: &Analysis<'_>) {
+    let mut selections = flame::slow_calls(&analysis.stall_analysis, usize::MAX);
+    (0..analysis.run.processes.len()).for_each(|id| selections.entry(id).or_default().whole_run = true);
+    let graph = FlameGraph::of(analysis.run, &selections).unwrap();
+    graph.pruned(5);
+    for view in [View::SlowCalls, View::WholeRun] {
+        let mut out = Vec::new();
+        let stacks = funcmon_convert::folded::write(&graph, view, &mut out).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        let counts = text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap());
+        assert_eq!(counts.count() as u64, stacks);
+    }
 }
 
 /// It is JSON, and each event has the one `ph` by which Insight finds its end.

@@ -11,6 +11,8 @@ import pytest
 from support import generated, simulated
 from support.generated import MS, record, write_log
 from support.jobs import BIN, REPOSITORY, wait_until
+from support.sampled_run import ODD as ODD_FRAME
+from support.sampled_run import SOCKET, write_odd_log, write_sampled_log
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -113,6 +115,31 @@ def test_steps_that_only_the_records_number_have_no_parts(job):
     assert ask(out, "SELECT step, cpu_ns FROM steps") == [{"step": n, "cpu_ns": None} for n in range(1, 20)]
 
 
+def test_samples_are_rows_of_stacks_and_the_pages_queries_name_the_lines(job):
+    out = export(job, write_sampled_log(job.log_dir))
+    assert [tuple(row.values()) for row in ask(out, "lines")] == [
+        ("/job/model.py", 12, "forward", "cpu", None, 1000),
+        ("/job/tracker.py", 41, "post", "blocked", SOCKET, 300),
+        ("/job/model.py", 12, "forward", "gil", None, 100),
+    ]
+    sleep, gil, *rest = ask(out, "samples")
+    stack = ["socket.py:700 (readinto)", "/job/tracker.py:41 (post)", "/job/train.py:80 (<module>)"]
+    assert (sleep["step"], sleep["stack"], sleep["ms"]) == (30, stack, 300)
+    assert (gil["step"], gil["holder_thread"], [row["ms"] for row in rest]) == (60, "tokeniser", [10, 10])
+    holders = ask(out, "SELECT holder_tid AS tid, holder_stack AS stack FROM stacks WHERE NOT baseline")
+    assert [row["tid"] for row in holders] == [None, None, 7, None]
+    assert [row["stack"] for row in holders][1:3] == [
+        [],
+        ["/job/prep.py:7 (tokenise)", "threading.py:9 (run)"],
+    ]
+
+
+def test_odd_frames_are_exported_as_they_are(job):
+    write_odd_log(job.log_dir)
+    query = "SELECT DISTINCT function, waiting_on FROM stacks WHERE state = 'blocked'"
+    assert ask(export(job, job.log_dir), query) == [{"function": ODD_FRAME, "waiting_on": ODD_FRAME}]
+
+
 def test_the_originals_logs(job):
     logs = REPOSITORY / "tests/fixtures/original-logs"
     out = export(job, logs)
@@ -186,7 +213,7 @@ def test_a_failure_or_an_interrupt_leaves_the_folder_as_it_was(job):
             deliver(number, child)
             held.write(b"PAR1")
         assert (child.communicate()[1], child.returncode) == (b"", -number)
-        assert files(out) == before and sorted(os.listdir(out)) == ["calls", "steps", "totals"]
+        assert files(out) == before and sorted(os.listdir(out)) == ["calls", "stacks", "steps", "totals"]
 
 
 def test_an_input_is_never_replaced(job):

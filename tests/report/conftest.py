@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -35,3 +36,32 @@ class Report:
 @pytest.fixture
 def report(job):
     return lambda *arguments: Report(job, arguments or [job.log_dir])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("chromium is not installed")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def show(job, browser):
+    """Opens the page of the job's logs. The test fails on any message, error or request."""
+    page, troubles = browser.new_page(), []
+    path = job.folder / "report.html"
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", lambda error: troubles.append(str(error)))
+    page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
+
+    def open_page():
+        job.funcmon("report", job.log_dir, "--html", path)
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    page.close()
+    assert troubles == []

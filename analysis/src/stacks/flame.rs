@@ -87,8 +87,10 @@ impl FlameGraph {
         for (id, selection) in selections {
             let process = &run.processes[*id];
             let samples = ProcessSamples::of(process);
-            let mut times = Vec::from_iter(selection.slow_calls.iter().map(|it| (it.tid, it.start_ns..it.end_ns())));
-            let is_sampled = |(tid, time): &(u32, Range<u64>)| samples.kept_during(*tid, time.clone()).next().is_some();
+            let mut times =
+                Vec::from_iter(selection.slow_calls.iter().map(|it| (it.tid, it.start_ns..it.end_ns())));
+            let is_sampled =
+                |(tid, time): &(u32, Range<u64>)| samples.kept_during(*tid, time.clone()).next().is_some();
             times.retain(is_sampled);
             graph.sampled_calls += times.len() as u64;
             let slow = joined(times).into_iter().flat_map(|(tid, time)| samples.kept_during(tid, time));
@@ -106,7 +108,8 @@ impl FlameGraph {
 
     /// The nodes from `node` up to the root, which is left out.
     pub fn path(&self, node: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(node), |node| Some(self.nodes[*node].parent)).take_while(|node| *node != ROOT)
+        std::iter::successors(Some(node), |node| Some(self.nodes[*node].parent))
+            .take_while(|node| *node != ROOT)
     }
 
     /// The same with no more than two turns of any recursion in the user's code, if it has any such.
@@ -114,7 +117,8 @@ impl FlameGraph {
         let graph = self.copy(|graph, _, parent, label| {
             let is_users = matches!(&graph.labels[label], Label::Code(frame) if frame.is_users());
             let is_code = |node: &usize| matches!(graph.labels[graph.nodes[*node].label], Label::Code(_));
-            let mut repeats = graph.path(parent).take_while(is_code).filter(|node| graph.nodes[*node].label == label);
+            let mut repeats =
+                graph.path(parent).take_while(is_code).filter(|node| graph.nodes[*node].label == label);
             let nearest = is_users.then(|| repeats.next()).flatten();
             nearest.filter(|_| repeats.count() + 1 >= MOST_REPEATS)
         });
@@ -128,7 +132,8 @@ impl FlameGraph {
         for (at, node) in self.nodes.iter().enumerate().skip(1).rev() {
             sums[node.parent] = [0, 1].map(|view| sums[node.parent][view] + sums[at][view]);
         }
-        let share = |at: usize| (sums[at][0] / sums[ROOT][0].max(1.0)).max(sums[at][1] / sums[ROOT][1].max(1.0));
+        let share =
+            |at: usize| (sums[at][0] / sums[ROOT][0].max(1.0)).max(sums[at][1] / sums[ROOT][1].max(1.0));
         // Shares are not negative, so their bits have their order.
         let rank = |at: usize| (Reverse(share(at).to_bits()), at);
         let mut order = Vec::from_iter(0..self.nodes.len());
@@ -140,18 +145,26 @@ impl FlameGraph {
 
     fn new() -> Self {
         let (labels, nodes) = (vec![Label::Root], vec![Node::default()]);
-        Self { labels, nodes, sampled_calls: 0, label_positions: HashMap::default(), children: HashMap::default() }
+        Self {
+            labels,
+            nodes,
+            sampled_calls: 0,
+            label_positions: HashMap::default(),
+            children: HashMap::default(),
+        }
     }
 
     /// `merge_into` is given the copy so far, a node's position here, its parent's in the copy, and its label. It
     /// may name a node of the copy that takes its place.
     fn copy(&self, merge_into: impl Fn(&Self, usize, usize, usize) -> Option<usize>) -> Self {
-        let mut graph = Self { labels: self.labels.clone(), sampled_calls: self.sampled_calls, ..Self::new() };
+        let mut graph =
+            Self { labels: self.labels.clone(), sampled_calls: self.sampled_calls, ..Self::new() };
         graph.nodes[ROOT] = self.nodes[ROOT];
         let mut copies = vec![ROOT];
         for (at, node) in self.nodes.iter().enumerate().skip(1) {
             let parent = copies[node.parent];
-            let copy = merge_into(&graph, at, parent, node.label).unwrap_or_else(|| graph.child(parent, node.label));
+            let copy =
+                merge_into(&graph, at, parent, node.label).unwrap_or_else(|| graph.child(parent, node.label));
             let own_ns = &mut graph.nodes[copy].own_ns;
             *own_ns = [0, 1].map(|view| own_ns[view].saturating_add(node.own_ns[view]));
             copies.push(copy);
@@ -159,7 +172,13 @@ impl FlameGraph {
         graph
     }
 
-    fn add(&mut self, process: &Process, samples: &ProcessSamples, chosen: impl Iterator<Item = Sample>, view: View) {
+    fn add(
+        &mut self,
+        process: &Process,
+        samples: &ProcessSamples,
+        chosen: impl Iterator<Item = Sample>,
+        view: View,
+    ) {
         let mut sums = BTreeMap::<_, u64>::new();
         for sample in chosen.filter(|sample| sample.length_ns > 0) {
             let holder = sample.holder.map(|holder| (holder.thread, holder.stack));
@@ -194,7 +213,10 @@ impl FlameGraph {
         (0..frames.len()).rev().filter(|at| !origins.is_own(&frames, *at)).fold(top, |caller, at| {
             let frame = frames[at];
             let label = *known.entry(frame).or_insert_with(|| {
-                self.label(Label::Code(ShownFrame { frame: frame.clone(), origin: origins.of_file(&frame.file) }))
+                self.label(Label::Code(ShownFrame {
+                    frame: frame.clone(),
+                    origin: origins.of_file(&frame.file),
+                }))
             });
             self.child(caller, label)
         })
@@ -221,7 +243,11 @@ impl FlameGraph {
 }
 
 /// Under a filter on calls, only the samples in the calls and steps that it keeps.
-fn filtered_baseline(run: &Run, process: &Process, samples: &ProcessSamples) -> Result<impl Iterator<Item = Sample> + use<>> {
+fn filtered_baseline(
+    run: &Run,
+    process: &Process,
+    samples: &ProcessSamples,
+) -> Result<impl Iterator<Item = Sample> + use<>> {
     let mut baseline = samples.baseline.clone();
     if run.calls_filtered || run.names_filtered {
         // Each call adds one at its first sample, and takes one off after its last.

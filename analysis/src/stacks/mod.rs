@@ -1,4 +1,5 @@
 //! Python's stacks, as the logs and `funcmon dump` give them.
 
+pub mod flame;
 pub mod origin;
 pub mod samples;

@@ -53,7 +53,9 @@ pub fn add(table: &mut ParquetTable, source: &ExportedLog<'_>, process: &Process
         let [own, holders] = ids.map(|id| &stacks[&id]);
         table.add(|row| {
             source.start_row(row, NAME, process);
-            row.required(i64::from(sample.tid)).optional(samples.thread_name(sample.tid)).required(is_baseline);
+            row.required(i64::from(sample.tid))
+                .optional(samples.thread_name(sample.tid))
+                .required(is_baseline);
             row.required(sample.at_ns).required(sample.length_ns);
             row.optional(source.log.clock.as_ref().map(|clock| clock.epoch_ns(sample.at_ns)));
             row.required(state_name(sample.state)).optional(samples.text(sample.waiting_on));

@@ -48,7 +48,9 @@ pub fn data(analysis: &Analysis<'_>) -> Result<Value> {
     }
     if let Some((smaller, share)) = graph.pruned(MOST_NODES) {
         let share = percent((share * 1e6) as u64, 1_000_000);
-        notes.push(format!("The smallest boxes are left out ({share} at most), and their time stays in their callers."));
+        notes.push(format!(
+            "The smallest boxes are left out ({share} at most), and their time stays in their callers."
+        ));
         (graph, is_partial) = (smaller, true);
     }
     notes.extend(is_partial.then(|| "`funcmon stacks` writes the stacks in full.".into()));
@@ -69,12 +71,14 @@ pub fn data(analysis: &Analysis<'_>) -> Result<Value> {
 pub fn coverage(stalls: &StallAnalysis, graph: &FlameGraph) -> Option<String> {
     let costs = stalls.costs.iter().filter(|cost| cost.role != Role::WaitedForRank);
     let slow_calls = analysis::total(costs.map(|cost| cost.calls));
-    (graph.sampled_calls < slow_calls)
-        .then(|| format!("The samples are from {} of the {}.", graph.sampled_calls, counted(slow_calls, "slow call")))
+    (graph.sampled_calls < slow_calls).then(|| {
+        format!("The samples are from {} of the {}.", graph.sampled_calls, counted(slow_calls, "slow call"))
+    })
 }
 
 fn with_samples(run: &Run, worker: bool) -> Vec<ProcessId> {
-    let is_wanted = |id: &usize| run.processes[*id].worker == worker && flame::has_samples(&run.processes[*id]);
+    let is_wanted =
+        |id: &usize| run.processes[*id].worker == worker && flame::has_samples(&run.processes[*id]);
     (0..run.processes.len()).filter(is_wanted).collect()
 }
 
