@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
-SOURCES := $(shell find log-format monitor-core pyfuncmon analysis host convert python -type f -not -name '*.pyc' -not -name '*.so') \
+SOURCES := $(shell find log-format monitor-core cpython-frames pyfuncmon analysis host convert python -type f -not -name '*.pyc' -not -name '*.so') \
 	Cargo.toml Cargo.lock pyproject.toml
 
 export PYO3_PYTHON := $(BIN)/python
@@ -54,8 +54,8 @@ lint: $(VENV)/lint.stamp
 	ruff check
 	mypy
 
-bench: $(VENV)/funcmon.stamp $(VENV)/test.stamp $(VENV)/models.stamp
-	@for subject in per_call causes training_step commands ranks long_run profiles soak; do \
+bench: $(VENV)/funcmon.stamp $(VENV)/bench.stamp
+	@for subject in training_step modules threads serving per_call causes commands ranks long_run profiles soak; do \
 		echo; python bench/$$subject.py || exit; \
 	done
 

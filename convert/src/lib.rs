@@ -6,6 +6,7 @@ mod doctor;
 pub mod document;
 pub mod export;
 pub mod folded;
+mod dump;
 mod phrases;
 pub mod report;
 pub mod stack_text;

@@ -1,5 +1,6 @@
 //! Python's stacks, as the logs and `funcmon dump` give them.
 
 pub mod flame;
+pub mod groups;
 pub mod origin;
 pub mod samples;

@@ -87,6 +87,8 @@ impl Watched {
             self.awake_at_ns = now_ns;
         }
 
+        // The kernel tells it too, where the hook is off.
+        let waits_for_gil = waits_for_gil || self.sleep.as_ref().is_some_and(|sleep| sleep.is_for_gil);
         let before = self.seen.take();
         let seen = match &before {
             Some(before) if stands_still && !waits_for_gil => before.clone(),
