@@ -2,5 +2,12 @@
 
 pub mod flame;
 pub mod groups;
+pub mod culprit;
+pub(crate) mod excerpt;
+pub mod finder;
+mod growth;
+pub mod hangs;
 pub mod origin;
 pub mod samples;
+pub mod stalls;
+pub(crate) mod every_process;
