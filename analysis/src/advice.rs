@@ -39,7 +39,9 @@ pub struct Advice {
 pub enum Remedy {
     FreezeGc,
     GcThresholds([u32; 3]),
-    RaiseQuota { cores: u32 },
+    RaiseQuota {
+        cores: u32,
+    },
     LimitThreads(u32),
     KeepFreedMemory,
     BindCores,
@@ -89,7 +91,7 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
         awaited: if let Some(Wait::Thread { function, .. }) = stall.waited_for { function } else { None },
         has_tags: stall.text.1 > 0,
         is_late_batch: stall.fetch.is_some(),
- with_line: None,
+        with_line: None,
     };
     let of_function = |function, cause| {
         let mut having = run.job_processes().filter(|(_, process)| process.find(function).is_some());
@@ -118,7 +120,15 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
         let has_line = finding.culprit.as_ref().is_some_and(|culprit| culprit.line().is_some());
         let case = Case { with_line: has_line.then_some(position), ..case };
         let remedy = match remedy {
-            Remedy::InspectSamples | Remedy::CheaperSamples | Remedy::TagSize | Remedy::MarkParts | Remedy::MarkWaits if has_line => Remedy::ChangeLine(position),
+            Remedy::InspectSamples
+            | Remedy::CheaperSamples
+            | Remedy::TagSize
+            | Remedy::MarkParts
+            | Remedy::MarkWaits
+                if has_line =>
+            {
+                Remedy::ChangeLine(position)
+            }
             remedy => remedy,
         };
         // Some running comes with every stall, and is no cause of its own.
@@ -184,7 +194,7 @@ impl Case {
             awaited: None,
             has_tags: false,
             is_late_batch: false,
- with_line: None,
+            with_line: None,
         }
     }
 

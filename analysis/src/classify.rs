@@ -171,7 +171,11 @@ impl<'a> Classifier<'a> {
             step,
             start_ns,
             duration_ns,
-            piece_ns: if function.id == self.run.unmonitored && call.piece_ns > 0 { call.piece_ns } else { duration_ns },
+            piece_ns: if function.id == self.run.unmonitored && call.piece_ns > 0 {
+                call.piece_ns
+            } else {
+                duration_ns
+            },
             typical_ns: self
                 .process
                 .typical_ns(call)
@@ -189,7 +193,7 @@ impl<'a> Classifier<'a> {
             inside: is_in_seldom_call.then_some(longest.id),
             waited_for: None,
             fetch: None,
- culprit: None,
+            culprit: None,
         };
         if function.phase == Some(Phase::Data) && cause.may_be_a_wait() {
             self.fetches.explain(&mut stall).then_some(())?;

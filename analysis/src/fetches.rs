@@ -98,8 +98,16 @@ impl Fetches {
         let share = stall.excess_ns as f64 / growth.total().max(1) as f64;
         (stall.cause, stall.evidence) = (usage.cause(typical), call.evidence);
         stall.growth = Parts(growth.0.map(|ns| (ns as f64 * share) as u64));
-        stall.fetch =
-            Some(Fetch { process: *process, function: self.function, tid: call.tid, start_ns: call.start_ns, duration_ns: call.duration_ns, typical_ns: typical.duration_ns, parts: call.parts.map(|parts| (parts, growth)), text: call.text });
+        stall.fetch = Some(Fetch {
+            process: *process,
+            function: self.function,
+            tid: call.tid,
+            start_ns: call.start_ns,
+            duration_ns: call.duration_ns,
+            typical_ns: typical.duration_ns,
+            parts: call.parts.map(|parts| (parts, growth)),
+            text: call.text,
+        });
         true
     }
 }

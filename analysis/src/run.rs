@@ -259,6 +259,10 @@ impl Process {
         self.unfinished.is_some() && self.functions.iter().any(|function| function.unrecorded.is_none())
     }
 
+    pub fn has_samples(&self) -> bool {
+        self.stack_lines.as_ref().is_some_and(|lines| lines.sampled_bytes > 0)
+    }
+
     pub fn lacks_records(&self) -> bool {
         self.clipped || self.dropped > 0
     }

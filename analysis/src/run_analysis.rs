@@ -51,7 +51,7 @@ impl<'a> Analysis<'a> {
         let labels = Labels::of(run, &stall_analysis)?;
         let time = RunTime::of(run);
         let hung = HungThreads::of(run);
-let findings = findings::find(run, &time, &ranks, &stall_analysis, &hung)?;
+        let findings = findings::find(run, &time, &ranks, &stall_analysis, &hung)?;
         let cores = Cores::of(run, &stall_analysis.stalls, &profiles.recordings)?;
         let device_idle = DeviceIdle::of(run, &stall_analysis.stalls, &profiles.profiles)?;
         let advice = advice::advise(run, &findings, &ranks, &cores);
@@ -83,7 +83,7 @@ fn open_calls<'a>(run: &'a Run, hung: &HungThreads) -> Vec<OpenCall<'a>> {
             region,
             open_ns: process.last_seen_ns.saturating_sub(region.start_ns),
             innermost: latest[&region.tid] == region.start_ns,
- culprit: hung.get(id, region.tid, region.start_ns).cloned(),
+            culprit: hung.get(id, region.tid, region.start_ns).cloned(),
         }));
     }
     open.sort_by_key(|call| Reverse(call.open_ns));

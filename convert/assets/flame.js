@@ -36,7 +36,8 @@ function flameTree(stacks, folds) {
   return root;
 }
 
-function boxLabel({ frame, folded }) {
+function boxLabel({ frame, folded }, ms) {
+  if (frame.kind === "group") return `${frame.name}: ${milliseconds(ms)}`;
   if (frame.kind === "user") return [element("b", "", frame.name), ` ${lineOf(frame).split("/").at(-1)}`];
   return frame.kind === "library" ? `${frame.library}: ${frame.name}${folded.size > 0 ? " …" : ""}` : frame.name;
 }
@@ -96,7 +97,7 @@ function showFlames(flames) {
     // A few points of difference are chance, and must not glow.
     const fullGrowth = placed.reduce((most, { box }) => Math.max(most, Math.abs(growth(box))), 0.25);
     const boxElement = ({ box, row, left, width, isAbove }) => {
-      const node = element("div", isCode(box.frame) || box.frame.kind === "group" ? box.frame.kind : "state", width > 0.02 && boxLabel(box));
+      const node = element("div", isCode(box.frame) || box.frame.kind === "group" ? box.frame.kind : "state", width > 0.02 && boxLabel(box, box[weight]));
       const strength = percent(0.75 * Math.sqrt(Math.abs(growth(box)) / fullGrowth));
       const compared = `color-mix(in srgb, var(--${growth(box) > 0 ? "grew" : "shrank"}) ${strength}, var(--library))`;
       const background = view.compares ? compared : `var(--${box.frame.kind}, var(--library))`;

@@ -110,6 +110,13 @@ function showFunctions(functions) {
   buttons[0].click();
 }
 
+function culpritOf({ line, waiting_on: waitingOn, stacks }) {
+  const frame = ([text, isUsers]) => element("div", isUsers ? "own" : "", text);
+  const stack = ({ title, lines }) => [element("p", "", prose(title)), element("div", "stack", lines.map(frame))];
+  const summary = element("summary", "", element("code", "", line), waitingOn && ` waiting on ${waitingOn}`);
+  return element("details", "", summary, stacks.flatMap(stack));
+}
+
 function showParts(calls) {
   const longest = extent(calls.map((call) => call.ms))[1];
   const width = (ms) => `${(100 * ms) / longest}%`;
@@ -126,7 +133,7 @@ function showParts(calls) {
     usual.style.left = width(call.typical_ms);
     const bar = element("div", "bar", [...meanings.keys()].filter((kind) => kind in call.parts_ms).map(piece), usual);
     const labels = call.labels.length > 0 && element("div", "labels", call.labels.map((label) => element("code", "", label)));
-    return [element("div", "function", call.name), element("div", "hint", call.place), bar, element("div", "number", call.took), labels];
+    return [element("div", "function", call.name), element("div", "hint", call.place), bar, element("div", "number", call.took), call.culprit && culpritOf(call.culprit), labels];
   };
   const visible = calls.flatMap((call) => Object.keys(call.parts_ms).filter((kind) => call.parts_ms[kind] > longest / 500));
   const hint = element("p", "hint", "The tick marks what calls like it take.");
@@ -134,8 +141,10 @@ function showParts(calls) {
 }
 
 const isTime = ({ title }) => title === "Where the time went";
+const isHang = ({ title }) => title === "Stacks of the hang";
 const comesFirst = ({ title }) => ["Open regions", "Stragglers", "Advice"].includes(title);
 showOpening();
+data.document.sections.filter(isHang).forEach(showSection);
 data.document.sections.filter(isTime).forEach(showTime);
 if (data.steps) showSteps(data.steps);
 data.document.sections.filter(comesFirst).forEach(showSection);
@@ -144,4 +153,4 @@ if (data.heat) showHeatMap(data.heat);
 showSlowCalls(data.functions);
 if (data.functions.length > 0) showFunctions(data.functions);
 if (data.worst.length > 0) showParts(data.worst);
-data.document.sections.filter((each) => !isTime(each) && !comesFirst(each)).forEach(showSection);
+data.document.sections.filter((each) => !isHang(each) && !isTime(each) && !comesFirst(each)).forEach(showSection);

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use analysis::Analysis;
 use analysis::profiles::{self, Profiles};
 use analysis::read::{Filter, Logs, RunChoice};
+use analysis::run::Process;
 use analysis::stacks::flame::{self, FlameGraph, View};
 use funcmon_convert::report::{html, json};
 use funcmon_convert::trace::merged::Merge;
@@ -37,7 +38,7 @@ pub fn check_log(bytes: &[u8]) {
     }
     let run = report(&logs, &Profiles::default());
     // Parquet is slow to write, so only the few inputs with samples are exported.
-    if run.processes.iter().any(flame::has_samples) {
+    if run.processes.iter().any(Process::has_samples) {
         let run = analysis::load_with_process_stats(&logs, |_| {}).unwrap();
         funcmon_convert::export::write(&logs, &run, tempfile::tempdir().unwrap().path(), |_| Ok(())).unwrap();
     }
@@ -81,7 +82,7 @@ fn report(logs: &Logs, profiles: &Profiles) -> analysis::run::Run {
     let document = funcmon_convert::report::document(&analysis, "");
     let warnings = funcmon_convert::warnings::of_report(&analysis, profiles);
     serde_json::to_vec(&json::Report::of(&analysis, &warnings)).unwrap();
-    if run.processes.iter().any(flame::has_samples) {
+    if run.processes.iter().any(Process::has_samples) {
         html::write(&analysis, &document, &warnings, &analysis::plot::plots(&analysis).unwrap(), &mut sink()).unwrap();
         check_folded(&analysis);
     }

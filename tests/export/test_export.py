@@ -126,6 +126,13 @@ def test_samples_are_rows_of_stacks_and_the_pages_queries_name_the_lines(job):
     stack = ["socket.py:700 (readinto)", "/job/tracker.py:41 (post)", "/job/train.py:80 (<module>)"]
     assert (sleep["step"], sleep["stack"], sleep["ms"]) == (30, stack, 300)
     assert (gil["step"], gil["holder_thread"], [row["ms"] for row in rest]) == (60, "tokeniser", [10, 10])
+    assert [
+        tuple(row.values())
+        for row in ask(out, "SELECT step, file, line, waiting_on FROM calls WHERE line > 0")
+    ] == [
+        (30, "/job/tracker.py", 41, SOCKET),
+        (60, "/job/prep.py", 7, None),
+    ]
     holders = ask(out, "SELECT holder_tid AS tid, holder_stack AS stack FROM stacks WHERE NOT baseline")
     assert [row["tid"] for row in holders] == [None, None, 7, None]
     assert [row["stack"] for row in holders][1:3] == [

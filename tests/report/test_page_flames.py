@@ -2,7 +2,7 @@
 
 import pytest
 from support import generated
-from support.sampled_run import MAIN, POST, SOCKET, write_odd_log, write_sampled_log
+from support.sampled_run import MAIN, POST, SOCKET, write_hung_log, write_odd_log, write_sampled_log
 
 
 def box(page, text):
@@ -74,6 +74,24 @@ def test_zoom_search_and_folding(job, show):
     choose(page, "Zoom out")
     page.get_by_label("Fold libraries").uncheck()
     assert (box(page, "torch:").count(), box(page, "tracker.py").count()) == (4, 1)
+
+
+def test_each_of_the_worst_calls_opens_to_its_stack(job, show):
+    write_sampled_log(job.log_dir)
+    page = show()
+    assert page.locator("td.line").all_inner_texts() == ["tracker.py:41", "prep.py:7 on tokeniser"]
+    sleep, gil = page.locator(".parts details").all()
+    assert sleep.inner_text() == f"tracker.py:41 waiting on {SOCKET}"
+    gil.locator("summary").click()
+    assert "Held up by the thread tokeniser" in gil.inner_text()
+    assert gil.locator(".own").first.inner_text() == "/job/prep.py:7 (tokenise)"
+
+
+def test_a_hang_shows_its_stack_first(job, show):
+    write_hung_log(job.log_dir)
+    page = show()
+    assert page.locator("td.innermost-frame-first").all_inner_texts()[1] == "/job/tracker.py:41 (post)"
+    assert page.locator("h2").first.inner_text() == "Stacks of the hang"
 
 
 def test_odd_names_stay_text(job, show):

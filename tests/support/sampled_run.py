@@ -1,6 +1,6 @@
 """Makes logs with samples of stacks. A stack is a list of `(file, line, function)`, outermost first."""
 
-from support.generated import MS, interval, preamble, record, write_log
+from support.generated import MS, interval, meta, preamble, record, write_log
 
 ENVIRONMENT = {"stdlib": "/py/lib", "funcmon_package": "/py/lib/site-packages/funcmon"}
 ODD = '</script><img src=x>; 7\n\x00\x1b[2J\u202e"ph":前\U0001f525\\'
@@ -78,6 +78,19 @@ def write_sampled_log(folder, stalls=STALLS, usual=lambda step: USUAL, steps=100
     lines.append(sampler.lines(baseline, baseline=True))
     start = preamble(rank, pid, environment=ENVIRONMENT, run_id="sampled", **header)
     return write_log(folder / f"function_monitor_{pid}.log", start, lines)
+
+
+def write_hung_log(folder):
+    """After its steps, `work` stands in `POST` for a minute."""
+    path, at_ns = write_sampled_log(folder, stalls={}), 63_000 * MS
+    frames = [{"file": file, "line": line, "function": function} for file, line, function in POST]
+    thread = {"tid": 100, "thread": "MainThread"}
+    dumped = {**thread, "stack": [3, 2, 1, 0], "state": "blocked", "waiting_on": SOCKET}
+    region = {**thread, "function": "work", "start_ns": 3000 * MS, "step": 100}
+    hang = meta("open", at_ns=at_ns, regions=[region]) + interval(
+        "dump", at_ns=at_ns, frames=frames, threads=[dumped]
+    )
+    return write_log(path, path.read_text(), hang)
 
 
 def write_odd_log(folder):

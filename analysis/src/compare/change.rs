@@ -136,7 +136,7 @@ impl Change {
             part: None,
             count: None,
             through: None,
-culprit: None,
+            culprit: None,
             may_be_the_host: false,
             by_mean: false,
             computes: running_share(base).min(running_share(new)) > 0.5,

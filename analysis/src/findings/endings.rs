@@ -97,7 +97,7 @@ fn stuck(run: &Run, ranks: &Ranks, id: ProcessId, process: &Process) -> Option<S
         Stuck {
             name: name.into(),
             processes: vec![id],
- tid,
+            tid,
             step,
             start_ns,
             open_ns: process.last_seen_ns.saturating_sub(start_ns),

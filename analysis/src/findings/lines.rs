@@ -23,13 +23,22 @@ use crate::total;
 /// Further stragglers get no line from the baseline, for which two logs are read again.
 const MOST_STRAGGLERS_READ: usize = 6;
 
-pub fn culprit(run: &Run, ranks: &Ranks, stalls: &StallAnalysis, finding: &Finding) -> Result<Option<Culprit>> {
+pub fn culprit(
+    run: &Run,
+    ranks: &Ranks,
+    stalls: &StallAnalysis,
+    finding: &Finding,
+) -> Result<Option<Culprit>> {
     let Some((function, cause)) = finding.function.zip(finding.cause) else { return Ok(None) };
     let of_loss = || finding.loss().and_then(|loss| loss.culprit.clone());
     Ok(match &finding.trouble {
         // Other tasks had the core, wherever the job was.
-        _ if cause == Cause::Part(Part::Preempted) && !matches!(finding.trouble, Trouble::InputBound(_)) => None,
-        Trouble::Hang(_) | Trouble::Crash(_) | Trouble::UnrecordedStalls(_) | Trouble::TooManyThreads(_) => None,
+        _ if cause == Cause::Part(Part::Preempted) && !matches!(finding.trouble, Trouble::InputBound(_)) => {
+            None
+        }
+        Trouble::Hang(_) | Trouble::Crash(_) | Trouble::UnrecordedStalls(_) | Trouble::TooManyThreads(_) => {
+            None
+        }
         Trouble::Stalls(_) => of_loss(),
         Trouble::Straggler(group) => of_stragglers(run, ranks, stalls, *group)?,
         Trouble::SlowPeriod(period) => of_period(run, period)?,
@@ -43,9 +52,13 @@ pub fn culprit(run: &Run, ranks: &Ranks, stalls: &StallAnalysis, finding: &Findi
 /// One fault may show as stalls, as a slow period and as overhead. The costliest form tells of it.
 pub fn merge_alike(findings: &mut Vec<Finding>) {
     let is_alike = |one: &Finding, other: &Finding| {
-        let may_merge = |it: &Finding| matches!(it.trouble, Trouble::Stalls(_) | Trouble::SlowPeriod(_) | Trouble::Overhead(_));
+        let may_merge = |it: &Finding| {
+            matches!(it.trouble, Trouble::Stalls(_) | Trouble::SlowPeriod(_) | Trouble::Overhead(_))
+        };
         let culprits = one.culprit.as_ref().zip(other.culprit.as_ref());
-        may_merge(one) && may_merge(other) && one.cause == other.cause
+        may_merge(one)
+            && may_merge(other)
+            && one.cause == other.cause
             && culprits.is_some_and(|(own, others)| own.is_like(others, one.cause))
     };
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.cost_ns));
@@ -66,7 +79,10 @@ pub fn of_hang(run: &Run, hang: &Hang) -> Option<Culprit> {
         false => hang.guilty.contains(&process.rank),
     };
     let is_its_worker = |id: &ProcessId| run.processes[*id].worker && run.processes[*id].rank == process.rank;
-    let worker = hang.groups.iter().find_map(|group| Some((*group.processes.iter().find(|id| is_its_worker(id))?, group)));
+    let worker = hang
+        .groups
+        .iter()
+        .find_map(|group| Some((*group.processes.iter().find(|id| is_its_worker(id))?, group)));
     match worker.filter(|_| !process.worker && loads_data(&hang.places[0].name)) {
         Some((id, group)) if group.culprit.holder.is_none() => {
             Some(group.culprit.clone().held_by(id, run.processes[id].main_tid, None))
@@ -81,13 +97,23 @@ fn having(run: &Run, function: FunctionId) -> Option<ProcessId> {
     run.job_processes().find(|(_, process)| process.find(function).is_some()).map(|(id, _)| id)
 }
 
-fn hottest_in(run: &Run, id: Option<ProcessId>, function: FunctionId, cause: Cause) -> Result<Option<Culprit>> {
+fn hottest_in(
+    run: &Run,
+    id: Option<ProcessId>,
+    function: FunctionId,
+    cause: Cause,
+) -> Result<Option<Culprit>> {
     let Some(id) = id else { return Ok(None) };
     let samples = ProcessSamples::around(&run.processes[id], &[]);
     Ok(Excerpt::of_process(run, id, &samples).in_function(function, |_| true)?.hottest(cause))
 }
 
-fn of_overhead(run: &Run, stalls: &StallAnalysis, function: FunctionId, cause: Cause) -> Result<Option<Culprit>> {
+fn of_overhead(
+    run: &Run,
+    stalls: &StallAnalysis,
+    function: FunctionId,
+    cause: Cause,
+) -> Result<Option<Culprit>> {
     let Some(id) = having(run, function) else { return Ok(None) };
     let samples = ProcessSamples::around(&run.processes[id], &[]);
     let all = Excerpt::of_process(run, id, &samples);
@@ -97,7 +123,8 @@ fn of_overhead(run: &Run, stalls: &StallAnalysis, function: FunctionId, cause: C
             let summary = stalls.functions.iter().chain([&stalls.unmonitored]).find(|it| it.id == function);
             let parts = summary.and_then(|summary| summary.busy.parts).unwrap_or_default();
             let running_ns = parts[Part::PageFaults].saturating_add(parts[Part::Cpu]).max(1);
-            all.in_function(function, |_| true)?.surely_with(parts[Part::PageFaults] as f64 / running_ns as f64)
+            all.in_function(function, |_| true)?
+                .surely_with(parts[Part::PageFaults] as f64 / running_ns as f64)
         }
         _ => all.hottest(cause),
     })
@@ -126,11 +153,19 @@ fn of_period(run: &Run, period: &SlowPeriod) -> Result<Option<Culprit>> {
 }
 
 /// That of the ranks' stalls if it has most of their lateness, or else what the worst does that a healthy one does not.
-fn of_stragglers(run: &Run, ranks: &Ranks, stalls: &StallAnalysis, position: usize) -> Result<Option<Culprit>> {
+fn of_stragglers(
+    run: &Run,
+    ranks: &Ranks,
+    stalls: &StallAnalysis,
+    position: usize,
+) -> Result<Option<Culprit>> {
     let StragglerGroup { rows, .. } = &ranks.groups[position];
     let rows = || rows.iter().map(|row| &ranks.stragglers[*row]);
     let keys = foldhash::HashSet::from_iter(rows().map(|row| (row.process, row.function, row.cause)));
-    let own = stalls.stalls.iter().filter(|it| keys.contains(&(it.process, it.function, it.cause)) && !it.is_echo());
+    let own = stalls
+        .stalls
+        .iter()
+        .filter(|it| keys.contains(&(it.process, it.function, it.cause)) && !it.is_echo());
     let named = own.filter_map(|stall| Some((Arc::clone(stalls.pools.culprit(stall)?), stall.excess_ns)));
     let row = &ranks.stragglers[ranks.groups[position].rows[0]];
     match dominant(named, row.cause, total(rows().map(|row| row.excess_ns))) {

@@ -43,10 +43,12 @@ impl Loss {
     /// floor of a run with this busy time.
     pub fn all(stalls: &StallAnalysis, role: Role, busy_ns: u64) -> Vec<Self> {
         let key = |stall: &Stall| {
-            let is_anywhere = matches!(stall.cause, Cause::Part(part) if strikes_anywhere(part)) || stall.cause == Cause::Compile;
+            let is_anywhere = matches!(stall.cause, Cause::Part(part) if strikes_anywhere(part))
+                || stall.cause == Cause::Compile;
             (stall.cause, (!is_anywhere).then_some(stall.function))
         };
-        let (mut groups, mut positions) = (Vec::<(Vec<Cost>, Vec<Listed>)>::new(), foldhash::HashMap::default());
+        let (mut groups, mut positions) =
+            (Vec::<(Vec<Cost>, Vec<Listed>)>::new(), foldhash::HashMap::default());
         for cost in stalls.costs.iter().filter(|cost| cost.role == role) {
             let position = *positions.entry(key(&cost.worst)).or_insert(groups.len());
             groups.resize_with(groups.len().max(position + 1), Default::default);
@@ -60,7 +62,8 @@ impl Loss {
         for loss in groups.into_iter().flat_map(|(costs, listed)| Self::of(costs).by_line(listed, busy_ns)) {
             let is_alike = |other: &&mut Self| {
                 let culprits = loss.culprit.as_ref().zip(other.culprit.as_ref());
-                other.cause == loss.cause && culprits.is_some_and(|(one, other)| one.is_like(other, Some(loss.cause)))
+                other.cause == loss.cause
+                    && culprits.is_some_and(|(one, other)| one.is_like(other, Some(loss.cause)))
             };
             match loss.culprit.as_ref().and_then(|_| losses.iter_mut().find(is_alike)) {
                 Some(other) => other.add(loss),
@@ -109,7 +112,8 @@ impl Loss {
         let lines = if has_one_line { Vec::new() } else { lines(named, self.cause) };
         let mut losses = Vec::new();
         for (line, _) in lines.iter().skip(usize::from(all.culprit.is_some())) {
-            let is_at_line = |(_, culprit): &Listed| culprit.as_ref().is_some_and(|it| it.is_like(line, Some(self.cause)));
+            let is_at_line =
+                |(_, culprit): &Listed| culprit.as_ref().is_some_and(|it| it.is_like(line, Some(self.cause)));
             let (own, rest): (Vec<_>, Vec<_>) = listed.iter().cloned().partition(is_at_line);
             let loss = (!own.is_empty() && !rest.is_empty()).then(|| Self::of_listed(&own, 0));
             if let Some(loss) = loss.filter(|loss| loss.delays.pass(busy_ns)) {
@@ -143,11 +147,13 @@ fn lines(named: impl Iterator<Item = (Arc<Culprit>, u64)>, cause: Cause) -> Vec<
     // The first culprit at each line, the stalls' time, and the part of it that was at that line.
     let mut places: Vec<(Arc<Culprit>, u64, f64)> = Vec::new();
     for (culprit, ns) in named {
-        let at = places.iter().position(|(known, ..)| known.place() == culprit.place()).unwrap_or_else(|| {
-            places.push((Arc::clone(&culprit), 0, 0.0));
-            places.len() - 1
-        });
-        (places[at].1, places[at].2) = (places[at].1.saturating_add(ns), places[at].2 + culprit.share * ns as f64);
+        let at =
+            places.iter().position(|(known, ..)| known.place() == culprit.place()).unwrap_or_else(|| {
+                places.push((Arc::clone(&culprit), 0, 0.0));
+                places.len() - 1
+            });
+        (places[at].1, places[at].2) =
+            (places[at].1.saturating_add(ns), places[at].2 + culprit.share * ns as f64);
     }
     places.sort_by_key(|(culprit, ns, _)| (culprit.line().is_none(), Reverse(*ns)));
     let mut lines: Vec<(Culprit, u64)> = Vec::new();
@@ -165,7 +171,11 @@ fn lines(named: impl Iterator<Item = (Arc<Culprit>, u64)>, cause: Cause) -> Vec<
 }
 
 /// The culprit of the stalls that have half of `whole_ns`.
-pub(super) fn dominant(named: impl Iterator<Item = (Arc<Culprit>, u64)>, cause: Cause, whole_ns: u64) -> Option<Culprit> {
+pub(super) fn dominant(
+    named: impl Iterator<Item = (Arc<Culprit>, u64)>,
+    cause: Cause,
+    whole_ns: u64,
+) -> Option<Culprit> {
     let (culprit, ns) = lines(named, cause).into_iter().next().filter(|(_, ns)| *ns >= whole_ns / 2)?;
     Some(Culprit { share: culprit.share * (ns as f64 / whole_ns.max(1) as f64).min(1.0), ..culprit })
 }

@@ -74,7 +74,7 @@ impl Finding {
             cause: Some(cause),
             cost_ns: Some(cost_ns),
             ranks: Vec::new(),
-culprit: None,
+            culprit: None,
         }
     }
 
@@ -112,7 +112,13 @@ culprit: None,
     }
 }
 
-pub fn find(run: &Run, time: &RunTime, ranks: &Ranks, stalls: &StallAnalysis, hung: &HungThreads) -> anyhow::Result<Vec<Finding>> {
+pub fn find(
+    run: &Run,
+    time: &RunTime,
+    ranks: &Ranks,
+    stalls: &StallAnalysis,
+    hung: &HungThreads,
+) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (position, group) in ranks.groups.iter().enumerate() {
         let worst = &ranks.stragglers[group.rows[0]];
@@ -186,12 +192,20 @@ fn ending(run: &Run, ranks: &Ranks, hung: &HungThreads) -> Vec<Finding> {
             .zip(first.epoch_ns(first.last_seen_ns))
             .is_some_and(|(began_ns, crash_ns)| crash_ns.saturating_sub(began_ns) > HANG_BEFORE_CRASH_NS)
     });
-    let ending = |trouble, cost_ns, ranks| Finding { trouble, function: None, cause: None, cost_ns, ranks, culprit: None };
+    let ending = |trouble, cost_ns, ranks| Finding {
+        trouble,
+        function: None,
+        cause: None,
+        cost_ns,
+        ranks,
+        culprit: None,
+    };
     let ranks = first.map(|process| process.rank).into_iter().filter(|rank| *rank >= 0).collect();
     let crash = first.map(|_| ending(Trouble::Crash(crashed), None, ranks));
     let hang = hang.map(|hang| {
         let hang = Hang { groups: hung.groups(run, &hang), ..hang };
-        let (culprit, cost_ns, ranks) = (lines::of_hang(run, &hang), hang.places[0].open_ns, hang.guilty.clone());
+        let (culprit, cost_ns, ranks) =
+            (lines::of_hang(run, &hang), hang.places[0].open_ns, hang.guilty.clone());
         Finding { culprit, ..ending(Trouble::Hang(hang), Some(cost_ns), ranks) }
     });
     if hang_came_first { [hang, crash] } else { [crash, hang] }.into_iter().flatten().collect()

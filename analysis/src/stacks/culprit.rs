@@ -70,7 +70,9 @@ impl Culprit {
         let sleep = heaviest(&growth.items, |item| item.sample.waiting_on).filter(|(_, share)| *share > 0.5);
         Self {
             stack: traces.shown(&growth.frames),
-            waiting_on: sleep.and_then(|(item, _)| traces.samples.text(item.sample.waiting_on)).map(Into::into),
+            waiting_on: sleep
+                .and_then(|(item, _)| traces.samples.text(item.sample.waiting_on))
+                .map(Into::into),
             holder: None,
             share: growth.share,
             runner_up: growth.runner_up.map(|(file, line)| (file.into(), line)),

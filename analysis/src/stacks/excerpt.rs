@@ -45,10 +45,14 @@ impl<'a> Excerpt<'a> {
         if !self.chosen.is_empty() {
             run.for_each_call_and_step(process, &ALL_STEPS, |call| match process.function(call).id {
                 _ if call.asynchronous => {}
-                id if id == run.step && is_of_steps && !is_chosen(call) => outside[positions(call)].fill(false),
+                id if id == run.step && is_of_steps && !is_chosen(call) => {
+                    outside[positions(call)].fill(false)
+                }
                 id if !run.is_monitored(id) => {}
                 _ if function == run.unmonitored => outside[positions(call)].fill(false),
-                id if id == function && !call.warm_up && is_chosen(call) => inside[positions(call)].fill(true),
+                id if id == function && !call.warm_up && is_chosen(call) => {
+                    inside[positions(call)].fill(true)
+                }
                 _ => {}
             })?;
         }
@@ -65,7 +69,12 @@ impl<'a> Excerpt<'a> {
     pub fn hottest(&self, cause: Cause) -> Option<Culprit> {
         if let Cause::Part(part @ (Part::Gc | Part::Gil)) = cause {
             let waits = self.in_state(Some(state_of(part)))?;
-            return Culprit::holding(&self.traces, (self.id, &self.run.processes[self.id]), waits.into_iter(), 0.0);
+            return Culprit::holding(
+                &self.traces,
+                (self.id, &self.run.processes[self.id]),
+                waits.into_iter(),
+                0.0,
+            );
         }
         let items = weigh(&self.traces, self.in_state(state_among(cause, &self.chosen))?, cause, None);
         let test = Test::hottest(&items);
@@ -91,9 +100,11 @@ impl<'a> Excerpt<'a> {
         let mut items = self.per_call(self.in_state(state)?, cause, own_ns as f64);
         let in_state = usual.chosen.iter().copied().filter(|it| state.is_none_or(|state| it.state == state));
         items.extend(usual.per_call(in_state.collect(), cause, -(usual_ns as f64)));
-        let look_ns = (own_ns as f64 / self.chosen.len() as f64) + usual_ns as f64 / usual.chosen.len().max(1) as f64;
+        let look_ns =
+            (own_ns as f64 / self.chosen.len() as f64) + usual_ns as f64 / usual.chosen.len().max(1) as f64;
         let test = Test::of_excess(own_ns.checked_sub(usual_ns).filter(|ns| *ns > 0)? as f64, look_ns);
-        let function = |trace: &Trace<'a>| (trace.line().0.rsplit('/').next(), &*trace.users_frame().function);
+        let function =
+            |trace: &Trace<'a>| (trace.line().0.rsplit('/').next(), &*trace.users_frame().function);
         test.narrow(&mut items, function)?;
         test.narrow(&mut items, |trace| trace.line().1)?;
         // What is left is one line, so its usual time is taken from each of its samples alike.
@@ -113,7 +124,10 @@ impl<'a> Excerpt<'a> {
 
     /// `None` if they are too few.
     fn in_state(&self, state: Option<ThreadState>) -> Option<Vec<Sample>> {
-        let samples = Vec::from_iter(self.chosen.iter().copied().filter(|it| state.is_none_or(|state| it.state == state)));
-        (samples.len() >= LEAST_SAMPLES || samples.iter().any(|it| it.length_ns >= LONG_SLEEP_NS)).then_some(samples)
+        let samples = Vec::from_iter(
+            self.chosen.iter().copied().filter(|it| state.is_none_or(|state| it.state == state)),
+        );
+        (samples.len() >= LEAST_SAMPLES || samples.iter().any(|it| it.length_ns >= LONG_SLEEP_NS))
+            .then_some(samples)
     }
 }

@@ -56,7 +56,14 @@ impl Suspect {
         // Of unmonitored time only the longest gap is looked at.
         let excess_ns = excess_ns.min(stall.piece_ns);
         let typical_ns = typical_ns.min(stall.piece_ns - excess_ns);
-        Self { function, cause, calls: 1, excess_ns, typical_ns, parts: stall.parts.map(|it| (it, stall.growth)) }
+        Self {
+            function,
+            cause,
+            calls: 1,
+            excess_ns,
+            typical_ns,
+            parts: stall.parts.map(|it| (it, stall.growth)),
+        }
     }
 
     fn plus(self, other: Self) -> Self {
@@ -160,7 +167,8 @@ impl<'a> CulpritFinder<'a> {
         let time = stall.sampled_time();
         let mut samples = Vec::from_iter(self.traces.samples.kept_during(stall.tid, time.clone()));
         let first = self.stalled.partition_point(|(tid, it)| (*tid, it.start) < (stall.tid, time.start));
-        let begun = self.stalled[first..].iter().take_while(|(tid, it)| *tid == stall.tid && it.start < time.end);
+        let begun =
+            self.stalled[first..].iter().take_while(|(tid, it)| *tid == stall.tid && it.start < time.end);
         for (_, inner) in begun.filter(|(_, inner)| inner.end <= time.end && *inner != time) {
             samples.retain(|sample| !inner.contains(&sample.at_ns));
         }
@@ -168,7 +176,9 @@ impl<'a> CulpritFinder<'a> {
             // While it is suspended its thread runs the loop and other tasks, which may be calls of the same function.
             let last_name = |name: &'a str| name.rsplit('.').next();
             let name = last_name(self.run.name(stall.function));
-            let runs_it = |sample: &Sample| self.traces.samples.frames(sample.stack).any(|it| last_name(&it.function) == name);
+            let runs_it = |sample: &Sample| {
+                self.traces.samples.frames(sample.stack).any(|it| last_name(&it.function) == name)
+            };
             return Vec::from_iter(samples.into_iter().filter(runs_it).max_by_key(|sample| sample.length_ns));
         }
         samples
@@ -186,7 +196,8 @@ impl<'a> CulpritFinder<'a> {
             let collections = &self.process.collections[self.process.collections_during(time.clone())];
             let others = collections.iter().filter(|it| samples.first().is_none_or(|own| own.tid != it.tid));
             for other in others {
-                let own = other.start_ns.max(time.start)..other.start_ns.saturating_add(other.duration_ns).min(time.end);
+                let own = other.start_ns.max(time.start)
+                    ..other.start_ns.saturating_add(other.duration_ns).min(time.end);
                 held.extend(self.traces.samples.kept_during(other.tid, own));
             }
         }
@@ -230,11 +241,15 @@ impl<'a> CulpritFinder<'a> {
             one.into_iter().zip(other).take_while(|(one, other)| one == other).map(|(code, _)| code).collect()
         });
         let Some(&code) = common.as_ref().and_then(|common| common.last()) else { return Vec::new() };
-        let (mut seen, mut usual, mut known) = (HashSet::default(), Vec::new(), self.usual_under.borrow_mut());
+        let (mut seen, mut usual, mut known) =
+            (HashSet::default(), Vec::new(), self.usual_under.borrow_mut());
         for line in items.iter().map(|item| item.trace.line()).filter(|line| seen.insert(*line)) {
             usual.extend_from_slice(known.entry((line, code)).or_insert_with(|| {
-                let at_line = self.usual.get_or_init(|| self.index_baseline()).get(&line).into_iter().flatten();
-                let is_under = |item: &&Weighted<'a>| item.trace.frames.iter().any(|it| (&*it.file, &*it.function) == code);
+                let at_line =
+                    self.usual.get_or_init(|| self.index_baseline()).get(&line).into_iter().flatten();
+                let is_under = |item: &&Weighted<'a>| {
+                    item.trace.frames.iter().any(|it| (&*it.file, &*it.function) == code)
+                };
                 at_line.filter(is_under).cloned().collect()
             }));
         }
@@ -250,7 +265,11 @@ impl<'a> CulpritFinder<'a> {
                 reach = reach.max((*tid, time.end));
             }
             if reach <= now {
-                let sum = sums.entry((sample.stack, sample.state)).or_insert(Sample { length_ns: 0, holder: None, ..*sample });
+                let sum = sums.entry((sample.stack, sample.state)).or_insert(Sample {
+                    length_ns: 0,
+                    holder: None,
+                    ..*sample
+                });
                 sum.length_ns = sum.length_ns.saturating_add(sample.length_ns);
             }
         }

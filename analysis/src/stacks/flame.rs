@@ -76,19 +76,15 @@ pub fn slow_calls(stalls: &StallAnalysis, most: usize) -> BTreeMap<ProcessId, Se
     selections
 }
 
-pub fn has_samples(process: &Process) -> bool {
-    process.stack_lines.as_ref().is_some_and(|lines| lines.sampled_bytes > 0)
-}
-
 impl FlameGraph {
     /// It has one process's samples in memory at a time.
     pub fn of(run: &Run, selections: &BTreeMap<ProcessId, Selection<'_>>) -> Result<Self> {
         let mut graph = Self::new();
         for (id, selection) in selections {
             let process = &run.processes[*id];
-            let samples = ProcessSamples::of(process);
-            let mut times =
-                Vec::from_iter(selection.slow_calls.iter().map(|it| (it.tid, it.start_ns..it.end_ns())));
+            let wanted = Vec::from_iter(selection.slow_calls.iter().map(|stall| stall.sampled_time()));
+            let samples = ProcessSamples::around(process, &wanted);
+            let mut times = Vec::from_iter(selection.slow_calls.iter().map(|it| (it.tid, it.sampled_time())));
             let is_sampled =
                 |(tid, time): &(u32, Range<u64>)| samples.kept_during(*tid, time.clone()).next().is_some();
             times.retain(is_sampled);

@@ -84,7 +84,8 @@ impl<'a> Traces<'a> {
     /// Like stacks share their memory.
     pub fn shown(&self, frames: &[&Frame]) -> Arc<[ShownFrame]> {
         let origins = &self.samples.origins;
-        let show = |frame: &&Frame| ShownFrame { frame: (*frame).clone(), origin: origins.of_file(&frame.file) };
+        let show =
+            |frame: &&Frame| ShownFrame { frame: (*frame).clone(), origin: origins.of_file(&frame.file) };
         let (stack, mut known) = (Arc::from_iter(frames.iter().map(show)), self.shown.borrow_mut());
         known.get(&stack).cloned().unwrap_or_else(|| {
             known.insert(Arc::clone(&stack));
@@ -171,10 +172,16 @@ impl<'a> Growth<'a> {
             }
         }
         items.retain(|item| item.ns > 0.0);
-        let (stack, _) = heaviest(&items, |item| item.sample.holder.map_or(item.sample.stack, |it| it.stack))?;
+        let (stack, _) =
+            heaviest(&items, |item| item.sample.holder.map_or(item.sample.stack, |it| it.stack))?;
         let trace = &stack.trace;
         let (frames, share) = (trace.frames[trace.users - depth..].to_vec(), line_ns / test.excess_ns);
-        (trace.users_frame().line > 0).then(|| Self { frames, share: share.min(1.0), runner_up, items: items.clone() })
+        (trace.users_frame().line > 0).then(|| Self {
+            frames,
+            share: share.min(1.0),
+            runner_up,
+            items: items.clone(),
+        })
     }
 }
 

@@ -41,9 +41,12 @@ impl HungThreads {
             let since_ns = process.open.iter().map(|open| open.start_ns).chain(stopped_since_ns).min()?;
             let (dump, origins) = (last_dump(process, since_ns)?, origins_of(process));
             let stack = |thread: &DumpedThread| {
-                share(origins.shown(thread.stack.iter().filter_map(|at| dump.frames.get(*at as usize))).into())
+                share(
+                    origins.shown(thread.stack.iter().filter_map(|at| dump.frames.get(*at as usize))).into(),
+                )
             };
-            let tids = BTreeSet::from_iter(process.open.iter().map(|open| open.tid).chain([process.main_tid]));
+            let tids =
+                BTreeSet::from_iter(process.open.iter().map(|open| open.tid).chain([process.main_tid]));
             let hung = |thread: &DumpedThread| {
                 let holder = dump.threads.iter().find(|it| it.holds_gil && it.tid != thread.tid);
                 let holder = holder.filter(|_| thread.state == ThreadState::Gil).map(|it| Holder {
@@ -53,12 +56,14 @@ impl HungThreads {
                     stack: stack(it),
                 });
                 let waiting_on = thread.waiting_on.clone().filter(|_| holder.is_none());
-                let culprit = Culprit { stack: stack(thread), waiting_on, holder, share: 1.0, runner_up: None };
+                let culprit =
+                    Culprit { stack: stack(thread), waiting_on, holder, share: 1.0, runner_up: None };
                 ((id, thread.tid), (dump.at_ns, culprit))
             };
             Some(Vec::from_iter(dump.threads.iter().filter(|thread| tids.contains(&thread.tid)).map(hung)))
         };
-        let all: Vec<_> = run.processes.par_iter().enumerate().filter_map(of_process).flatten_iter().collect();
+        let all: Vec<_> =
+            run.processes.par_iter().enumerate().filter_map(of_process).flatten_iter().collect();
         Self(all.into_iter().collect())
     }
 
@@ -70,7 +75,8 @@ impl HungThreads {
 
     /// The guilty ranks come first, then the odd ones, and workers last.
     pub fn groups(&self, run: &Run, hang: &Hang) -> Vec<HungGroup> {
-        let stuck = hang.threads.iter().filter_map(|&(id, tid, since_ns)| Some((id, self.get(id, tid, since_ns)?)));
+        let stuck =
+            hang.threads.iter().filter_map(|&(id, tid, since_ns)| Some((id, self.get(id, tid, since_ns)?)));
         // Like stacks are one in memory, so few are left to compare.
         let (mut alike, mut positions) = (Vec::<HungGroup>::new(), HashMap::default());
         let is_guilty = |id: ProcessId| hang.guilty.binary_search(&run.processes[id].rank).is_ok();
@@ -84,7 +90,12 @@ impl HungThreads {
         }
         alike.sort_by_key(|group| {
             let id = group.processes[0];
-            (run.processes[id].worker, !is_guilty(id), groups::is_in_a_collective(group.culprit.guilty_stack()), group.processes.len())
+            (
+                run.processes[id].worker,
+                !is_guilty(id),
+                groups::is_in_a_collective(group.culprit.guilty_stack()),
+                group.processes.len(),
+            )
         });
         alike
     }

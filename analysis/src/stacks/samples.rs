@@ -73,7 +73,9 @@ impl ProcessSamples {
                     FixedState::default().hash_one(head).is_multiple_of(one_in)
                 }
                 Some(_) if one_in == 1 => !times.is_empty(),
-                Some(ns) => times.iter().any(|time| (time.start.saturating_sub(LEAD_NS)..time.end).contains(&ns)),
+                Some(ns) => {
+                    times.iter().any(|time| (time.start.saturating_sub(LEAD_NS)..time.end).contains(&ns))
+                }
             }
         };
         lines.for_each(

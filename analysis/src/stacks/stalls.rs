@@ -26,7 +26,8 @@ pub struct Pools(HashMap<(ProcessId, FunctionId, Cause), Arc<Culprit>>);
 impl Pools {
     /// The stall's own, or else that of its pool.
     pub fn culprit<'a>(&'a self, stall: &'a Stall) -> Option<&'a Arc<Culprit>> {
-        let pooled = || self.0.get(&(stall.process, stall.function, stall.cause)).filter(|_| may_be_pooled(stall));
+        let pooled =
+            || self.0.get(&(stall.process, stall.function, stall.cause)).filter(|_| may_be_pooled(stall));
         stall.culprit.as_ref().or_else(pooled)
     }
 }
@@ -51,7 +52,8 @@ pub fn add_culprits(run: &Run, stalls: &mut [Stall]) -> Pools {
             }
         }
     }
-    let found: Vec<_> = chosen.into_par_iter().map(|(id, positions)| of_process(run, id, stalls, &positions)).collect();
+    let found: Vec<_> =
+        chosen.into_par_iter().map(|(id, positions)| of_process(run, id, stalls, &positions)).collect();
     let (mut pools, mut waits, mut fetches) = (Pools::default(), HashMap::default(), Vec::new());
     for Found { own, fetched, pooled } in found {
         waits.extend(own);
@@ -98,6 +100,9 @@ fn of_process(run: &Run, id: ProcessId, stalls: &[Stall], positions: &[usize]) -
             pools.entry((id, stall.function, stall.cause)).or_default().push(stall);
         }
     }
-    found.pooled.0.extend(pools.into_iter().filter_map(|(key, pool)| Some((key, finder.pooled(&pool)?.into()))));
+    found
+        .pooled
+        .0
+        .extend(pools.into_iter().filter_map(|(key, pool)| Some((key, finder.pooled(&pool)?.into()))));
     found
 }

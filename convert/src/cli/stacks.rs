@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use analysis::Analysis;
 use analysis::format::{counted, duration};
 use analysis::profiles::Profiles;
-use analysis::run::Run;
+use analysis::run::{Process, Run};
 use analysis::stacks::flame::{self, FlameGraph, Selection, View};
 use anyhow::{Result, bail, ensure};
 
@@ -41,7 +41,7 @@ pub fn run(arguments: StacksArgs) -> Outcome {
     let run = inputs::load(&logs, &arguments.filter.filter(), &[])?;
     run.read_warnings.iter().for_each(|warning| console::warn(warning));
     ensure!(!run.ranks_filtered || !run.processes.is_empty(), "no log has such a rank; leave --ranks out");
-    ensure!(run.processes.iter().any(flame::has_samples), why_no_samples(&run));
+    ensure!(run.processes.iter().any(Process::has_samples), why_no_samples(&run));
     let (graph, view) =
         if arguments.all { (whole_run(&run)?, View::WholeRun) } else { (slow_calls(&run)?, View::SlowCalls) };
 

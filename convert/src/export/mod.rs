@@ -58,7 +58,7 @@ pub fn write(
 ) -> Result<ExportSummary> {
     let ids = ids(logs)?;
     let folder = Folder::create(path).map_err(WriteError)?;
-    let verdicts = Verdicts::of_all(run)?;
+    let verdicts = Verdicts::with_culprits(run)?;
     let mut by_log: Vec<Vec<_>> = vec![Vec::new(); logs.logs.len()];
     verdicts.iter().for_each(|(key, verdicts)| by_log[key.log].push((*key, verdicts)));
     by_log.iter_mut().for_each(|processes| processes.sort_unstable_by_key(|(key, _)| *key));
@@ -104,7 +104,7 @@ fn write_log(
         let Some(call) = stored.find(is_it).transpose()? else { return Ok(()) };
         let (process, slow) = (&run.processes[verdicts.process], verdicts.slow_call(record));
         Ok(calls
-            .add(|row| rows::call(row, source, record, process, &call, slow))
+            .add(|row| rows::call(row, source, record, process, &call, slow, verdicts.culprit(slow)))
             .map_err(WriteError::from)?)
     };
     logs.try_for_each_batch(log, |batch| {

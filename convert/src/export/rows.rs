@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use analysis::call::Call;
 use analysis::read::{Field, Kind, Log, Record};
 use analysis::run::{Process, ProcessFunction, Unrecorded};
+use analysis::stacks::culprit::Culprit;
 use analysis::steps::JudgedStep;
 use analysis::verdicts::SlowCall;
 use log_format::Part;
@@ -40,7 +41,9 @@ fn parts(row: &mut RowWriter<'_>, call: &Call) {
     Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
 }
 
-/// The columns `file`, `line` and `function`.
+pub const FRAME: &str =
+    "optional binary file (STRING); optional int64 line; optional binary function (STRING);";
+
 pub fn frame(row: &mut RowWriter<'_>, frame: Option<&Frame>) {
     row.optional(frame.map(|frame| &*frame.file));
     row.optional(frame.map(|frame| i64::from(frame.line)).filter(|line| *line > 0));
@@ -60,7 +63,8 @@ pub fn calls_schema() -> String {
         "{PROCESS} required int64 tid; required binary thread (STRING); optional int64 step;
         required int64 start_ns; required int64 duration_ns; optional int64 epoch_ns;
         required boolean warm_up; required boolean suspendable; optional binary error (STRING);
-        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {parts} {}",
+        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {parts} {}
+        {FRAME} optional binary waiting_on (STRING);",
         maps.concat()
     )
 }
@@ -72,6 +76,7 @@ pub fn call(
     process: &Process,
     call: &Call,
     slow: Option<SlowCall>,
+    culprit: Option<&Culprit>,
 ) {
     source.start_row(row, &record.name(), process);
     row.required(i64::from(record.tid)).required(record.thread_name()).optional(record.step);
@@ -89,6 +94,8 @@ pub fn call(
     row.map(entries(record, Kind::Evidence, |field| field.integer));
     row.map(entries(record, Kind::Tag, Field::text));
     row.map(entries(record, Kind::Detail, Field::text));
+    frame(row, culprit.and_then(Culprit::line).map(|shown| &shown.frame));
+    row.optional(culprit.and_then(|culprit| culprit.waiting_on.as_deref()));
 }
 
 /// By key, each once: readers refuse a map with a repeated key. The last one holds.

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use log_format::stacks::{Frame, StackId};
 use parquet::errors::Result;
 
-use super::rows::{ExportedLog, PROCESS};
+use super::rows::{ExportedLog, FRAME, PROCESS};
 use super::table::{ParquetTable, list_column};
 use crate::folded::state_name;
 use crate::stack_text;
@@ -26,7 +26,7 @@ pub fn schema() -> String {
         "{PROCESS} required int64 tid; optional binary thread (STRING); required boolean baseline;
         required int64 at_ns; required int64 duration_ns; optional int64 epoch_ns;
         required binary state (STRING); optional binary waiting_on (STRING);
-        optional binary file (STRING); optional int64 line; optional binary function (STRING); {}
+        {FRAME} {}
         optional int64 holder_tid; optional binary holder_thread (STRING); {}",
         list_column("stack"),
         list_column("holder_stack"),

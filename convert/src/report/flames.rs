@@ -77,8 +77,7 @@ pub fn coverage(stalls: &StallAnalysis, graph: &FlameGraph) -> Option<String> {
 }
 
 fn with_samples(run: &Run, worker: bool) -> Vec<ProcessId> {
-    let is_wanted =
-        |id: &usize| run.processes[*id].worker == worker && flame::has_samples(&run.processes[*id]);
+    let is_wanted = |id: &usize| run.processes[*id].worker == worker && run.processes[*id].has_samples();
     (0..run.processes.len()).filter(is_wanted).collect()
 }
 

@@ -12,14 +12,17 @@ use analysis::format::{duration, shortened};
 use analysis::plot::{Plot, PlotPoint, Plots};
 use analysis::ranks::HeatMap;
 use analysis::run::{Activity, Run};
+use analysis::stacks::culprit::Culprit;
+use analysis::stacks::origin::ShownFrame;
 use analysis::stalls::Stall;
 use anyhow::Result;
 use log_format::Part;
 use serde_json::{Value, json};
 
+use super::flames::tidy;
 use super::json::{ms, parts_ms};
 use crate::document::Document;
-use crate::phrases;
+use crate::{culprit_text, phrases, stack_text};
 
 const STYLES: [&str; 2] =
     [include_str!("../../assets/vendor/uPlot.min.css"), include_str!("../../assets/page.css")];
@@ -197,9 +200,36 @@ fn worst_calls(analysis: &Analysis<'_>) -> Value {
             "typical_ms": ms(stall.typical_ns),
             "parts_ms": stall.parts.as_ref().map_or(unsplit, parts_ms),
             "labels": labels(analysis, stall),
+            "culprit": stall.culprit.as_deref().and_then(|it| culprit(analysis.run, stall, it)),
         })
     };
     analysis.stall_analysis.worst_calls().take(WORST_CALLS).map(call).collect()
+}
+
+/// The line to change, and the stacks of the call and of whoever held it up.
+fn culprit(run: &Run, stall: &Stall, culprit: &Culprit) -> Option<Value> {
+    let stack = |title: String, frames: &[ShownFrame]| {
+        let lines =
+            stack_text::lines(frames).into_iter().map(|line| json!([tidy(&line.text), line.is_users]));
+        (!frames.is_empty()).then(|| json!({"title": title, "lines": lines.collect::<Value>()}))
+    };
+    let holder = culprit.holder.as_ref().filter(|it| (it.process, it.tid) != (stall.process, stall.tid));
+    let holders = holder.and_then(|holder| {
+        let who = match holder.process == stall.process {
+            true => culprit_text::thread(holder),
+            false => phrases::process(&run.processes[holder.process]),
+        };
+        stack(format!("Held up by {}, innermost frame first:", tidy(&who)), &holder.stack)
+    });
+    let own = match holder {
+        Some(_) => stack("The call waited here:".into(), &culprit.stack),
+        None => stack("Innermost frame first:".into(), culprit.guilty_stack()),
+    };
+    Some(json!({
+        "line": tidy(&culprit_text::brief(culprit, stall.tid)?),
+        "waiting_on": culprit.waiting_on.as_deref().map(tidy),
+        "stacks": holders.into_iter().chain(own).collect::<Value>(),
+    }))
 }
 
 /// Its tags and details, and for a late batch those of the worker's fetch.

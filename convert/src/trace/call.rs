@@ -4,9 +4,11 @@ use std::borrow::Cow;
 
 use analysis::cause::can_be_true;
 use analysis::read::{Field, Kind, Record};
+use analysis::stacks::culprit::Culprit;
 use analysis::verdicts::SlowCall;
 use log_format::MAX_EVENTS;
 
+use super::culprit::{self, push_culprit};
 use super::json::{push_decimal, push_escaped, push_integer, push_milliseconds, push_string, push_unsigned};
 use super::timeline::Span;
 
@@ -44,7 +46,14 @@ impl CallWriter {
 
     /// Appends all of the event but its track.
     #[inline]
-    pub fn push(&mut self, out: &mut Vec<u8>, record: &Record<'_>, span: Span, slow: Option<SlowCall>) {
+    pub fn push(
+        &mut self,
+        out: &mut Vec<u8>,
+        record: &Record<'_>,
+        span: Span,
+        slow: Option<SlowCall>,
+        culprit: Option<&Culprit>,
+    ) {
         if self.layout != Some(record.layout) {
             self.learn(record);
         }
@@ -73,7 +82,7 @@ impl CallWriter {
         for (key, above, below) in &self.ratios {
             push_ratio(out, key, record.fields[*above].integer, record.fields[*below].integer);
         }
-        push_verdict(out, slow);
+        push_verdict(out, slow, culprit);
         out.extend_from_slice(br#"},"ph":"X"}"#);
     }
 
@@ -117,17 +126,25 @@ fn ratios(events: &[(usize, Cow<'_, str>)]) -> Vec<(&'static str, usize, usize)>
 
 /// Appends the `args` that only a slow call has.
 #[inline]
-pub fn push_verdict(out: &mut Vec<u8>, slow: Option<SlowCall>) {
+pub fn push_verdict(out: &mut Vec<u8>, slow: Option<SlowCall>, culprit: Option<&Culprit>) {
     if let Some(slow) = slow {
         out.extend_from_slice(br#","cause":"#);
         push_string(out, slow.cause.name());
         out.extend_from_slice(br#","typical_ms":"#);
         push_milliseconds(out, slow.typical_ns);
+        culprit.into_iter().for_each(|culprit| push_culprit(out, culprit));
     }
 }
 
 /// Appends all but the track of the instant that marks a slow call on its process's lane of those.
-pub fn push_mark(out: &mut Vec<u8>, name: &str, tid: u32, span: Span, slow: SlowCall) {
+pub fn push_mark(
+    out: &mut Vec<u8>,
+    name: &str,
+    tid: u32,
+    span: Span,
+    slow: SlowCall,
+    culprit: Option<&Culprit>,
+) {
     out.extend_from_slice(br#","name":"#);
     push_string(out, &format!("{}: {name}", slow.cause.name()));
     out.extend_from_slice(br#","cat":"slow","s":"t""#);
@@ -136,6 +153,7 @@ pub fn push_mark(out: &mut Vec<u8>, name: &str, tid: u32, span: Span, slow: Slow
     push_integer(out, tid);
     out.extend_from_slice(br#","excess_ms":"#);
     push_milliseconds(out, slow.excess_ns);
+    culprit.into_iter().for_each(|culprit| push_culprit(out, culprit));
     out.extend_from_slice(br#"},"ph":"I"}"#);
 }
 
@@ -145,7 +163,7 @@ fn push_key(out: &mut Vec<u8>, field: &Field<'_>, plain: bool) {
             out.extend_from_slice(part.name().as_bytes());
             out.extend_from_slice(b"_ms");
         }
-        Kind::Other if RESERVED_KEYS.contains(&&*field.key()) => {
+        Kind::Other if RESERVED_KEYS.iter().chain(&culprit::KEYS).any(|key| *key == field.key()) => {
             out.extend_from_slice(b"extra-");
             out.extend_from_slice(field.key().as_bytes());
         }

@@ -11,7 +11,8 @@ pub const KEYS: [&str; 6] = ["where", "stack", "waiting_on", "holder", "holder_w
 
 /// Insight takes only flat `args`, and cuts a text at a NUL. So a stack is one text, with a frame on each line.
 pub fn push_culprit(out: &mut Vec<u8>, culprit: &Culprit) {
-    let place = |stack: &[ShownFrame]| where_in(stack).map(|it| escape_control(&stack_text::frame(it)).into());
+    let place =
+        |stack: &[ShownFrame]| where_in(stack).map(|it| escape_control(&stack_text::frame(it)).into());
     let lines = |stack: &[ShownFrame]| {
         let lines = stack_text::lines(stack);
         Some(Vec::from_iter(lines.iter().map(|line| escape_control(&line.text))).join("\n"))

@@ -80,10 +80,11 @@ impl EncodedBatch {
             };
             last_caller = Some((caller, (thread, own_verdicts)));
             let slow = own_verdicts.and_then(|verdicts| verdicts.slow_call(record));
+            let culprit = own_verdicts.and_then(|verdicts| verdicts.culprit(slow));
             let span = timeline.span(record.start_ns, record.end_ns());
             self.has_call_before_zero |= span.start == 0 && timeline.is_before_zero(record.start_ns);
             let start = self.text.len();
-            self.writer.push(&mut self.text, record, span, slow);
+            self.writer.push(&mut self.text, record, span, slow, culprit);
             self.calls.push(EncodedCall {
                 span,
                 coroutine: coroutine(record),
@@ -94,7 +95,7 @@ impl EncodedBatch {
             process.count(record, span, stride);
             if let Some(slow) = slow.filter(|slow| slow.cause != Cause::Unknown) {
                 let start = self.text.len();
-                push_mark(&mut self.text, &record.name(), record.tid, span, slow);
+                push_mark(&mut self.text, &record.name(), record.tid, span, slow, culprit);
                 process.marks.push(start..self.text.len());
             }
         });

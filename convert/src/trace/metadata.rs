@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use analysis::read::Log;
+use analysis::stacks::culprit::Culprit;
 use log_format::meta::{Collection, OpenRegion};
 
+use super::culprit::push_culprit;
 use super::json::{push_milliseconds, push_string};
 use super::layout::Owner;
 use super::timeline::{Span, Timeline};
@@ -13,7 +15,12 @@ use super::{Options, Trace};
 
 impl<W: Write> Trace<W> {
     /// They reach to the last that is known of their process, so they come before all of its calls.
-    pub(super) fn write_open_regions(&mut self, log: &Log, options: &Options<'_>) -> io::Result<()> {
+    pub(super) fn write_open_regions<'a>(
+        &mut self,
+        log: &Log,
+        options: &Options<'_>,
+        culprit: impl Fn(&OpenRegion) -> Option<&'a Culprit>,
+    ) -> io::Result<()> {
         let (filter, end_ns) = (options.filter, log.metadata.last_seen_ns);
         let is_kept = |region: &&OpenRegion| {
             filter.ranks.contains(log.rank)
@@ -35,6 +42,7 @@ impl<W: Write> Trace<W> {
                 log.rank, region.step
             )?;
             push_milliseconds(&mut event, end_ns.saturating_sub(region.start_ns));
+            culprit(region).into_iter().for_each(|culprit| push_culprit(&mut event, culprit));
             event.extend_from_slice(br#"},"ph":"X"}"#);
             self.write_slice(log, (Owner::Thread(region.tid), &region.thread), span, &event)?;
             self.cover(span);

@@ -7,6 +7,7 @@
 
 mod call;
 mod counters;
+mod culprit;
 mod encoded;
 mod events;
 pub mod insight;
@@ -22,6 +23,7 @@ use std::io::{self, Write};
 
 use analysis::read::{Batch, Direction, Filter, Logs, ProcessKey};
 use analysis::run::Run;
+use analysis::stacks::hangs::HungThreads;
 use analysis::verdicts::Verdicts;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
@@ -66,7 +68,8 @@ impl<W: Write + Send> Trace<W> {
         options: &Options<'_>,
         progress: impl Fn(u64) + Send,
     ) -> Result<()> {
-        let verdicts = &Verdicts::of_all(run)?;
+        let verdicts = &Verdicts::with_culprits(run)?;
+        let hung = &HungThreads::of(run);
         let stride = counters::stride(logs, options.filter)?;
         logs.pass(
             Direction::Backward,
@@ -78,7 +81,7 @@ impl<W: Write + Send> Trace<W> {
                     batch.log.path.display()
                 );
                 progress(batch.bytes());
-                self.write_batch(encoded, batch, options, run, verdicts)
+                self.write_batch(encoded, batch, options, run, verdicts, hung)
             },
         )
     }
@@ -101,9 +104,11 @@ impl<W: Write> Trace<W> {
         options: &Options<'_>,
         run: &Run,
         verdicts: &HashMap<ProcessKey, Verdicts>,
+        hung: &HungThreads,
     ) -> Result<()> {
         if !std::mem::replace(&mut self.begun, !batch.is_last) {
-            self.write_open_regions(batch.log, options)?;
+            let process = verdicts.get(&batch.log.process()).map(|verdicts| verdicts.process);
+            self.write_open_regions(batch.log, options, |open| hung.get(process?, open.tid, open.start_ns))?;
         }
         self.write_calls(encoded)?;
         for process in &encoded.processes {

@@ -6,6 +6,7 @@ use analysis::cause::Cause;
 use analysis::cause::believable;
 use analysis::read::Log;
 use analysis::run::Run;
+use analysis::stacks::culprit::Culprit;
 use analysis::steps::{self, LoggedInterval};
 use analysis::verdicts::Verdicts;
 use anyhow::Result;
@@ -36,13 +37,14 @@ impl<W: Write> Trace<W> {
             let Some(span) = lane.fit(timeline.span(call.start_ns, call.end_ns()), interval.is_step) else {
                 return Ok(());
             };
+            let culprit = verdicts.culprit(interval.slow);
             event.clear();
-            push_interval(&mut event, name, log.rank, interval, span);
+            push_interval(&mut event, name, log.rank, interval, span, culprit);
             self.events
                 .push(self.layout.only_track(&mut self.registry, log.process(), Owner::Steps), &event)?;
             if let Some(slow) = interval.slow.filter(|slow| slow.cause != Cause::Unknown) {
                 event.clear();
-                push_mark(&mut event, name, call.tid, span, slow);
+                push_mark(&mut event, name, call.tid, span, slow, culprit);
                 let marks = self.layout.only_track(&mut self.registry, log.process(), Owner::SlowCalls);
                 self.events.push(marks, &event)?;
             }
@@ -73,7 +75,14 @@ impl StepLane {
 }
 
 /// Appends all of the event but its track.
-fn push_interval(out: &mut Vec<u8>, name: &str, rank: i64, interval: &LoggedInterval, span: Span) {
+fn push_interval(
+    out: &mut Vec<u8>,
+    name: &str,
+    rank: i64,
+    interval: &LoggedInterval,
+    span: Span,
+    culprit: Option<&Culprit>,
+) {
     let call = &interval.call;
     out.extend_from_slice(br#","name":"#);
     push_string(out, name);
@@ -94,7 +103,7 @@ fn push_interval(out: &mut Vec<u8>, name: &str, rank: i64, interval: &LoggedInte
     }
     let parts = believable(call.parts, call.duration_ns).unwrap_or_default();
     parts.iter().filter(|(_, ns)| *ns > 0).for_each(|(part, ns)| push_time(part.name(), ns));
-    push_verdict(out, interval.slow);
+    push_verdict(out, interval.slow, culprit);
     out.extend_from_slice(br#"},"ph":"X"}"#);
 }
 
