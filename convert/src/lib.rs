@@ -2,6 +2,7 @@
 
 pub mod cli;
 mod compare;
+mod culprit_text;
 mod doctor;
 pub mod document;
 mod dump;

@@ -4,11 +4,10 @@ use analysis::compare::{Change, Comparison, Figures, Share, StepChange, Verdict}
 use log_format::steps::{STEP, UNMONITORED};
 use serde_json::{Value, json};
 
-use crate::report::json::ms;
+use crate::report::json::{culprit, ms};
 
 pub fn of(comparison: &Comparison, warnings: &[String]) -> Value {
-    let brief =
-        |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause});
+    let brief = |change: &Change| json!({"name": change.name, "ratio": change.ratio(), "cause": change.cause, "where": culprit::line(change.culprit.as_ref())});
     let names =
         |functions: &[(String, Figures)]| functions.iter().map(|(name, _)| name.clone()).collect::<Value>();
     let with = |verdict| comparison.all().filter(move |change| change.verdict == verdict);
@@ -49,6 +48,7 @@ fn function(change: &Change) -> Value {
         "p99_ratio": change.tail_ratio(),
         "noise": change.noise,
         "cause": change.cause,
+        "where": culprit::line(change.culprit.as_ref()),
         "may_be_the_host": change.may_be_the_host,
         "through": change.through,
         "part": change.part.map(|(part, ns)| json!({"name": part.name(), "change_ms": ns as f64 / 1e6})),

@@ -3,7 +3,7 @@
 use analysis::compare::{StepChange, Verdict};
 use analysis::format::{duration, quoted, shortened};
 
-use super::text::how_much;
+use super::text::{how_much, line_that_grew};
 use crate::document::{Section, Table};
 use crate::phrases;
 
@@ -24,7 +24,7 @@ pub fn sentence(step: &StepChange) -> String {
         format!(" {} moved most: {is} a step against {was}.", quoted(&share.name))
     });
     format!(
-        "{} {verdict}: mean {} against {}, median {} against {}, p99 {} against {}.{}",
+        "{} {verdict}: mean {} against {}, median {} against {}, p99 {} against {}.{}{}",
         quoted(&change.name),
         new[0],
         base[0],
@@ -32,7 +32,8 @@ pub fn sentence(step: &StepChange) -> String {
         base[1],
         new[2],
         base[2],
-        mover.unwrap_or_default()
+        mover.unwrap_or_default(),
+        line_that_grew(change),
     )
 }
 

@@ -9,15 +9,22 @@ use analysis::resources::Resources;
 use indicatif::DecimalBytes;
 use log_format::{Evidence, Part};
 
+use crate::culprit_text;
+
 /// For each piece of advice: its cause, a text that ends in a colon, and the line. `logs` names the logs in a command.
 pub fn all(analysis: &Analysis<'_>, logs: &str) -> Vec<(Cause, String, String)> {
-    let worded =
-        |advice: &Advice| Some((advice.case.cause, text(analysis, advice), line(&advice.remedy, logs)?));
+    let worded = |advice: &Advice| {
+        Some((advice.case.cause, text(analysis, advice), line(analysis, &advice.remedy, logs)?))
+    };
     analysis.advice.iter().filter_map(worded).collect()
 }
 
-fn line(remedy: &Remedy, logs: &str) -> Option<String> {
+fn line(analysis: &Analysis<'_>, remedy: &Remedy, logs: &str) -> Option<String> {
     Some(match remedy {
+        Remedy::ChangeLine(finding) => {
+            let line = &analysis.findings[*finding].culprit.as_ref()?.line()?.frame;
+            format!("{}:{}", line.file, line.line)
+        }
         Remedy::FreezeGc => "gc.collect(); gc.freeze()".into(),
         Remedy::GcThresholds([young, middle, old]) => format!("gc.set_threshold({young}, {middle}, {old})"),
         Remedy::RaiseQuota { cores } => format!("docker update --cpus {cores} CONTAINER"),
@@ -65,7 +72,26 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
     let amount = |verb: &str, bytes| {
         if bytes > 0 { format!(" as it {verb} {}", DecimalBytes(bytes)) } else { String::new() }
     };
+    let culprit = case.with_line.and_then(|finding| analysis.findings[finding].culprit.as_ref());
+    let at = culprit.and_then(|it| it.line()).map(culprit_text::line);
     match remedy {
+        Remedy::ChangeLine(_) if culprit.is_some_and(|it| it.holder.is_some()) => {
+            format!(
+                "{name} waited for a worker that was at this line. Do that work once, ahead of training, or make it cheaper:"
+            )
+        }
+        Remedy::ChangeLine(_) if case.cause.may_be_a_wait() && case.cause != Cause::Unknown => {
+            format!("{name} waited at this line. Give the wait a timeout, or hand that work to a thread:")
+        }
+        Remedy::ChangeLine(_) => {
+            format!(
+                "{name} spent that time at this line. Make it cheaper, or run it less often or ahead of time:"
+            )
+        }
+        Remedy::MoveOffLoop if at.is_some() => format!(
+            "The loop slept at {}. Hand that work to a thread, so that the next step need not wait for it:",
+            at.unwrap_or_default()
+        ),
         Remedy::FreezeGc => format!(
             "A full collection walks every Python object that is alive.{} Once the model and the data are \
              loaded, put them out of its reach:",
@@ -161,7 +187,9 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
         ),
         Remedy::UseProcess => format!(
             "Another thread held the GIL{}, while {name} needed it. Move that thread's work to a process:",
-            awaited.map(|holder| format!(", in {holder}")).unwrap_or_default()
+            at.map(|line| format!(", at {line}"))
+                .or(awaited.map(|holder| format!(", in {holder}")))
+                .unwrap_or_default()
         ),
         Remedy::MeasureCauses => {
             format!("The logs do not say where {name} spent that time. Run the job again with causes on:")

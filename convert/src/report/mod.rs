@@ -10,6 +10,7 @@ pub mod json;
 pub mod opening;
 mod ranks;
 mod sections;
+mod stacks;
 mod time;
 
 use analysis::Analysis;

@@ -278,10 +278,11 @@ fn slow_calls(state: &JobState) -> Section {
                 String::new()
             },
             phrases::step(process, stall.step).map(|step| step.to_string()).unwrap_or_default(),
+            crate::culprit_text::of_stall(stall),
             phrases::evidence(run, &state.labels, stall),
         ]
     });
-    let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "evidence"];
+    let titles = ["ended", "function", ">took", ">typical", "cause", "on", ">step", "line", "evidence"];
     let mut blocks = vec![match state.slow_calls.is_empty() {
         true => Block::Paragraph { text: no_slow_call(state) },
         false => Block::Table(Table::new(titles, 10, rows)),

@@ -1,17 +1,17 @@
 //! What the report says of a hang and of a crash.
 
-use analysis::findings::{Hang, Stuck};
+use analysis::findings::{Finding, Hang, Stuck};
 use analysis::format::{counted, duration, numbered, quoted};
 use analysis::run::{ProcessId, Run};
 use log_format::steps::UNMONITORED;
 
 use crate::document::Sentence;
-use crate::phrases;
+use crate::{culprit_text, phrases};
 
 const MOST_PLACES: usize = 4;
 const LONGEST_MESSAGE: usize = 300;
 
-pub fn hang(run: &Run, hang: &Hang) -> Sentence {
+pub fn hang(run: &Run, finding: &Finding, hang: &Hang) -> Sentence {
     let (first, others) = (&hang.places[0], &hang.places[1..]);
     let guilty = numbered("rank", &hang.guilty);
     let text = match () {
@@ -29,7 +29,27 @@ pub fn hang(run: &Run, hang: &Hang) -> Sentence {
         let more = details.split_off(MOST_PLACES).len();
         details.push(format!("The open regions show {}.", counted(more as u64, "more place")));
     }
-    Sentence { text: format!("The job hangs. {text}"), details }
+    Sentence {
+        text: format!("The job hangs. {text}{}", standing(run, finding, hang).unwrap_or_default()),
+        details,
+    }
+}
+
+/// `` Rank 1 stands at `train.py:23` (`main`), waiting on ... ``
+fn standing(run: &Run, finding: &Finding, hang: &Hang) -> Option<String> {
+    let (culprit, process) = (finding.culprit.as_ref()?, &run.processes[hang.groups.first()?.processes[0]]);
+    let clause = culprit_text::clause(run, Some(culprit), None);
+    let who = match process.rank {
+        0.. if !run.is_alone(process) && !process.worker => format!("Rank {}", process.rank),
+        _ => "It".into(),
+    };
+    Some(match (clause.strip_prefix(','), &culprit.holder) {
+        (Some(at), Some(worker)) => {
+            format!(" {who} waits for worker {}, which stands{at}.", run.processes[worker.process].pid)
+        }
+        (Some(at), None) => format!(" {who} stands{at}."),
+        (None, _) => format!(" {who} cannot go on{clause}."),
+    })
 }
 
 fn stuck(run: &Run, stuck: &Stuck) -> String {
@@ -61,7 +81,7 @@ fn ranks_of(run: &Run, processes: &[ProcessId]) -> Vec<i64> {
     ranks
 }
 
-fn place(run: &Run, processes: &[ProcessId]) -> String {
+pub fn place(run: &Run, processes: &[ProcessId]) -> String {
     let (first, ranks) = (&run.processes[processes[0]], ranks_of(run, processes));
     match ranks.len() {
         2.. if first.worker => format!("in workers of {}", numbered("rank", &ranks)),
