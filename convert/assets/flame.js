@@ -6,6 +6,7 @@ const FLAME_VIEWS = [
   { title: "Difference", weight: "slow", compares: true, hint: "Widths are those of the slow calls. Colours compare each box's share there with its share of the whole run." },
 ];
 const NARROWEST_BOX = 1 / 800;
+const CHARACTER_WIDTH = 7.2;
 
 const isCode = (frame) => frame.kind === "user" || frame.kind === "library";
 const lineOf = ({ file, line }) => (line ? `${file}:${line}` : file);
@@ -36,10 +37,14 @@ function flameTree(stacks, folds) {
   return root;
 }
 
-function boxLabel({ frame, folded }, ms) {
+function boxLabel({ frame, folded }, ms, characters) {
   if (frame.kind === "group") return `${frame.name}: ${milliseconds(ms)}`;
-  if (frame.kind === "user") return [element("b", "", frame.name), ` ${lineOf(frame).split("/").at(-1)}`];
-  return frame.kind === "library" ? `${frame.library}: ${frame.name}${folded.size > 0 ? " …" : ""}` : frame.name;
+  if (!isCode(frame)) return frame.name;
+  const place = lineOf(frame).split("/").at(-1);
+  if (frame.kind === "library") return `${frame.library}: ${frame.name} ${folded.size > 0 ? "…" : place}`;
+  // In a narrow box the line's number says more than the start of the file's name.
+  const isNarrow = frame.line > 0 && frame.name.length + place.length >= characters;
+  return [element("b", "", frame.name), isNarrow ? `:${frame.line}` : ` ${place}`];
 }
 
 function boxTip(box, root) {
@@ -96,20 +101,25 @@ function showFlames(flames) {
     const growth = (box) => box.slow / root.slow - box.all / root.all;
     // A few points of difference are chance, and must not glow.
     const fullGrowth = placed.reduce((most, { box }) => Math.max(most, Math.abs(growth(box))), 0.25);
+    const graphWidth = graph.clientWidth;
     const boxElement = ({ box, row, left, width, isAbove }) => {
-      const node = element("div", isCode(box.frame) || box.frame.kind === "group" ? box.frame.kind : "state", width > 0.02 && boxLabel(box, box[weight]));
+      const characters = (width * graphWidth) / CHARACTER_WIDTH;
+      const node = element("div", isCode(box.frame) || box.frame.kind === "group" ? box.frame.kind : "state", characters > 3 && boxLabel(box, box[weight], characters));
       const strength = percent(0.75 * Math.sqrt(Math.abs(growth(box)) / fullGrowth));
       const compared = `color-mix(in srgb, var(--${growth(box) > 0 ? "grew" : "shrank"}) ${strength}, var(--library))`;
       const background = view.compares ? compared : `var(--${box.frame.kind}, var(--library))`;
       Object.assign(node.style, { top: `calc(${row} * var(--row))`, left: `${100 * left}%`, width: `${100 * width}%`, background });
       node.classList.toggle("above", Boolean(isAbove));
+      // Nothing lies below a sleep, so there is room for all of its file or peer.
+      node.classList.toggle("wraps", node.matches(".state") && box.children.size === 0 && characters > 10);
       node.classList.toggle("match", [box.frame, ...box.folded].some((frame) => matches.has(frame)));
       node.onmousemove = (event) => showTip(event, ...boxTip(box, root));
       node.onclick = () => zoom(box);
       return node;
     };
     graph.replaceChildren(...placed.map(boxElement));
-    graph.style.height = `calc(${placed.at(-1).row + 1} * var(--row))`;
+    graph.style.height = "0";
+    graph.style.height = `${graph.scrollHeight}px`;
     graph.classList.toggle("compares", Boolean(view.compares));
     graph.classList.toggle("searched", wanted !== "");
     found.textContent = !wanted ? "" : matched > 0 ? `${milliseconds(matched)}, ${percent(matched / root[weight])}` : "no match";

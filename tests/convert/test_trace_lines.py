@@ -10,7 +10,7 @@ from support.sampled_run import SOCKET, write_hung_log, write_odd_log, write_sam
 PAGE = (REPOSITORY / "docs/traces.md").read_text(encoding="utf-8")
 QUERY = next(query for query in re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL) if "args.where" in query)
 POST = "/job/tracker.py:41 (post)"
-STACK = f"socket.py:700 (readinto)\n{POST}\n/job/train.py:80 (<module>)"
+STACK = f"socket.py:700 (readinto) ← {POST} ← /job/train.py:80 (<module>)"
 
 JOB = """
     import time, funcmon
@@ -59,7 +59,7 @@ def test_odd_names_keep_to_both_viewers_rules(job):
     write_odd_log(job.log_dir)
     sleep, gil = named(traces.convert(job, job.log_dir)[0], "function")
     assert len(traces.check_perfetto(job.folder / "trace.json")) == 100
-    texts = [sleep["where"], sleep["waiting_on"], gil["holder"], *sleep["stack"].split("\n")]
+    texts = [sleep["where"], sleep["waiting_on"], gil["holder"], *sleep["stack"].split(" ← ")]
     assert len(texts) == 6 and all(text.isprintable() for text in texts)
 
 

@@ -59,7 +59,7 @@ def test_the_three_views_show_the_line_its_wait_and_the_holder(job, show, scheme
 def test_zoom_search_and_folding(job, show):
     write_sampled_log(job.log_dir)
     page = show()
-    assert box(page, "torch:").all_inner_texts() == ["torch: wrapped …", "torch: linear"]
+    assert box(page, "torch:").all_inner_texts() == ["torch: wrapped …", "torch: linear nn.py:4"]
 
     page.get_by_role("searchbox").fill("DISPATCH")
     assert page.locator(".flame .match").all_inner_texts() == ["torch: wrapped …"]

@@ -72,7 +72,11 @@ pub fn coverage(stalls: &StallAnalysis, graph: &FlameGraph) -> Option<String> {
     let costs = stalls.costs.iter().filter(|cost| cost.role != Role::WaitedForRank);
     let slow_calls = analysis::total(costs.map(|cost| cost.calls));
     (graph.sampled_calls < slow_calls).then(|| {
-        format!("The samples are from {} of the {}.", graph.sampled_calls, counted(slow_calls, "slow call"))
+        format!(
+            "Samples of {} of the {} are included. A short call may have none.",
+            graph.sampled_calls,
+            counted(slow_calls, "slow call")
+        )
     })
 }
 

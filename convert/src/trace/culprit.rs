@@ -9,13 +9,14 @@ use crate::stack_text;
 
 pub const KEYS: [&str; 6] = ["where", "stack", "waiting_on", "holder", "holder_where", "holder_stack"];
 
-/// Insight takes only flat `args`, and cuts a text at a NUL. So a stack is one text, with a frame on each line.
+/// Insight takes only flat `args` and cuts a text at a NUL, and Perfetto shows a newline in them as `\n`. So a stack
+/// is one line of text.
 pub fn push_culprit(out: &mut Vec<u8>, culprit: &Culprit) {
     let place =
         |stack: &[ShownFrame]| where_in(stack).map(|it| escape_control(&stack_text::frame(it)).into());
     let lines = |stack: &[ShownFrame]| {
         let lines = stack_text::lines(stack);
-        Some(Vec::from_iter(lines.iter().map(|line| escape_control(&line.text))).join("\n"))
+        Some(Vec::from_iter(lines.iter().map(|line| escape_control(&line.text))).join(" ← "))
     };
     let holder = culprit.holder.as_ref();
     let values: [Option<String>; 6] = [
