@@ -118,8 +118,8 @@ function showFlames(flames) {
       return node;
     };
     graph.replaceChildren(...placed.map(boxElement));
-    graph.style.height = "0";
-    graph.style.height = `${graph.scrollHeight}px`;
+    const lowest = [graph.lastChild, ...graph.querySelectorAll(".wraps")];
+    graph.style.height = `${Math.max(...lowest.map((node) => node.offsetTop + node.offsetHeight))}px`;
     graph.classList.toggle("compares", Boolean(view.compares));
     graph.classList.toggle("searched", wanted !== "");
     found.textContent = !wanted ? "" : matched > 0 ? `${milliseconds(matched)}, ${percent(matched / root[weight])}` : "no match";
