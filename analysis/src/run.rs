@@ -44,10 +44,11 @@ pub struct Run {
     /// How many records had parts that cannot be true, and now have none.
     pub with_false_parts: u64,
     pub(super) keeps_process_stats: bool,
-    /// Whether there is any filter, one on ranks, and one that leaves out some of a function's calls.
+    /// Whether there is any filter, one on ranks, one that leaves out some of a function's calls, and one on names.
     pub filtered: bool,
     pub ranks_filtered: bool,
     pub calls_filtered: bool,
+    pub names_filtered: bool,
     /// It is still running, so its ranks are never at quite the same step.
     pub under_way: bool,
     /// Shorter calls are kept only to compare ranks, whose time they are a part of.
@@ -256,6 +257,10 @@ impl Process {
     /// It has not logged its end, and some function has records but no totals yet.
     pub fn awaits_totals(&self) -> bool {
         self.unfinished.is_some() && self.functions.iter().any(|function| function.unrecorded.is_none())
+    }
+
+    pub fn has_samples(&self) -> bool {
+        self.stack_lines.as_ref().is_some_and(|lines| lines.sampled_bytes > 0)
     }
 
     pub fn lacks_records(&self) -> bool {

@@ -5,15 +5,17 @@ use std::borrow::Cow;
 use analysis::call::Call;
 use analysis::read::{Field, Kind, Log, Record};
 use analysis::run::{Process, ProcessFunction, Unrecorded};
+use analysis::stacks::culprit::Culprit;
 use analysis::steps::JudgedStep;
 use analysis::verdicts::SlowCall;
 use log_format::Part;
+use log_format::stacks::Frame;
 use log_format::steps::STEP;
 
 use super::table::{RowWriter, map_column};
 
 /// The columns with which every table starts.
-const PROCESS: &str = "
+pub const PROCESS: &str = "
     required binary name (STRING); optional binary run_id (STRING); required binary log (STRING);
     optional binary host (STRING); required int64 rank; required int64 pid; required boolean worker;";
 
@@ -24,7 +26,7 @@ pub struct ExportedLog<'a> {
 }
 
 impl ExportedLog<'_> {
-    fn start_row(&self, row: &mut RowWriter<'_>, name: &str, process: &Process) {
+    pub fn start_row(&self, row: &mut RowWriter<'_>, name: &str, process: &Process) {
         let run_id = self.log.metadata.header.as_ref().and_then(|header| header.run_id.as_deref());
         row.required(name).optional(run_id).required(self.id).optional(self.log.host());
         row.required(process.rank).required(i64::from(process.pid)).required(process.worker);
@@ -37,6 +39,15 @@ fn parts_schema() -> String {
 
 fn parts(row: &mut RowWriter<'_>, call: &Call) {
     Part::ALL.into_iter().for_each(|part| _ = row.optional(call.parts.map(|parts| parts[part])));
+}
+
+pub const FRAME: &str =
+    "optional binary file (STRING); optional int64 line; optional binary function (STRING);";
+
+pub fn frame(row: &mut RowWriter<'_>, frame: Option<&Frame>) {
+    row.optional(frame.map(|frame| &*frame.file));
+    row.optional(frame.map(|frame| i64::from(frame.line)).filter(|line| *line > 0));
+    row.optional(frame.map(|frame| &*frame.function));
 }
 
 pub fn calls_schema() -> String {
@@ -52,7 +63,8 @@ pub fn calls_schema() -> String {
         "{PROCESS} required int64 tid; required binary thread (STRING); optional int64 step;
         required int64 start_ns; required int64 duration_ns; optional int64 epoch_ns;
         required boolean warm_up; required boolean suspendable; optional binary error (STRING);
-        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {parts} {}",
+        required int64 typical_ns; required boolean slow; optional binary cause (STRING); {parts} {}
+        {FRAME} optional binary waiting_on (STRING);",
         maps.concat()
     )
 }
@@ -64,6 +76,7 @@ pub fn call(
     process: &Process,
     call: &Call,
     slow: Option<SlowCall>,
+    culprit: Option<&Culprit>,
 ) {
     source.start_row(row, &record.name(), process);
     row.required(i64::from(record.tid)).required(record.thread_name()).optional(record.step);
@@ -81,6 +94,8 @@ pub fn call(
     row.map(entries(record, Kind::Evidence, |field| field.integer));
     row.map(entries(record, Kind::Tag, Field::text));
     row.map(entries(record, Kind::Detail, Field::text));
+    frame(row, culprit.and_then(Culprit::line).map(|shown| &shown.frame));
+    row.optional(culprit.and_then(|culprit| culprit.waiting_on.as_deref()));
 }
 
 /// By key, each once: readers refuse a map with a repeated key. The last one holds.
