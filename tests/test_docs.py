@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support.jobs import REPOSITORY, Job
+from support.sampled_run import write_sampled_log
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 # What the examples' `train.py` stands for. It takes any arguments, and needs no torch.
@@ -58,7 +59,11 @@ def test_its_commands_run(job, four_ranks, page):
     for name in "train.py", "examples/train.py":
         job.write(TRAINER, name)
     job.write("python train.py", "train.sh")
+    # Bare records have no samples.
+    for rank in range(4):
+        write_sampled_log(job.folder / "sampled", rank=rank)
     for command in commands(page):
+        command = command.replace("funcmon stacks logs", "funcmon stacks sampled")
         assert "error" not in job.execute("bash", "-c", command, ENABLE_FUNCTION_MONITOR=None).stderr
 
 

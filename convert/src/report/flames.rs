@@ -4,7 +4,7 @@ use analysis::Analysis;
 use analysis::format::{counted, escape_control, percent};
 use analysis::run::{ProcessId, Run};
 use analysis::stacks::flame::{self, FlameGraph, Label, ROOT, View};
-use analysis::stall_analysis::{Role, StallAnalysis};
+use analysis::stall_analysis::{MOST_LISTED, Role, StallAnalysis};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -71,13 +71,13 @@ pub fn data(analysis: &Analysis<'_>) -> Result<Value> {
 pub fn coverage(stalls: &StallAnalysis, graph: &FlameGraph) -> Option<String> {
     let costs = stalls.costs.iter().filter(|cost| cost.role != Role::WaitedForRank);
     let slow_calls = analysis::total(costs.map(|cost| cost.calls));
-    (graph.sampled_calls < slow_calls).then(|| {
-        format!(
-            "Samples of {} of the {} are included. A short call may have none.",
-            graph.sampled_calls,
-            counted(slow_calls, "slow call")
-        )
-    })
+    let why = match stalls.stalls.len() {
+        MOST_LISTED.. => format!("Only the worst {} are read", counted(MOST_LISTED as u64, "call")),
+        _ => "A short call may have none".into(),
+    };
+    let (sampled, all) = (indicatif::HumanCount(graph.sampled_calls), counted(slow_calls, "slow call"));
+    (graph.sampled_calls < slow_calls)
+        .then(|| format!("Samples of {sampled} of the {all} are included. {why}."))
 }
 
 fn with_samples(run: &Run, worker: bool) -> Vec<ProcessId> {
