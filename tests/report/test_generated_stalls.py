@@ -214,8 +214,9 @@ def test_open_regions_dropped_records_and_what_was_not_measured_are_told(job, re
     ]
     write(job, [*facts, *loop(), meta("open", at_ns=10**10, regions=regions)])
     found = report()
+    unseen = dict.fromkeys(["stack", "where", "waiting_on", "holder"])
     assert found["open_regions"] == [
-        {"name": name, "host": "node3", "rank": 0, "pid": 7, "tid": 7, "open_ms": ms}
+        {"name": name, "host": "node3", "rank": 0, "pid": 7, "tid": 7, "open_ms": ms, **unseen}
         for name, ms in [("step", 7000), ("all_reduce", 6000)]
     ]
     assert found.opening.startswith("The job hangs. `all_reduce` never ended on rank 0")
