@@ -81,7 +81,7 @@ def test_a_fifth_slower_is_found_with_its_ratio_and_fails_the_gate(job, split):
         result = compare(job, base, new, "--fail-over", 10, status=1)
         cause = "cpu" if split else "unknown"
         assert result["regressions"] == [
-            {"name": FORWARD, "ratio": pytest.approx(1.2, abs=0.03), "cause": cause}
+            {"name": FORWARD, "ratio": pytest.approx(1.2, abs=0.03), "cause": cause, "where": None}
         ]
         assert result["improvements"] == [] and verdicts(result)[STEP] in ("inherited", "same")
         assert not any(row["may_be_the_host"] for row in result["functions"])
@@ -90,7 +90,7 @@ def test_a_fifth_slower_is_found_with_its_ratio_and_fails_the_gate(job, split):
     assert lines[0].startswith("`(step)`") and lines[1].startswith(f"`{FORWARD}` takes 2")
     back = compare(job, new, base, "--fail-over", 0)
     assert back["improvements"] == [
-        {"name": FORWARD, "ratio": pytest.approx(1 / 1.2, abs=0.02), "cause": cause}
+        {"name": FORWARD, "ratio": pytest.approx(1 / 1.2, abs=0.02), "cause": cause, "where": None}
     ]
 
 
@@ -173,7 +173,7 @@ def test_waits_for_a_core_count_only_where_the_runs_share_cores_differently(job)
     base, crowded = log("base.log", {"cpu": 10}, "1"), {"cpu": 10, "preempted": 10}
     assert verdicts(compare(job, base, log("new.log", crowded, "1"), "--fail-over", 1)) == {"f": "host_load"}
     result = compare(job, base, log("new.log", crowded, "64"))
-    assert result["regressions"] == [{"name": "f", "ratio": 2, "cause": "preempted"}]
+    assert result["regressions"] == [{"name": "f", "ratio": 2, "cause": "preempted", "where": None}]
     hidden = job.funcmon("compare", log("a.log", crowded, "1"), log("b.log", {"cpu": 13}, "1"))
     assert "the host's load hides that" in hidden.stdout
 
@@ -188,7 +188,7 @@ def test_a_neighbour_and_a_deadline_are_no_change(job):
     overrun = [{"cpu": 3, "preempted": 40}] * 200
     assert verdicts(pair(job, to_a_deadline, overrun)) == {"f": "host_load"}
     assert pair(job, to_a_deadline, [12] * 200)["regressions"] == [
-        {"name": "f", "ratio": 1.2, "cause": "cpu"}
+        {"name": "f", "ratio": 1.2, "cause": "cpu", "where": None}
     ]
 
 

@@ -76,6 +76,7 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
         },
         **{"cause": "gc", "parts_ms": {"cpu": 10, "gc": 200}, "waited_for": None},
         **{"epoch_ns": None, "role": "main", "tags": {}, "details": {}, "holder": None},
+        **{"stack": None, "where": None, "waiting_on": None},
         **{"core_taken_by": None, "device_idle_ms": None, "starved_device": None},
     }
     assert found.opening.splitlines()[:3] == [
