@@ -76,6 +76,7 @@ def test_the_report_opens_with_the_answer_and_shows_warm_up_apart(job, report):
         },
         **{"cause": "gc", "parts_ms": {"cpu": 10, "gc": 200}, "waited_for": None},
         **{"epoch_ns": None, "role": "main", "tags": {}, "details": {}, "holder": None},
+        **{"stack": None, "where": None, "waiting_on": None},
         **{"core_taken_by": None, "device_idle_ms": None, "starved_device": None},
     }
     assert found.opening.splitlines()[:3] == [
@@ -214,8 +215,9 @@ def test_open_regions_dropped_records_and_what_was_not_measured_are_told(job, re
     ]
     write(job, [*facts, *loop(), meta("open", at_ns=10**10, regions=regions)])
     found = report()
+    unseen = dict.fromkeys(["stack", "where", "waiting_on", "holder"])
     assert found["open_regions"] == [
-        {"name": name, "host": "node3", "rank": 0, "pid": 7, "tid": 7, "open_ms": ms}
+        {"name": name, "host": "node3", "rank": 0, "pid": 7, "tid": 7, "open_ms": ms, **unseen}
         for name, ms in [("step", 7000), ("all_reduce", 6000)]
     ]
     assert found.opening.startswith("The job hangs. `all_reduce` never ended on rank 0")
