@@ -1,13 +1,15 @@
 """What threads and idle processes pay: a contended GIL, a thread for each call, and wake-ups.
 
-Processes with monitoring off and on take turns. A figure is the median over the turns of several such pairs.
+Processes with monitoring off and on take turns. A figure is over the turns of several such pairs.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -134,11 +136,15 @@ def take_turns(request: str, pairs: int, turns: int) -> tuple[list[tuple[float, 
         with subject("off") as off, subject("on") as on:
             off.ask(request), on.ask(request)
             for _ in range(turns):
-                plain = float(off.ask(request))
-                before_ns, start_ns = background_ns(on.process.pid), time.perf_counter_ns()
-                figures.append((plain, float(on.ask(request))))
-                passed_ns += time.perf_counter_ns() - start_ns
-                spent_ns += background_ns(on.process.pid) - before_ns
+                # Where the scheduler puts threads depends on what ran before, so the order varies.
+                answers = {}
+                for each in random.sample([off, on], 2):
+                    before_ns, start_ns = background_ns(on.process.pid), time.perf_counter_ns()
+                    answers[each] = float(each.ask(request))
+                    if each is on:
+                        passed_ns += time.perf_counter_ns() - start_ns
+                        spent_ns += background_ns(on.process.pid) - before_ns
+                figures.append((answers[off], answers[on]))
     return figures, spent_ns / passed_ns
 
 
@@ -159,7 +165,7 @@ def print_row(label: str, figure: str, target: str, background: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=5)
-    parser.add_argument("--turns", type=int, default=10)
+    parser.add_argument("--turns", type=int, default=16)
     parser.add_argument("--only", choices=["gil", "new", "busy", "idle"])
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -169,8 +175,9 @@ def main() -> None:
     print(f"{'Threads and idle processes':74}{'target':>14}{'background':>12}")
     for count in (2, 8, 64) if arguments.only in (None, "gil") else ():
         figures, background = take_turns(f"contend {count}", arguments.pairs, arguments.turns)
-        low, median, high = statistics.quantiles([on / off for off, on in figures])
-        figure = f"{median:.2f} of off ({low:.2f} to {high:.2f})"
+        ratios = [math.log(on / off) for off, on in figures]
+        error = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+        figure = f"{math.exp(statistics.mean(ratios)):.2f} ± {error:.2f} of off"
         print_row(f"{count} threads that pass the GIL about", figure, "0.93", background)
     if arguments.only in (None, "new"):
         figures, background = take_turns("thread_per_call 300", arguments.pairs, arguments.turns)

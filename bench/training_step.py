@@ -1,6 +1,6 @@
 """What funcmon and its peers add to a host-bound training step: distilgpt2's modules on tiny tensors.
 
-In each round, this process forks a plain trainer and one for each tool, and they take turns, step by step,
+In each round, this process forks a plain trainer and one for each tool, and they take turns
 on one core. A trainer loads its tool after the fork, so the plain one has nothing of funcmon in it. Memory
 layout makes any two processes differ by more than funcmon costs, so there are many short rounds, and the 95%
 interval is over the rounds. The last column is the CPU time of the tool's own threads and processes while
@@ -35,10 +35,12 @@ import transformers
 
 BIN = Path(sys.executable).parent
 TARGET_PERCENT = 1
-WARM_UP_STEPS = 4
-# A turn is one step, since a shared machine's speed changes within milliseconds. funcmon also records the
-# wait between two turns, which a real loop does not have, so its rows err on the high side.
-TURNS = 40
+# funcmon measures each function's first 16 calls in full.
+WARM_UP_STEPS = 18
+# A turn is short, since a shared machine's speed changes within milliseconds. Its first step is not timed:
+# it follows a wait, which a real loop does not have, and which funcmon would have to measure and log.
+TURNS = 25
+STEPS_PER_TURN = 2
 # Student's t for a 95% interval, by degrees of freedom.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.00}
 
@@ -229,7 +231,8 @@ class Trainer:
                 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
                 self._answer(None)
                 while self.line.readline() == "turn\n":
-                    self._answer(training.run(1))
+                    training.run(1)
+                    self._answer(training.run(STEPS_PER_TURN) / STEPS_PER_TURN)
                 training.run(min(1, self.row.steps_alone))
                 before = background_ns(training, self.row.threads)
                 alone_ns = training.run(self.row.steps_alone)
@@ -328,8 +331,8 @@ def main() -> None:
     gc.freeze()
 
     ours = [
-        Row("funcmon, instrument", funcmon_instrument, "funcmon", steps_alone=6),
-        Row("funcmon run --torch", funcmon_run, "funcmon", steps_alone=6),
+        Row("funcmon, instrument", funcmon_instrument, "funcmon", steps_alone=15),
+        Row("funcmon run --torch", funcmon_run, "funcmon", steps_alone=15),
     ]
     ours += [Row("nothing (control)", plain, steps_alone=1)] if arguments.control else []
     peers = [

@@ -211,7 +211,9 @@ CASES.update({name: stalls.KINDS[name][1] for name in BORROWED})
 
 def inject(name, lengths):
     """Yields the moment before each stalled call."""
-    usual_seconds, usual_calls = (0.3, 3) if name == "early_in_a_long_call" else (0.004, 8)
+    # A quota or a busy core would rightly be blamed on the usual work too, so there is next to none.
+    usual = {"early_in_a_long_call": (0.3, 3), "cpu_quota": (0.0001, 8), "busy_core": (0.0001, 8)}
+    usual_seconds, usual_calls = usual.get(name, (0.004, 8))
 
     @funcmon.monitor(name)
     def call(stall=None):

@@ -189,7 +189,8 @@ impl<'a> CulpritFinder<'a> {
     fn find(&self, suspect: &Suspect, samples: Vec<Sample>, time: Range<u64>) -> Option<Culprit> {
         let Cause::Part(part @ (Part::Gc | Part::Gil)) = suspect.cause else {
             // A quota stops the sampler too, so its samples cover only a share of the time.
-            return self.grown(suspect, samples, suspect.cause == Cause::Part(Part::Throttled));
+            let culprit = self.grown(suspect, samples.clone(), suspect.cause == Cause::Part(Part::Throttled));
+            return culprit.or_else(|| self.grown_in_any_state(suspect, samples));
         };
         let waits = Vec::from_iter(samples.iter().copied().filter(|sample| sample.state == state_of(part)));
         let mut held = waits.clone();
@@ -209,6 +210,14 @@ impl<'a> CulpritFinder<'a> {
         let waits = weigh(&self.traces, waits, suspect.cause, None);
         let own = culprit.line().and_then(|_| Growth::of(waits.clone(), Test::hottest(&waits)));
         Some(Culprit { stack: own.map(|own| self.traces.shown(&own.frames)).unwrap_or_default(), ..culprit })
+    }
+
+    /// A line that both works and waits, as a write does, may have too few samples in either state alone.
+    fn grown_in_any_state(&self, suspect: &Suspect, samples: Vec<Sample>) -> Option<Culprit> {
+        let state = state_among(suspect.cause, &samples)?;
+        let in_state = weigh(&self.traces, samples.iter().copied(), suspect.cause, Some(state));
+        let culprit = self.grown(&Suspect { cause: Cause::Unknown, ..*suspect }, samples, false)?;
+        in_state.iter().any(|item| culprit.place() == Some(item.trace.line())).then_some(culprit)
     }
 
     /// With `are_a_share`, the samples are stretched to the time that they are of.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use log_format::stacks::{Frame, OWN_PACKAGE, STANDARD_LIBRARY};
 
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+/// In the names of the code that `torch.fx` and Inductor write, which the user cannot change.
+const GENERATED_BY_TORCH: [&str; 2] = ["<eval_with_key>", "/torchinductor_"];
 /// A generated wrapper has the file and first line of the function that it calls, and this before its name.
 const WRAPPER_PREFIX: &str = "monitored_";
 
@@ -80,7 +82,8 @@ impl Origins {
         let in_packages = PACKAGE_FOLDERS.iter().find_map(|folder| Some(file.rsplit_once(folder)?.1));
         let path = in_packages
             .or_else(|| file.strip_prefix(self.standard_library.as_ref()?))
-            .or(file.starts_with("<frozen ").then_some(file));
+            .or(file.starts_with("<frozen ").then_some(file))
+            .or(GENERATED_BY_TORCH.iter().any(|mark| file.contains(mark)).then_some("torch/<generated>"));
         path.map_or(Origin::User, |path| Origin::Library(path.into()))
     }
 
@@ -147,6 +150,13 @@ mod tests {
         assert_eq!(stack[1].short_file(), "torch/utils/data.py");
         assert_eq!(where_in(&stack).unwrap().frame.line, 7);
         assert_eq!(where_in(&stack[..3]).unwrap().frame.line, 1);
+    }
+
+    #[test]
+    fn code_that_torch_has_generated_is_torchs() {
+        let graph = ("<eval_with_key>.3", 1, "forward");
+        let stack = shown(&[("/tmp/torchinductor_me/ab/c.py", 2, "call"), graph, ("train.py", 3, "main")]);
+        assert_eq!((stack[0].library(), where_in(&stack).unwrap().frame.line), (Some("torch"), 3));
     }
 
     #[test]

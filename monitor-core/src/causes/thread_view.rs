@@ -1,12 +1,15 @@
 //! What one monitored thread and the sampler tell each other.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::gil::GilTimer;
 
 /// Each figure has one writer and is only a measurement, so relaxed access is enough.
 #[derive(Default)]
 pub struct ThreadView {
-    waits_for_gil: AtomicBool,
+    pub(super) gil: Arc<GilTimer>,
     waits_for_device: AtomicBool,
     interval_start_ns: AtomicU64,
     /// The time for which the sampler's looks stand, by the kind of sleep that they saw.
@@ -16,10 +19,6 @@ pub struct ThreadView {
 
 /// The thread's side.
 impl ThreadView {
-    pub(super) fn set_waits_for_gil(&self, waits: bool) {
-        self.waits_for_gil.store(waits, Relaxed);
-    }
-
     pub(super) fn set_waits_for_device(&self, waits: bool) {
         self.waits_for_device.store(waits, Relaxed);
     }
@@ -37,7 +36,7 @@ impl ThreadView {
 /// The sampler's side.
 impl ThreadView {
     pub fn waits_for_gil(&self) -> bool {
-        self.waits_for_gil.load(Relaxed)
+        self.gil.is_waiting()
     }
 
     pub fn waits_for_device(&self) -> bool {

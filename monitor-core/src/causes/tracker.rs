@@ -4,11 +4,11 @@
 //! so does the first page fault once the trigger is armed.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
-use std::rc::Rc;
+use std::mem::ManuallyDrop;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use super::accounts::{Activity, PartLimits, TimeAccounts};
-use super::gil::GilTimer;
 use super::sampler::{ProcessSampler, ThreadSampler};
 use super::scheduler::{SchedInterval, Scheduler};
 use super::shortfalls::{Shortfall, Shortfalls};
@@ -19,7 +19,6 @@ use crate::sys::descriptor::Descriptor;
 use crate::sys::perf::{FaultTrigger, Modes, open_switch_ring};
 use crate::sys::perf_page::Ring;
 use crate::sys::process::{forks, is_main_thread};
-use crate::sys::thread_slot::ThreadSlot;
 use crate::sys::usage::thread_id;
 
 /// With no ring, an entry whose own work takes longer than this may have been switched out.
@@ -27,7 +26,10 @@ const LONGEST_ENTRY_NS: u64 = 20_000;
 /// A ring holds no descriptor, but this ties the number of rings, which are locked memory, to the allowance.
 const DESCRIPTORS_FOR_RING: usize = 2;
 
-static CURRENT: ThreadSlot<Tracker> = ThreadSlot::empty();
+thread_local! {
+    /// It has no destructor: registering one takes the dynamic loader's lock, which a hook must never wait for.
+    static CURRENT: RefCell<ManuallyDrop<Weak<Tracker>>> = const { RefCell::new(ManuallyDrop::new(Weak::new())) };
+}
 
 /// What the process's threads have, and what is wanted of them.
 pub struct Sources {
@@ -55,7 +57,6 @@ pub struct Tracker {
     trusted_until_ns: Cell<u64>,
     trust: Trust,
     forks: u32,
-    gil: GilTimer,
     pub view: Arc<ThreadView>,
     sources: Arc<Sources>,
     state: RefCell<TrackerState>,
@@ -83,7 +84,7 @@ impl Tracker {
             scheduler.track_run_delay(tid, accounts.at_ns);
         }
         let (trigger, armed, entries, spun_ns) = Default::default();
-        let (ring, holds_until_ns, trusted_until_ns, gil) = Default::default();
+        let (ring, holds_until_ns, trusted_until_ns) = Default::default();
         let tracker = Rc::new(Self {
             ring,
             version: 1.into(),
@@ -91,7 +92,6 @@ impl Tracker {
             trusted_until_ns,
             trust: sources.trust,
             forks: forks(),
-            gil,
             view,
             sources: Arc::clone(sources),
             state: TrackerState { accounts, scheduler, trigger, armed, entries, sampler, spun_ns }.into(),
@@ -99,14 +99,15 @@ impl Tracker {
         if sources.needs_ring || is_main_thread(tid) {
             tracker.open_ring(&mut tracker.state.borrow_mut());
         }
-        CURRENT.set(Some(&tracker));
+        set_current(Rc::downgrade(&tracker));
+        tracker.view.gil.start();
         tracker
     }
 
-    /// It makes no system call, takes no lock and allocates nothing.
-    #[inline]
     pub fn current() -> Option<Rc<Self>> {
-        CURRENT.get().filter(|tracker| tracker.forks == forks())
+        CURRENT
+            .with(|current| current.try_borrow().ok()?.upgrade())
+            .filter(|tracker| tracker.forks == forks())
     }
 
     #[inline(always)]
@@ -148,6 +149,13 @@ impl Tracker {
     /// Charges everything up to a region's entry.
     pub fn update_for_entry(&self, now_ns: u64) {
         let state = &mut *self.state.borrow_mut();
+        // The tracker was made just now, for this entry. A switch since then would have taken longer.
+        if self.version.get() == 1
+            && !self.trust.needs_trigger
+            && now_ns < state.accounts.at_ns + LONGEST_ENTRY_NS
+        {
+            return;
+        }
         let held_at_ns = self.holds_until_ns.get().saturating_sub(self.trust.longest_gap_ns);
         let gap_ns = now_ns.saturating_sub(state.accounts.at_ns.max(held_at_ns));
         let interval = self.advance(state, now_ns);
@@ -194,17 +202,6 @@ impl Tracker {
         }
         state.accounts.activity = activity;
         self.view.set_waits_for_device(activity.waiting_for_device);
-    }
-
-    pub(super) fn gil_wait_began(&self, now_ns: u64) {
-        self.gil.begin(now_ns);
-        self.view.set_waits_for_gil(true);
-    }
-
-    pub(super) fn gil_wait_ended(&self, now_ns: u64) {
-        self.gil.end(now_ns);
-        self.view.set_waits_for_gil(false);
-        self.holds_until_ns.set(0);
     }
 
     pub(super) fn add_spin(&self, length_ns: u64) {
@@ -259,7 +256,7 @@ impl Tracker {
     }
 
     fn charge(&self, state: &mut TrackerState, interval: &SchedInterval) {
-        let gil = self.gil.take();
+        let gil = self.view.gil.take();
         let limits = state.sampler.as_mut().map(|it| it.observe(interval, &gil, &mut state.accounts));
         let spun_ns = std::mem::take(&mut state.spun_ns);
         state.accounts.charge(interval, &PartLimits { spun_ns, ..limits.unwrap_or_default() });
@@ -277,11 +274,16 @@ impl Tracker {
 
 impl Drop for Tracker {
     fn drop(&mut self) {
+        self.view.gil.stop();
         // A later tracker of this thread stays.
-        if CURRENT.get().is_none() {
-            CURRENT.set(None);
+        if CURRENT.with_borrow(|current| current.strong_count() == 0) {
+            set_current(Weak::new());
         }
     }
+}
+
+fn set_current(tracker: Weak<Tracker>) {
+    drop(ManuallyDrop::into_inner(CURRENT.replace(ManuallyDrop::new(tracker))));
 }
 
 impl TrackerState {

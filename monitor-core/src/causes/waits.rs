@@ -10,6 +10,7 @@ use log_format::Part;
 use log_format::meta::Collection;
 
 use super::accounts::Activity;
+pub use super::gil::{gil_wait_began, gil_wait_ended};
 use super::shared_waits;
 pub(crate) use super::shared_waits::running_collection;
 use super::tracker::Tracker;
@@ -131,18 +132,6 @@ pub fn collection_ended() {
             bell::WRITER.ring();
         }
     });
-}
-
-/// This thread begins to wait for the GIL. It and [`gil_wait_ended`] are safe under the GIL's mutex: they read the
-/// clock, and do nothing on a thread that is not monitored. Returns whether the end is wanted.
-#[inline]
-pub fn gil_wait_began() -> bool {
-    Tracker::current().map(|tracker| tracker.gil_wait_began(raw_ns())).is_some()
-}
-
-#[inline]
-pub fn gil_wait_ended() {
-    Tracker::current().inspect(|tracker| tracker.gil_wait_ended(raw_ns()));
 }
 
 /// This thread begins to wait for the accelerator. Such waits may nest.

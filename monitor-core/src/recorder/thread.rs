@@ -21,6 +21,7 @@ use crate::causes::waits;
 use crate::clock::Clock;
 use crate::meter::{Meter, Reading};
 use crate::settings::Threshold;
+use crate::sys::process::is_main_thread;
 use crate::totals::Function;
 
 thread_local! {
@@ -63,7 +64,9 @@ impl ThreadState {
             clock: Clock::default(),
             threshold: Threshold::Auto,
             // The first few are made now, so that no region pays for an inner one's.
-            slots: std::iter::repeat_with(Slot::default).take(8).collect(),
+            slots: std::iter::repeat_with(Slot::default)
+                .take(if is_main_thread(table.tid) { 8 } else { 2 })
+                .collect(),
             free_visible: u64::MAX,
             free_hidden: Vec::new(),
             table,

@@ -9,9 +9,13 @@ use crate::causes::waits;
 use crate::clock::raw_ns;
 use crate::locks::unpoisoned;
 use crate::stacks::{self, StackSource};
+use crate::sys::usage::thread_cpu_ns;
 
 /// No further thread is looked at once a round has taken this long. The next begins with those that had to wait.
 const ROUND_BUDGET_NS: u64 = 120_000;
+/// Rounds are left out once they have taken more than this fraction of a core, beyond a reserve for dear ones.
+const TIME_PER_CPU_TIME: u64 = 55;
+const RESERVE_NS: u64 = 300_000_000;
 const TIDY_EVERY_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
@@ -19,12 +23,30 @@ pub(super) struct ThreadSampling {
     watched: BTreeMap<u32, Watched>,
     source: Option<Box<dyn StackSource>>,
     last_round_ns: u64,
+    /// When the CPU time that rounds have taken will have been earned.
+    paid_at_ns: u64,
     tidy_due_ns: u64,
 }
 
 impl ThreadSampling {
     /// Looks at the threads that are due, and says when the next one will be.
     pub fn round(
+        &mut self,
+        recording: &Recording,
+        steps: Option<&LoopThread>,
+        with_stacks: bool,
+    ) -> Option<u64> {
+        let now_ns = raw_ns();
+        if self.paid_at_ns > now_ns + RESERVE_NS {
+            return Some(self.paid_at_ns - RESERVE_NS);
+        }
+        let before_ns = thread_cpu_ns();
+        let due_ns = self.look_at_threads(recording, steps, with_stacks);
+        self.paid_at_ns = self.paid_at_ns.max(now_ns) + (thread_cpu_ns() - before_ns) * TIME_PER_CPU_TIME;
+        due_ns
+    }
+
+    fn look_at_threads(
         &mut self,
         recording: &Recording,
         steps: Option<&LoopThread>,

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Changes only while a child has one thread, so relaxed access is enough.
 static FORKS: AtomicU32 = AtomicU32::new(0);
+/// 0 until it is needed. Asking is a system call.
+static PID: AtomicU32 = AtomicU32::new(0);
 
 /// Has the C library call these around every `fork`.
 pub fn at_fork(prepare: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
@@ -24,10 +26,14 @@ pub fn forks() -> u32 {
 /// Async-signal-safe.
 pub(crate) fn count_fork() {
     FORKS.fetch_add(1, Relaxed);
+    PID.store(0, Relaxed);
 }
 
 pub fn is_main_thread(tid: u32) -> bool {
-    tid == std::process::id()
+    if PID.load(Relaxed) == 0 {
+        PID.store(std::process::id(), Relaxed);
+    }
+    tid == PID.load(Relaxed)
 }
 
 /// Writes to standard error without Rust's lock, which a thread that a fork left behind may hold.

@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::rc::{Rc, Weak};
+use std::sync::{Arc, Weak};
 
 use super::leaked::Leaked;
 
@@ -21,14 +21,14 @@ impl<T> ThreadSlot<T> {
     }
 
     #[inline]
-    pub fn get(&self) -> Option<Rc<T>> {
+    pub fn get(&self) -> Option<Arc<T>> {
         self.stored()?.upgrade()
     }
 
     /// The reference is leaked unless the thread replaces it with `None` before it ends.
-    pub fn set(&self, value: Option<&Rc<T>>) {
+    pub fn set(&self, value: Option<&Arc<T>>) {
         let Some(key) = *self.key.get_or_init(new_key) else { return };
-        let (old, new) = (self.stored(), value.map_or(ptr::null(), |value| Rc::downgrade(value).into_raw()));
+        let (old, new) = (self.stored(), value.map_or(ptr::null(), |value| Arc::downgrade(value).into_raw()));
         // SAFETY: the key is never deleted.
         if unsafe { libc::pthread_setspecific(key, new.cast()) } == 0 {
             drop(old.map(ManuallyDrop::into_inner));
