@@ -10,6 +10,7 @@ import contextlib
 import http.client
 import json
 import os
+import random
 import socket
 import statistics
 import subprocess
@@ -81,6 +82,8 @@ def median_request_ns(connection: http.client.HTTPConnection, requests: int) -> 
 
 def measure_pair(keyword: str, turns: int) -> tuple[float, float, float]:
     """A plain request's ns, the ratio, and the background threads' share of a core."""
+    # The hash seed alone moves a server by several percent, so a pair shares one.
+    os.environ["PYTHONHASHSEED"] = str(random.randrange(1 << 32))
     with server(keyword, False) as (plain, _), server(keyword, True) as (monitored, pid):
         median_request_ns(plain, 300), median_request_ns(monitored, 300)
         before_ns, start_ns = background_ns(pid), time.perf_counter_ns()
@@ -93,7 +96,7 @@ def measure_pair(keyword: str, turns: int) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=8)
-    parser.add_argument("--turns", type=int, default=100)
+    parser.add_argument("--turns", type=int, default=60)
     arguments = parser.parse_args()
     # Where the scheduler puts a server would matter more than funcmon does.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

@@ -37,10 +37,9 @@ BIN = Path(sys.executable).parent
 TARGET_PERCENT = 1
 # funcmon measures each function's first 16 calls in full.
 WARM_UP_STEPS = 18
-# A turn is short, since a shared machine's speed changes within milliseconds. Its first step is not timed:
-# it follows a wait, which a real loop does not have, and which funcmon would have to measure and log.
-TURNS = 25
-STEPS_PER_TURN = 2
+# A turn is one step, since a shared machine's speed changes within milliseconds. funcmon also records the
+# wait between two turns, which a real loop does not have, so its rows err on the high side.
+TURNS = 40
 # Student's t for a 95% interval, by degrees of freedom.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.00}
 
@@ -231,8 +230,7 @@ class Trainer:
                 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
                 self._answer(None)
                 while self.line.readline() == "turn\n":
-                    training.run(1)
-                    self._answer(training.run(STEPS_PER_TURN) / STEPS_PER_TURN)
+                    self._answer(training.run(1))
                 training.run(min(1, self.row.steps_alone))
                 before = background_ns(training, self.row.threads)
                 alone_ns = training.run(self.row.steps_alone)
