@@ -1,8 +1,9 @@
-"""Checks the hooks' shims on the emulated arm64 machine, with stand-ins that were built beside this file."""
+"""Checks the hooks and the stacks on the emulated arm64 machine, with stand-ins built beside this file."""
 
 import ctypes
 import os
 import threading
+import time
 from pathlib import Path
 
 import funcmon
@@ -32,3 +33,23 @@ assert [record.name for record in log.records] == ["device"] * len(clients) + ["
 for record in log.records:
     assert record.parts_ms[record.name] > 0.8 * record.ms, record
     print(record.name, record.parts_ms)
+
+
+def stall():
+    time.sleep(0.5)
+
+
+with funcmon.region("sleep"):
+    stall()
+funcmon.flush()
+assert funcmon.status()["stacks"] == "ok", funcmon.status()
+(log,) = read_logs(folder)
+texts, frames, stacks = (
+    {row[0]: row[1:] for line in log.meta("definitions") for row in line[table]}
+    for table in ("texts", "frames", "stacks")
+)
+longest = max((sample for line in log.meta("samples") for sample in line["samples"]), key=lambda it: it["us"])
+_, line, function = frames[stacks[longest["stack"]][0]]
+assert (texts[function], line) == (["stall"], stall.__code__.co_firstlineno + 1), (texts, line)
+assert "nanosleep" in texts[longest["waiting_on"]][0], texts
+print("stall at line", line, texts[longest["waiting_on"]])
