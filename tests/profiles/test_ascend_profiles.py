@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.generated import EPOCH_NS, MS, preamble, record, write_log
+from support.generated import EPOCH_NS, MS, meta, preamble, record, write_log
 from support.profiles import (
     ascend_events,
     check_viewers,
@@ -28,7 +28,9 @@ def write_logs(job, ranks=1):
             record("data", RAW_NS + 45 * MS, 20 * MS, **who),
             record("step", RAW_NS + 15 * MS, 80 * MS, **who),
         )
-        write_log(job.log_dir / f"{rank}.log", preamble(**who), *regions)
+        write_log(
+            job.log_dir / f"{rank}.log", preamble(**who), *regions, meta("end", at_ns=RAW_NS + 100 * MS)
+        )
 
 
 def write_profile(job, form, rank=0):

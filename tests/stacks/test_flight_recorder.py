@@ -1,5 +1,6 @@
 """What the log keeps of the samples."""
 
+import collections
 import json
 
 from support.jobs import wait_until
@@ -68,3 +69,17 @@ def test_a_hang_with_the_gil_held_gets_every_threads_stack(job):
     threads = {thread["thread"]: thread for thread in dump["threads"]}
     assert set(threads) == {"MainThread", "bystander"} and threads["MainThread"]["holds_gil"]
     assert dump["frames"][threads["MainThread"]["stack"][0]]["line"] == 5
+
+
+def test_threads_that_sleep_are_not_logged_as_running_when_descriptors_run_out(job):
+    job.run("""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        import threading, time, funcmon
+        for number in range(20):
+            threading.Thread(target=funcmon.monitor(f"sleep{number}")(lambda: time.sleep(0.7))).start()
+    """)
+    by_state = collections.Counter()
+    for sample in samples(job.logs()[0], False):
+        by_state[sample.get("state", "cpu")] += sample["us"]
+    assert by_state["blocked"] > 5 * by_state["cpu"] + 2e6

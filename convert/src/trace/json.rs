@@ -44,7 +44,7 @@ pub fn push_unsigned(out: &mut Vec<u8>, value: u64) {
     };
     match high {
         0 => return push_short(out, low),
-        ..UNIT => push_short(out, eight_digits(high)),
+        1..UNIT => push_short(out, eight_digits(high)),
         _ => push_integer(out, high),
     }
     push_digits(out, low, 8);

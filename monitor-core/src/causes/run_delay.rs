@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::sys::kernel_file::KernelFile;
 use crate::sys::usage::Usage;
 
-/// A thread with no more switches than this has only just started.
-const YOUNG_SWITCHES: u64 = 8;
+/// A thread that has slept no more often, and was never preempted, has only just started.
+const YOUNG_SLEEPS: u64 = 8;
 /// Less time off the core is not worth opening the file for.
 const NOTABLE_OFF_NS: u64 = 200_000;
 /// A young thread that has waited this long shows that cores are short.
@@ -34,7 +34,7 @@ impl RunDelay {
     /// The file costs more than all else of a thread's set-up, and a server may start a thread for each request.
     /// So a young thread opens it only once it has been off its core, and is taken not to have waited before.
     pub fn open_unless_young(tid: u32, usage: &Usage, now_ns: u64) -> Option<Self> {
-        if usage.switches() > YOUNG_SWITCHES || now_ns < CROWDED_UNTIL_NS.load(Relaxed) {
+        if usage.sleeps > YOUNG_SLEEPS || usage.preemptions > 0 || now_ns < CROWDED_UNTIL_NS.load(Relaxed) {
             return Self::open(tid);
         }
         Some(Self { tid, file: None, total_ns: 0, unread_off_ns: 0 })

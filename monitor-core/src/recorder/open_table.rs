@@ -75,7 +75,7 @@ impl OpenTable {
             cell.step.store(open.step, Release);
             cell.start_ns.store(open.start_ns, Release);
             self.used.store(self.used.load(Relaxed).max(slot + 1), Relaxed);
-            self.last_entry_ns.store(open.start_ns, Relaxed);
+            self.note_entry(open.start_ns);
         }
     }
 
@@ -103,6 +103,12 @@ impl OpenTable {
         let mut returned = unpoisoned(&self.returned);
         self.has_returned.store(false, Relaxed);
         std::mem::take(&mut returned)
+    }
+
+    /// A region has begun, or a coroutine's has been resumed.
+    #[inline(always)]
+    pub fn note_entry(&self, at_ns: u64) {
+        self.last_entry_ns.store(at_ns, Relaxed);
     }
 
     pub fn last_entry_ns(&self) -> u64 {

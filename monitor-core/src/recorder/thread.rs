@@ -134,6 +134,7 @@ impl ThreadState {
     pub fn begin_slice(&mut self) -> u32 {
         let index = self.take_slot(u64::MAX);
         self.start_measuring(index);
+        self.table.note_entry(self.slots[index as usize].start_ns);
         index
     }
 

@@ -6,15 +6,20 @@ use log_format::stacks::ThreadState;
 
 use crate::causes::sleep_site::{Sleep, SleepSite};
 use crate::causes::thread_view::ThreadView;
+use crate::clock::raw_ns;
 use crate::stacks::{GilHolder, Look, Sighting, Stack, StackSource};
 use crate::sys::usage::cpu_ns_of_thread;
 
 /// A thread that sleeps on is next looked at after this fraction of its sleep so far.
 const LOOKS_PER_SLEEP: u64 = 4;
+const LONGEST_PAUSE_NS: u64 = 200_000_000;
+/// After a look that took longer, the sampler was switched out, and the stack may be of a later call.
+const LONGEST_LOOK_NS: u64 = 3_000_000;
 /// It still counts as sleeping on if it ran for less than this fraction of the time, as one that polls does.
 const TIME_PER_CPU_TIME_ASLEEP: u64 = 50;
 /// A look that sees something new stands for no more than this, however long ago the last one was.
 const LONGEST_GUESS_NS: u64 = 15_000_000;
+const RENAME_EVERY_NS: u64 = 1_000_000_000;
 
 /// A thread that has a region or a step open, or is collecting.
 pub(super) struct Target {
@@ -38,6 +43,7 @@ pub(super) struct Round<'a> {
 
 pub(super) struct Watched {
     pub name: Option<Arc<str>>,
+    named_at_ns: u64,
     pub looked_at_ns: u64,
     site: SleepSite,
     cpu_ns: u64,
@@ -50,14 +56,25 @@ pub(super) struct Watched {
 
 impl Watched {
     pub fn new(tid: u32) -> Self {
-        let (name, sleep, seen, looked_at_ns, cpu_ns, awake_at_ns, position) = Default::default();
-        Self { name, looked_at_ns, site: SleepSite::new(tid), cpu_ns, awake_at_ns, position, sleep, seen }
+        let (name, named_at_ns, sleep, seen, looked_at_ns, cpu_ns, awake_at_ns, position) =
+            Default::default();
+        Self {
+            name,
+            named_at_ns,
+            looked_at_ns,
+            site: SleepSite::new(tid),
+            cpu_ns,
+            awake_at_ns,
+            position,
+            sleep,
+            seen,
+        }
     }
 
     pub fn due_ns(&self, target: &Target) -> u64 {
         let asleep_ns =
             if target.position == self.position { self.looked_at_ns - self.awake_at_ns } else { 0 };
-        self.looked_at_ns + asleep_ns / LOOKS_PER_SLEEP
+        self.looked_at_ns + LONGEST_PAUSE_NS.min(asleep_ns / LOOKS_PER_SLEEP)
     }
 
     /// Also says whether the thread has entered and left no region since the last look.
@@ -75,7 +92,7 @@ impl Watched {
         } else if !stands_still {
             self.sleep = self.site.look();
         }
-        if let Some((view, sleep)) = view.zip(self.sleep.as_ref()) {
+        if let Some((view, sleep)) = view.zip(self.sleep.as_ref().filter(|sleep| !sleep.is_guess)) {
             view.add_sampled_sleep(sleep.is_for_storage, passed_ns, now_ns);
         }
         let sleeps_on = self.sleep.as_ref().is_some_and(|sleep| !sleep.is_for_storage);
@@ -90,6 +107,10 @@ impl Watched {
             Some(before) if stands_still && !waits_for_gil => before.clone(),
             _ => self.sighting(target, round, waits_for_gil)?,
         };
+        if raw_ns() > now_ns + LONGEST_LOOK_NS {
+            return None;
+        }
+        let continues = continues && before.is_some();
         let length_ns = match before {
             Some(before) if continues && before == seen => passed_ns,
             // The entry has woken the sampler, so this moment is not a fair sample of the time before it.
@@ -104,7 +125,9 @@ impl Watched {
     fn sighting(&mut self, target: &Target, round: &mut Round, waits_for_gil: bool) -> Option<Sighting> {
         let source = round.source.as_deref_mut()?;
         let stack = read(source, target.tid)?;
-        self.name.get_or_insert_with(|| name_of(source, target.tid));
+        if self.looked_at_ns > self.named_at_ns + RENAME_EVERY_NS {
+            (self.name, self.named_at_ns) = (Some(name_of(source, target.tid)), self.looked_at_ns);
+        }
         let holder = waits_for_gil.then(|| round.holder.get_or_insert_with(|| read_holder(source)).clone());
         let state = match &self.sleep {
             _ if round.collector.is_some_and(|tid| tid == target.tid || waits_for_gil) => ThreadState::Gc,

@@ -9,8 +9,8 @@ use super::look::{Look, thin};
 
 /// In frames, over all threads: about 4 MB.
 const CAPACITY: usize = 250_000;
-/// A call that has ended may wait this long in the queue before the writer asks for its looks.
-const WRITER_LAG_NS: u64 = 2_000_000_000;
+/// A call that has ended waits in the queue before the writer asks for its looks, so they outlast so many tidyings.
+const TIDYINGS_OUTLASTED: usize = 3;
 /// Of the first so many looks all go into the baseline, of the next so many half, and so on.
 const LOOKS_PER_THINNING: u64 = 1_000;
 const THINNEST_BASELINE: u64 = 10;
@@ -30,6 +30,10 @@ struct Thread {
     name: Arc<str>,
     recent: Vec<Look>,
     baseline: Vec<Look>,
+    /// The thread has entered and left no region since the baseline's last look.
+    baseline_continues: bool,
+    /// From when its looks were wanted at each of the last tidyings.
+    wanted_since_ns: [u64; TIDYINGS_OUTLASTED + 1],
 }
 
 /// Looks at one thread, in order of time.
@@ -46,11 +50,12 @@ impl FlightRecorder {
     pub fn add(&mut self, tid: u32, name: &Arc<str>, look: Look, continues: bool, among: usize) {
         let thread = self.threads.entry(tid).or_default();
         thread.name = Arc::clone(name);
+        thread.baseline_continues &= continues;
         self.looks += 1;
         let one_in = (1 + self.looks / LOOKS_PER_THINNING).min(THINNEST_BASELINE) * among.max(1) as u64;
         if self.chance.hash_one(self.looks).is_multiple_of(one_in) {
             let look = Look { length_ns: look.length_ns * one_in, ..look.clone() };
-            append(&mut thread.baseline, look, continues);
+            append(&mut thread.baseline, look, std::mem::replace(&mut thread.baseline_continues, true));
             if thread.baseline.len() > MOST_WAITING_FOR_BASELINE {
                 thin(&mut thread.baseline, MOST_WAITING_FOR_BASELINE / 2);
             }
@@ -64,7 +69,9 @@ impl FlightRecorder {
     /// Drops what no call can still want. `open_since` gives the start of a thread's oldest open region or step.
     pub fn forget_old(&mut self, open_since: impl Fn(u32) -> Option<u64>, now_ns: u64) {
         self.threads.retain(|tid, thread| {
-            let limit_ns = open_since(*tid).unwrap_or(now_ns).saturating_sub(WRITER_LAG_NS);
+            thread.wanted_since_ns.rotate_left(1);
+            thread.wanted_since_ns[TIDYINGS_OUTLASTED] = open_since(*tid).unwrap_or(now_ns);
+            let limit_ns = thread.wanted_since_ns.into_iter().min().unwrap_or(0);
             let old = thread.recent.partition_point(|look| look.at_ns < limit_ns);
             self.size -= size_of_all(&thread.recent[..old]);
             thread.recent.drain(..old);
@@ -170,7 +177,11 @@ mod tests {
         let mut recorder = record(0..1_000);
         assert_eq!(recorder.take(1, 10 * TICK_NS..=14 * TICK_NS, 100).unwrap().looks.len(), 5);
         assert_eq!(recorder.take(1, 8 * TICK_NS..=15 * TICK_NS, 100).unwrap().looks.len(), 3);
-        recorder.forget_old(|_| None, 1_000 * TICK_NS + WRITER_LAG_NS + 1);
+        let size = recorder.size;
+        (0..10).for_each(|_| recorder.forget_old(|_| Some(0), u64::MAX));
+        (0..TIDYINGS_OUTLASTED).for_each(|_| recorder.forget_old(|_| None, u64::MAX));
+        assert_eq!(recorder.size, size, "the writer may not have seen the call yet");
+        recorder.forget_old(|_| None, u64::MAX);
         assert_eq!(recorder.size, 0);
     }
 }

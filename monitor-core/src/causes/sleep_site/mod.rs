@@ -30,6 +30,8 @@ pub fn set_gil_memory(addresses: Range<usize>) {
 pub struct Sleep {
     pub is_for_storage: bool,
     pub is_for_gil: bool,
+    /// Its files could not be read. All that is known is that the thread has no core.
+    pub is_guess: bool,
     /// The system call, with its file, pipe or peer's address.
     pub waiting_on: Option<String>,
 }
@@ -81,9 +83,9 @@ impl SleepSite {
         let is_for_gil = system_call.futex().zip(GIL.get()).is_some_and(|(word, gil)| gil.contains(&word));
         if is_for_gil {
             return Some(Sleep {
-                is_for_storage: false,
                 is_for_gil,
                 waiting_on: Some("futex (the GIL)".into()),
+                ..Sleep::default()
             });
         }
         let Call { name, objects, may_use_storage } = system_call.explain(self.tid);
@@ -93,28 +95,38 @@ impl SleepSite {
         let text = name + &objects.iter().filter(|_| has_stood_still).map(phrase).collect::<String>();
         let objects = Vec::from_iter(objects.into_iter().map(|(_, object)| object));
         // `stat` is the dearest file, and most sleeps need not ask it.
-        let is_for_storage =
-            may_use_storage && (self.is_uninterruptible()? || self.storage.judge(self.tid, objects));
-        Some(Sleep { is_for_storage, is_for_gil, waiting_on: Some(limited(&text).into_owned()) })
+        let is_for_storage = may_use_storage
+            && (self.read_state().map_or(Some(false), is_uninterruptible)?
+                || self.storage.judge(self.tid, objects));
+        Some(Sleep { is_for_storage, waiting_on: Some(limited(&text).into_owned()), ..Sleep::default() })
     }
 
     fn look_without_syscall(&mut self) -> Option<Sleep> {
-        let (is_uninterruptible, mut buffer) = (self.is_uninterruptible()?, [0; 128]);
+        let Some(state) = self.read_state() else {
+            let [before_ns, after_ns] = [self.tid; 2].map(cpu_ns_of_thread);
+            return (before_ns > 0 && before_ns == after_ns)
+                .then(|| Sleep { is_guess: true, ..Sleep::default() });
+        };
+        let (is_uninterruptible, mut buffer) = (is_uninterruptible(state)?, [0; 128]);
         let wchan = self.is_syscall_denied.then(|| read_kept(&mut self.site, self.tid, "wchan", &mut buffer));
         let function = wchan.and_then(Result::ok).and_then(kernel_function);
         Some(Sleep {
             is_for_storage: is_uninterruptible
                 || function.and_then(storage::by_kernel_function) == Some(true),
-            is_for_gil: false,
             waiting_on: function.map(|function| format!("{function} in the kernel")),
+            ..Sleep::default()
         })
     }
 
-    /// `None` if the thread does not sleep.
-    fn is_uninterruptible(&mut self) -> Option<bool> {
-        let letter = state(read_kept(&mut self.stat, self.tid, "stat", &mut [0; 64]).ok()?)?;
-        (!matches!(letter, b'R' | b'Z' | b'X')).then_some(letter == b'D')
+    /// The letter for the thread's state.
+    fn read_state(&mut self) -> Option<u8> {
+        state(read_kept(&mut self.stat, self.tid, "stat", &mut [0; 64]).ok()?)
     }
+}
+
+/// `None` if the thread does not sleep.
+fn is_uninterruptible(state: u8) -> Option<bool> {
+    (!matches!(state, b'R' | b'Z' | b'X')).then_some(state == b'D')
 }
 
 /// Reads one of a thread's files, and opens it first if it is not open, or the job has closed it.
