@@ -83,7 +83,8 @@ fn report(logs: &Logs, profiles: &Profiles) -> analysis::run::Run {
     let warnings = funcmon_convert::warnings::of_report(&analysis, profiles);
     serde_json::to_vec(&json::Report::of(&analysis, &warnings)).unwrap();
     if run.processes.iter().any(Process::has_samples) {
-        html::write(&analysis, &document, &warnings, &analysis::plot::plots(&analysis).unwrap(), &mut sink()).unwrap();
+        html::write(&analysis, &document, &warnings, &analysis::plot::plots(&analysis).unwrap(), &mut sink())
+            .unwrap();
         check_folded(&analysis);
     }
     run

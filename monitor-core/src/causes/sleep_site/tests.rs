@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::sys::usage::{thread_cpu_ns, thread_id};
+use crate::sys::usage::thread_id;
 
 fn start(work: impl FnOnce() + Send + 'static) -> SleepSite {
     let (sender, receiver) = mpsc::channel();
@@ -97,34 +97,4 @@ fn wild_arguments_leave_the_calls_name() {
     assert_eq!(explain("-1 0x7ffd 0x55".into()), ("a page fault".into(), 0));
     assert_eq!(explain("9999".into()), ("system call 9999".into(), 0));
     assert!(SystemCall::parse(b"running\n").is_none());
-}
-
-/// `cargo test --release -p monitor-core cost_of_a_look -- --ignored --nocapture`
-#[test]
-#[ignore = "a measurement"]
-fn cost_of_a_look() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let mut server = listener.accept().unwrap().0;
-    let mut site = start(move || while client.read(&mut [0]).is_ok_and(|count| count > 0) {});
-    // Each kind of look takes turns with the others, so that all meet the same machine.
-    let kinds = ["the clock alone", "the state alone", "the same sleep", "a new sleep on a socket"];
-    for pause_us in [200, 10_000] {
-        let mut costs = kinds.map(|_| Vec::new());
-        for kind in (0..kinds.len()).cycle().take(800) {
-            server.write_all(&[0][..usize::from(kind == 3)]).unwrap();
-            std::thread::sleep(Duration::from_micros(pause_us));
-            let before_ns = thread_cpu_ns();
-            match kind {
-                0 => {}
-                1 => _ = site.is_uninterruptible(),
-                _ => _ = site.look(),
-            }
-            costs[kind].push(thread_cpu_ns() - before_ns);
-        }
-        for (kind, mut costs) in kinds.into_iter().zip(costs) {
-            costs.sort_unstable();
-            println!("every {pause_us} us, {kind}: median {} ns", costs[costs.len() / 2]);
-        }
-    }
 }
