@@ -13,7 +13,7 @@ from funcmon import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
 
 # The others are autotuning and the recording of CUDA graphs.
@@ -59,12 +59,20 @@ class _Compilation:
                 _native.log_compilation(self._start_ns, _recompile_reason())
 
 
-def _recompile_reason() -> str | None:
-    """Dynamo has worked it out already, for its own metrics."""
+def _failed_guard() -> object:
+    """Dynamo has worked it out already, for its own metrics. torch 2.6 keeps it only in a local variable."""
     try:
-        reason = sys.modules["torch._dynamo.utils"].get_metrics_context()._metrics["recompile_reason"]
+        return sys.modules["torch._dynamo.utils"].get_metrics_context()._metrics["recompile_reason"]
     except (KeyError, AttributeError, TypeError):
-        return None
+        frame: FrameType | None = sys._getframe()
+        while frame and "recompile_reasons" not in frame.f_code.co_cellvars:
+            frame = frame.f_back
+        reasons = frame and frame.f_locals.get("recompile_reasons")
+        return reasons[0] if isinstance(reasons, list) and reasons else None
+
+
+def _recompile_reason() -> str | None:
+    reason = _failed_guard()
     if not isinstance(reason, str):
         return None
     # Such as `0/1: self.mode == 'a'   # the line of code`, and then a stack.

@@ -1,6 +1,12 @@
 """Each run of torch.compile's compiler has a line."""
 
+import importlib.metadata
 import sys
+
+# Dynamo of torch 2.6 does not announce a lazy backward, and spells the guard in its own way.
+IS_2_6 = importlib.metadata.version("torch").startswith("2.6.")
+HAS_REASON = [False, True] if IS_2_6 else [False, False, True, False]
+GUARD = "L['mode'] == '" if IS_2_6 else "mode == '"
 
 JOB = """
     import threading, torch
@@ -23,15 +29,15 @@ def test_compiles_have_their_reason_and_nothing_else_changes(job):
     (log,) = job.logs()
     *on_main, after_reset = log.meta("compile")
     # Each forward has a lazy backward.
-    assert [bool(line["reason"]) for line in on_main] == [False, False, True, False]
-    assert on_main[2]["reason"] == ("mode == '" + "a" * 999)[:300]
+    assert [bool(line["reason"]) for line in on_main] == HAS_REASON
+    assert on_main[HAS_REASON.index(True)]["reason"] == (GUARD + "a" * 999)[:300]
     assert after_reset["tid"] != on_main[0]["tid"] == log.meta("header")[0]["pid"]
     assert after_reset["duration_ns"] > 1_000_000
 
 
 def test_they_are_seen_under_the_launcher(job):
     job.funcmon("run", "--torch", "--", sys.executable, job.write(JOB))
-    assert sum(len(log.meta("compile")) for log in job.logs()) == 5
+    assert sum(len(log.meta("compile")) for log in job.logs()) == len(HAS_REASON) + 1
 
 
 def test_only_while_monitoring_is_on_and_without_importing_torch(job):
