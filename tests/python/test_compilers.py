@@ -171,17 +171,25 @@ def test_torchscript_compiles_blocks_and_monitored_functions(job, way):
     assert len(job.records("block")) == (way != "off")
 
 
-def test_fx_and_triton_get_the_function_itself(job):
-    pytest.importorskip("triton")
+def test_fx_gets_the_function_itself(job):
     source = """
-        import torch, triton, triton.language as tl
-        from triton.backends.compiler import GPUTarget
-        import funcmon
+        import torch
 
         class Model(torch.nn.Module):
             def forward(self, x, *more, scale=2, **options):
                 return (x + more[0] + options["bias"]) * scale
         print(torch.fx.symbolic_trace(Model()).code)
+    """
+    result = launch(job, source, "__main__:Model.*")
+    assert "*more" in result.stdout and "forward is compiled by torch.fx" in result.stderr
+
+
+def test_triton_gets_the_function_itself(job):
+    pytest.importorskip("triton", minversion="3.5")  # An older one does not see a kernel's closure.
+    source = """
+        import triton, triton.language as tl
+        from triton.backends.compiler import GPUTarget
+        import funcmon
 
         def storing(value):
             @funcmon.monitor
@@ -192,5 +200,4 @@ def test_fx_and_triton_get_the_function_itself(job):
         signature = triton.compiler.ASTSource(two, {"out": "*i32"})
         assert "arith.constant 2" in triton.compile(signature, GPUTarget("cuda", 80, 32)).asm["ttir"]
     """
-    result = launch(job, source, "__main__:Model.*", TRITON_CACHE_DIR=job.folder / "cache")
-    assert "*more" in result.stdout and "kernel is compiled by triton" in result.stderr
+    assert "kernel is compiled by triton" in job.run(source, TRITON_CACHE_DIR=job.folder / "cache").stderr

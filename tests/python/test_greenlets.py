@@ -1,8 +1,10 @@
 """Greenlets have true lengths, and are not charged each other's time."""
 
 import json
+import os
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from support import traces
@@ -52,8 +54,15 @@ def running_ms(call):
     return call.parts_ms["cpu"] + call.parts_ms.get("page-faults", 0)
 
 
-def is_about(ms, true_ms):
-    return 0.8 * true_ms <= ms <= 1.1 * true_ms + 15
+def stolen_ms():
+    return int(Path("/proc/stat").read_text().split()[8]) * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.fixture
+def is_about():
+    """Time that a hypervisor steals counts as `cpu`, but not on the clock by which `burn` goes."""
+    before_ms = stolen_ms()
+    return lambda ms, true_ms: 0.8 * true_ms <= ms <= 1.1 * true_ms + 15 + stolen_ms() - before_ms
 
 
 def run(job, source, **variables):
@@ -67,7 +76,7 @@ def run(job, source, **variables):
         *(("funcmon first", form) for form in FORMS if form != "shared region"),
     ],
 )
-def test_overlapping_requests(job, imports, form):
+def test_overlapping_requests(job, is_about, imports, form):
     source = "\n".join([BURN, IMPORTS[imports], FORMS[form], TWO_REQUESTS])
     if form == "-f":
         flags = ["-o", job.log_dir, "-f", "__main__:request"]
@@ -84,7 +93,7 @@ def test_overlapping_requests(job, imports, form):
     assert calls[0].parts_ms["blocked"] >= 200
 
 
-def test_plain_greenlets_on_threads_that_began_before_the_import(job):
+def test_plain_greenlets_on_threads_that_began_before_the_import(job, is_about):
     run(
         job,
         """
@@ -125,7 +134,7 @@ def test_a_thread_is_not_named_after_its_first_greenlet(job):
     assert [call.tname for call in job.records("nap")] == ["MainThread"]
 
 
-def test_counts_and_device_waits_are_a_calls_own_and_an_unswitched_call_nests(job):
+def test_counts_and_device_waits_are_a_calls_own_and_an_unswitched_call_nests(job, is_about):
     run(
         job,
         """
@@ -148,7 +157,7 @@ def test_counts_and_device_waits_are_a_calls_own_and_an_unswitched_call_nests(jo
     assert "async" not in other.extra and "async" not in later.extra and is_about(running_ms(later), 30)
 
 
-def test_a_coroutine_is_not_charged_for_the_greenlets_that_it_lets_run(job):
+def test_a_coroutine_is_not_charged_for_the_greenlets_that_it_lets_run(job, is_about):
     run(
         job,
         """
@@ -163,7 +172,7 @@ def test_a_coroutine_is_not_charged_for_the_greenlets_that_it_lets_run(job):
     assert is_about(running_ms(call), 40) and call.parts_ms["blocked"] >= 150
 
 
-def test_hundreds_at_once_give_a_valid_trace_and_count_their_time_once(job):
+def test_hundreds_at_once_give_a_valid_trace_and_count_their_time_once(job, is_about):
     run(
         job,
         """
@@ -187,7 +196,7 @@ def test_hundreds_at_once_give_a_valid_trace_and_count_their_time_once(job):
     traces.check_perfetto(job.folder / "trace.json")
 
 
-def test_a_killed_greenlet_and_a_block_that_another_one_ends(job):
+def test_a_killed_greenlet_and_a_block_that_another_one_ends(job, is_about):
     run(
         job,
         """
@@ -208,7 +217,7 @@ def test_a_killed_greenlet_and_a_block_that_another_one_ends(job):
 
 
 @pytest.mark.parametrize("early", [False, True])
-def test_the_jobs_tracer_works_as_without_funcmon(job, early):
+def test_the_jobs_tracer_works_as_without_funcmon(job, is_about, early):
     result = run(
         job,
         f"""

@@ -466,4 +466,6 @@ def test_churn_gives_hardly_an_impossible_stack(job, level):
     result = job.execute(*privileges.prefix(level), sys.executable, Path(__file__).with_name("churn.py"), 2)
     for work, counts in json.loads(result.stdout).items():
         assert counts["impossible"] <= 0.01 * counts["reads"], (work, result.stderr)
-        assert counts["no stack"] <= 0.1 * counts["reads"] and not counts["wrong names"], (work, counts)
+        # Before 3.11 each frame is a copy of its own, so a deep stack often changes under the reader.
+        unread = 0.8 if work == "recursion" and sys.version_info < (3, 11) else 0.1
+        assert counts["no stack"] <= unread * counts["reads"] and not counts["wrong names"], (work, counts)
