@@ -135,11 +135,20 @@ impl Groups {
         self.groups.iter().any(|group| group.sample_from_pages(&mut CounterValues::default()))
     }
 
-    /// The size of the largest hardware group, if none of them has had the counters yet.
-    pub fn starved_size(&self) -> Option<usize> {
-        let hardware = || self.groups.iter().filter(|group| group.unit.0);
+    /// The events of the largest hardware group, by their position in the plan.
+    pub fn largest_hardware_group(&self) -> Vec<usize> {
+        let largest = self.hardware().max_by_key(|group| group.members.len());
+        largest.iter().flat_map(|group| &group.members).map(|member| member.event).collect()
+    }
+
+    /// Whether there are hardware groups, and none of them has had the counters yet.
+    pub fn is_starved(&self) -> bool {
         let has_run = |group: &Group| group.read().is_some_and(|words| words[2] > 0);
-        hardware().map(|group| group.members.len()).max().filter(|_| !hardware().any(has_run))
+        self.hardware().next().is_some() && !self.hardware().any(has_run)
+    }
+
+    fn hardware(&self) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(|group| group.unit.0)
     }
 }
 

@@ -89,14 +89,21 @@ impl Selection {
 
     /// The kernel accepts a group that needs every counter, although its watchdog may hold one for good.
     fn shrink_groups_until_one_runs(&mut self) {
-        while let Some(size) = self.has_hardware().then(|| self.open(Target::CALLER).starved_size()).flatten()
-        {
+        while let Some(size) = self.has_hardware().then(|| self.starved_size()).flatten() {
             self.layout.largest_group = (size - 1).max(1);
             if size == 1 {
                 self.starved = true;
                 break;
             }
         }
+    }
+
+    /// The size of the largest group, if it gets no counters. It is tried alone, since a smaller one may run in its turn.
+    fn starved_size(&self) -> Option<usize> {
+        let largest = self.open(Target::CALLER).largest_hardware_group();
+        let events: Vec<_> =
+            self.perf.iter().filter(|event| largest.contains(&event.index)).cloned().collect();
+        Groups::open(&*self.kernel, &events, Target::CALLER, self.layout).is_starved().then_some(events.len())
     }
 
     /// Under a hypervisor the instruction may trap, and cost more than the system call.

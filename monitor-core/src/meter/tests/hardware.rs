@@ -52,6 +52,15 @@ fn a_group_that_never_fits_beside_the_watchdog_is_split() {
 
 #[test]
 #[ignore = "needs perf"]
+fn a_group_that_never_fits_is_split_although_a_smaller_one_runs() {
+    let cpu = FakeCpu::new(4, 1);
+    let mut rig = rig_on(&cpu, &["cpu"], &format!("{FOUR_EVENTS},branches"));
+    let counts = rig.measure(|_| cpu.run(FIRST_PMU, 1_000)).counts;
+    assert_eq!(described(counts, 5), "~1000 ~2000 ~3000 ~4000 ~5000");
+}
+
+#[test]
+#[ignore = "needs perf"]
 fn a_starved_group_is_absent_and_software_events_go_on() {
     let cpu = FakeCpu::new(4, 4);
     let mut rig = rig_on(&cpu, &["cpu"], "cycles,instructions,major-faults,major-faults:u");
