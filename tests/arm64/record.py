@@ -39,7 +39,8 @@ funcmon.flush()
 status = funcmon.status()
 assert [status["events"][name] == "ok" for name in events] == [True, True, True, False], status
 assert status["causes"]["gil"] == "ok", status
-short, long, touched = (record for log in read_logs(folder) for record in log.records)
+records = (record for log in read_logs(folder) for record in log.records)
+short, long, touched = sorted(records, key=lambda record: record.start_ns)
 assert 1.95 < long.extra["event-instructions"] / short.extra["event-instructions"] < 2.05, (short, long)
 assert 0.99 < long.extra["event-inst_retired"] / long.extra["event-instructions"] < 1.01, long
 assert "event-LLC-loads" not in long.extra
