@@ -42,7 +42,7 @@ test-valgrind:
 test-install: $(VENV)/funcmon.stamp
 	tests/tools/try-installs $(VENV)/wheel/*.whl
 
-# Real jobs with known faults, against the findings that they get. It takes six minutes, and needs a quiet machine.
+# Real jobs with known faults, against the findings that they get. It takes about ten minutes, and needs a quiet machine.
 truth: $(VENV)/funcmon.stamp $(VENV)/truth.stamp
 	python tests/truth/run.py $(ARGS); jobs=$$?; [ -n "$(ARGS)" ] || python tests/truth/lines.py && exit $$jobs
 
