@@ -173,11 +173,22 @@ impl Usage {
     }
 }
 
-/// On a crowded host, any extra work also waits for a core. If there was much of it, that work is the cause.
+/// On a crowded host, any extra work also waits for a core. That work is the cause if, with the wait that is to be
+/// expected of it, it outweighs the rest of the wait.
 fn why_preempted(growth: &Parts, typical: &Usage) -> Part {
     let usual_ns = |part| typical.parts.map_or(typical.duration_ns, |parts| parts[part]);
-    let is_much =
-        |part: &Part| growth[*part] > (growth[Part::Preempted] / 5).max(usual_ns(*part)).max(LEAST_EXCESS_NS);
+    let usual_rivals = typical.parts.map_or(0.0, |parts| {
+        parts[Part::Preempted] as f64 / (parts.total() - parts[Part::Preempted]).max(1) as f64
+    });
+    let is_much = |part: &Part| {
+        // A short typical call shows no rivals for its core even where there are some. `cpu` is granted fewer,
+        // because a thread that spins uses more of it whenever it is delayed.
+        let rivals = usual_rivals.max(if *part == Part::Cpu { 1.0 } else { 2.0 });
+        let work_ns = growth[*part] as f64;
+        let expected_ns = work_ns * rivals;
+        work_ns + expected_ns > growth[Part::Preempted] as f64 - expected_ns
+            && growth[*part] > usual_ns(*part).max(LEAST_EXCESS_NS)
+    };
     let work = Part::ALL
         .into_iter()
         .filter(|part| Cause::Part(*part).is_running() || *part == Part::Io)
@@ -220,6 +231,18 @@ pub(super) mod tests {
         assert_eq!(split(&[(Part::Cpu, 101), (Part::Gc, 30)]).cause(&typical).name(), "gc");
         let sleep = split(&[(Part::Cpu, 100), (Part::Gc, 1), (Part::Blocked, 999)]);
         assert_eq!(sleep.cause(&typical).name(), "blocked");
+    }
+
+    #[test]
+    fn extra_work_is_the_cause_only_of_a_wait_for_a_core_that_fits_it() {
+        let cause = |typical: &[_], call: &[_]| split(call).cause(&split(typical)).name();
+        let (quiet, crowded) = ([(Part::Cpu, 2)], [(Part::Cpu, 10), (Part::Preempted, 40)]);
+        let four_rivals = [(Part::Cpu, 80), (Part::Preempted, 320)];
+        assert_eq!(cause(&quiet, &four_rivals), "preempted");
+        assert_eq!(cause(&crowded, &four_rivals), "cpu");
+        assert_eq!(cause(&quiet, &[(Part::Cpu, 80), (Part::Preempted, 120)]), "cpu");
+        assert_eq!(cause(&quiet, &[(Part::Cpu, 2), (Part::Gc, 80), (Part::Preempted, 320)]), "gc");
+        assert_eq!(cause(&crowded, &[(Part::Cpu, 15), (Part::Preempted, 60)]), "preempted");
     }
 
     #[test]

@@ -1,5 +1,7 @@
 """Each kind of real stall gets its own part, with no capabilities and with perf denied."""
 
+import json
+
 import pytest
 from support.jobs import Job
 from support.stalls import KINDS, run_stalls
@@ -26,6 +28,13 @@ def test_the_injected_cause_is_the_largest_part(run, kind):
         # Whatever else runs on this machine really does preempt the call.
         parts.pop("preempted", None)
     assert parts.get(cause, 0) > max(20, 0.6 * sum(parts.values())), parts
+
+
+def test_the_report_puts_a_busy_core_down_to_preemption(run):
+    job, _ = run
+    slow_calls = json.loads(job.funcmon("report", job.log_dir, "--json").stdout)["slow_calls"]
+    causes = [call["cause"] for call in slow_calls if (call["name"], call["step"]) == ("busy_core", 1)]
+    assert causes == ["preempted"]
 
 
 def test_every_calls_parts_add_up_exactly(run):
