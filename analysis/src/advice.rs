@@ -24,6 +24,7 @@ pub struct Case {
     pub awaited: Option<FunctionId>,
     has_tags: bool,
     is_late_batch: bool,
+    is_copy_on_write: bool,
     /// A position among the findings, if that one names a line.
     pub with_line: Option<usize>,
 }
@@ -91,6 +92,7 @@ pub fn advise(run: &Run, findings: &[Finding], ranks: &Ranks, cores: &Cores) -> 
         awaited: if let Some(Wait::Thread { function, .. }) = stall.waited_for { function } else { None },
         has_tags: stall.text.1 > 0,
         is_late_batch: stall.fetch.is_some(),
+        is_copy_on_write: stall.is_copy_on_write,
         with_line: None,
     };
     let of_function = |function, cause| {
@@ -194,6 +196,7 @@ impl Case {
             awaited: None,
             has_tags: false,
             is_late_batch: false,
+            is_copy_on_write: false,
             with_line: None,
         }
     }
@@ -268,6 +271,7 @@ impl Case {
             Part::Blocked if loads_data => more_workers(),
             Part::Blocked => Remedy::MarkWaits,
             Part::Gil => Remedy::UseProcess,
+            Part::PageFaults if self.is_copy_on_write => Remedy::KeepWorkers,
             Part::PageFaults => Remedy::KeepFreedMemory,
             Part::Device => Remedy::ProfileDevice,
             Part::Cpu if self.has_tags || has_size() || !run.is_monitored(self.function) => Remedy::MarkParts,

@@ -30,6 +30,8 @@ pub struct Classifier<'a> {
     /// Stalls of calls that have no classes of their own, such as a model's layers.
     held: Vec<Stall>,
     has_classes: bool,
+    /// The last step in which a loader started workers.
+    fork_step: Option<i64>,
 }
 
 /// What finished calls leave for the call around them.
@@ -73,7 +75,16 @@ impl<'a> Classifier<'a> {
         let has_classes =
             monitored.flat_map(|function| &function.classes).any(|class| class.baseline.is_some());
         let fetches = Fetches::for_process(run, id)?;
-        Ok(Self { run, id, process, fetches, nesting: Nesting::default(), held: Vec::new(), has_classes })
+        Ok(Self {
+            run,
+            id,
+            process,
+            fetches,
+            nesting: Nesting::default(),
+            held: Vec::new(),
+            has_classes,
+            fork_step: None,
+        })
     }
 
     /// A stall may be given later than its call, at the latest by [`Self::finish`].
@@ -82,6 +93,9 @@ impl<'a> Classifier<'a> {
         let function = self.process.function(call);
         if function.id == self.run.step {
             return;
+        }
+        if function.phase == Some(Phase::DataStart) && function.classes[usize::from(call.class)].workers > 0 {
+            self.fork_step = call.step;
         }
         let is_monitored = function.id != self.run.unmonitored;
         let expected = function.expect(call);
@@ -186,6 +200,8 @@ impl<'a> Classifier<'a> {
             growth,
             evidence,
             asynchronous,
+            is_copy_on_write: cause == Cause::Part(Part::PageFaults)
+                && step.zip(self.fork_step).is_some_and(|(step, fork)| step.abs_diff(fork) <= 1),
             text,
             between: call
                 .between

@@ -56,6 +56,11 @@ impl Delays {
         );
     }
 
+    /// For delays that healthy jobs have too. A long one still passes.
+    pub fn count_as_noise(&mut self) {
+        self.clear_ns = 0;
+    }
+
     pub fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
         self.all_ns = combine(self.all_ns, other.all_ns);
         self.marked_ns = combine(self.marked_ns, other.marked_ns);

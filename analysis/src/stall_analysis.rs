@@ -293,6 +293,9 @@ impl StallSums {
             let (mut delays, waits_for_others) =
                 (Delays::default(), stall.waited_for.is_some() || waits_for_workers());
             delays.add(stall.excess_ns, counted_ns, stall.typical_ns, stall.cause, waits_for_others);
+            if stall.is_copy_on_write {
+                delays.count_as_noise();
+            }
             if self.stalls.wants(order(&stall)) {
                 self.stalls.push(order(&stall), (stall.clone(), (role, delays)));
             }

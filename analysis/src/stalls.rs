@@ -29,6 +29,8 @@ pub struct Stall {
     pub growth: Parts,
     pub evidence: Evidence,
     pub asynchronous: bool,
+    /// Page faults just after a loader started its workers. A fork makes each page of the parent fault once more.
+    pub is_copy_on_write: bool,
     /// An inner function that is seldom called, and so is not slow by its own measure, but took the time.
     pub inside: Option<FunctionId>,
     pub waited_for: Option<Wait>,

@@ -70,6 +70,24 @@ def test_a_loss_in_every_step_is_a_finding(job, report, parts, expected, lost_ms
     assert summary(found) == [expected] and cost(found) == 199 * lost_ms
 
 
+@pytest.mark.parametrize(
+    ("workers", "faults_at", "faults_ms", "is_found"),
+    [(2, 0, 25, False), (2, 1, 25, False), (2, 10, 25, True), (0, 0, 25, True), (2, 0, 300, True)],
+)
+def test_small_page_faults_after_a_loaders_fork_are_no_finding(
+    job, report, workers, faults_at, faults_ms, is_found
+):
+    def step(loop, n):
+        if n % 20 == 0:
+            loop.call("data.start", {"cpu": 1}, loader=1, workers=workers)
+        plain(loop, n, forward={"cpu": 8, "page-faults": faults_ms * (n % 20 == faults_at)})
+
+    train(job, step)
+    found = report()
+    assert summary(found) == [("stalls", "forward", "page-faults")] * is_found
+    assert any("forks new workers" in it["text"] for it in found["advice"]) == (faults_ms == 300)
+
+
 def test_advice_keeps_to_the_runs_cores(job, report):
     train(job, lambda loop, n: plain(loop, n, data={"cpu": 200}), cores=2, torch_threads=1)
     assert "num_workers=2," in report()["advice"][0]["text"]

@@ -153,6 +153,10 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
         Remedy::DeeperPrefetch => format!(
             "{name} waited for a batch now and then, and each core has a worker already. Let them work further ahead:"
         ),
+        Remedy::KeepWorkers if case.cause == Cause::Part(Part::PageFaults) => {
+            "Each epoch forks new workers, after which each page that the job writes faults again. Keep them:"
+                .into()
+        }
         Remedy::KeepWorkers => {
             "Each epoch starts new workers, and waits for their first batch. Keep them:".into()
         }
