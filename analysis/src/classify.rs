@@ -10,7 +10,7 @@ use log_format::{Part, Parts};
 use super::call::Call;
 use super::cause::{Cause, Usage};
 use super::classes::Expectation;
-use super::fetches::Fetches;
+use super::fetches::{Fetches, forks_ns};
 use super::nesting::{Nesting, Summable};
 use super::phases::Phase;
 use super::run::{FunctionId, Process, ProcessFunction, ProcessId, Run};
@@ -30,7 +30,9 @@ pub struct Classifier<'a> {
     /// Stalls of calls that have no classes of their own, such as a model's layers.
     held: Vec<Stall>,
     has_classes: bool,
-    /// The last step in which a loader started workers.
+    /// The forks of workers that are still to come, and the step of the last one. An epoch's start does not show
+    /// a fork, since a loader may keep its workers.
+    forks_ns: Vec<u64>,
     fork_step: Option<i64>,
 }
 
@@ -75,6 +77,7 @@ impl<'a> Classifier<'a> {
         let has_classes =
             monitored.flat_map(|function| &function.classes).any(|class| class.baseline.is_some());
         let fetches = Fetches::for_process(run, id)?;
+        let forks_ns = if process.worker { Vec::new() } else { forks_ns(run, id) };
         Ok(Self {
             run,
             id,
@@ -83,6 +86,7 @@ impl<'a> Classifier<'a> {
             nesting: Nesting::default(),
             held: Vec::new(),
             has_classes,
+            forks_ns,
             fork_step: None,
         })
     }
@@ -94,7 +98,7 @@ impl<'a> Classifier<'a> {
         if function.id == self.run.step {
             return;
         }
-        if function.phase == Some(Phase::DataStart) && function.classes[usize::from(call.class)].workers > 0 {
+        while self.forks_ns.pop_if(|ns| *ns < call.end_ns()).is_some() {
             self.fork_step = call.step;
         }
         let is_monitored = function.id != self.run.unmonitored;

@@ -1,5 +1,7 @@
 //! Inside the loader: what a process's workers did while it waited for a batch.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use log_format::Parts;
 
@@ -38,6 +40,16 @@ pub fn workers(
     own.filter_map(|(id, worker)| {
         Some((id, worker, worker.functions.iter().find(|it| it.phase == Some(Phase::DataFetch))?))
     })
+}
+
+/// When each worker that the process forked made its first call, the latest first.
+pub fn forks_ns(run: &Run, id: ProcessId) -> Vec<u64> {
+    let pid = run.processes[id].pid;
+    let is_child = |worker: &&Process| worker.header.as_ref().is_some_and(|header| header.parent_pid == pid);
+    let children = workers(run, id).map(|(_, worker, _)| worker).filter(is_child);
+    let mut times = Vec::from_iter(children.map(|worker| worker.first_call_ns));
+    times.sort_unstable_by_key(|ns| Reverse(*ns));
+    times
 }
 
 #[derive(Default)]

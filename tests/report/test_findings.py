@@ -72,15 +72,28 @@ def test_a_loss_in_every_step_is_a_finding(job, report, parts, expected, lost_ms
 
 @pytest.mark.parametrize(
     ("workers", "faults_at", "faults_ms", "is_found"),
-    [(2, 0, 25, False), (2, 1, 25, False), (2, 10, 25, True), (0, 0, 25, True), (2, 0, 300, True)],
+    [
+        ("forked", 0, 25, False),
+        ("forked", 1, 25, False),
+        ("forked", 10, 25, True),
+        ("forked", 0, 300, True),
+        ("none", 0, 25, True),
+        ("persistent", 0, 25, True),
+        ("forkserver", 0, 25, True),
+    ],
 )
 def test_small_page_faults_after_a_loaders_fork_are_no_finding(
     job, report, workers, faults_at, faults_ms, is_found
 ):
     def step(loop, n):
         if n % 20 == 0:
-            loop.call("data.start", {"cpu": 1}, loader=1, workers=workers)
-        plain(loop, n, forward={"cpu": 8, "page-faults": faults_ms * (n % 20 == faults_at)})
+            if workers in ("forked", "forkserver") or (workers, n) == ("persistent", 0):
+                pid, parent = 100 + n, 99 if workers == "forkserver" else 7
+                header = preamble(-1, pid, raw_ns=loop.now * MS, worker=True, parent_pid=parent)
+                fetch = record("data.fetch", loop.now, {"cpu": 1}, pid=pid)
+                write_log(job.log_dir / f"function_monitor_{pid}.log", header, [fetch])
+            loop.call("data.start", {"cpu": 1}, loader=1, workers=int(workers != "none"))
+        plain(loop, n, forward={"cpu": 8, "page-faults": faults_ms * (n > 0 and n % 20 == faults_at)})
 
     train(job, step)
     found = report()

@@ -154,7 +154,8 @@ fn text(analysis: &Analysis<'_>, Advice { case, remedy }: &Advice) -> String {
             "{name} waited for a batch now and then, and each core has a worker already. Let them work further ahead:"
         ),
         Remedy::KeepWorkers if case.cause == Cause::Part(Part::PageFaults) => {
-            "Each epoch forks new workers, after which each page that the job writes faults again. Keep them:"
+            "When a loader forks new workers, each page that the job writes faults again. If it does so in \
+             every epoch, keep them:"
                 .into()
         }
         Remedy::KeepWorkers => {
