@@ -138,6 +138,15 @@ def test_a_folder_that_cannot_be_written_stops_the_job_unless_it_is_to_run_anywa
     assert run(job, "--best-effort", "--", sys.executable, script, status=3).stdout == "True\n"
 
 
+def test_the_summary_follows_the_logs_to_the_default_folder(job):
+    script = job.write("def step(): pass\nstep()")
+    command = ["-f", "__main__:step", "--", sys.executable, script]
+    said = run(job, *command, FUNCTION_MONITOR_LOG_PATH=script / "logs", HOME=job.folder).stderr
+    assert "so the log goes to" in said and f"funcmon report {job.folder}/function_monitor_log --run" in said
+    said = run(job, *command, FUNCTION_MONITOR_LOG_PATH=script / "logs", HOME=script).stderr
+    assert f"no logs, since {script}/logs cannot be written" in said and "-f MODULE" not in said
+
+
 def test_a_function_that_is_decorated_already_is_recorded_once(job):
     job.write("import funcmon\n@funcmon.monitor\ndef f(): pass\n", "helper.py")
     script = job.write("import funcmon, helper\n@funcmon.monitor('g')\ndef g(): helper.f()\ng()")

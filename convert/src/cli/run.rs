@@ -92,10 +92,7 @@ fn start_ftrace(logs: &RunLogs) -> Option<FtraceRecorder> {
 fn sum_up(logs: &RunLogs, recording: Option<PathBuf>) -> anyhow::Result<()> {
     let files = logs.files();
     if files.is_empty() {
-        let folder = logs.folder.display();
-        console::note(&format!(
-            "the job logged no call to {folder}; -f MODULE:NAME names functions to monitor"
-        ));
+        console::note(&logs.why_empty());
         return Ok(());
     }
     let mut read = Logs::open(&files, &RunChoice::All)?;

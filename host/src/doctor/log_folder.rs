@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
-
 use super::finding::Finding;
 use super::host::Host;
+use crate::folder::{check_writable, nearest_existing};
 
 const CHECK: &str = "log-folder";
 /// As `/proc/self/mounts` names them, less any version. Every FUSE file system counts too.
@@ -13,15 +12,10 @@ const REMOTE: [&str; 12] =
     ["nfs", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "cifs", "smb", "9p", "virtiofs", "panfs", "afs"];
 
 pub fn check(host: &Host, folder: &Path) -> Finding {
-    // A folder that is missing will be made in the nearest one that is not.
-    let existing = folder.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_else(|| "/".into());
-    let refusal = match existing.is_dir() {
-        true => access(&existing, AccessFlags::W_OK | AccessFlags::X_OK).err(),
-        false => Some(nix::errno::Errno::ENOTDIR),
-    };
+    let (writable, kind) = (check_writable(folder), file_system(host, &nearest_existing(folder)));
     let folder = folder.display();
-    let evidence = match (refusal, file_system(host, &existing)) {
-        (Some(error), _) => format!("{folder} cannot be written: {}", error.desc().to_lowercase()),
+    let evidence = match (writable.err(), kind) {
+        (Some(refusal), _) => refusal,
         (None, Some(kind)) if is_remote(&kind) => {
             format!("{folder} is on {kind}: workers write their own records, and so wait for its server")
         }

@@ -15,6 +15,8 @@ use monitor_core::run_id;
 use monitor_core::settings::{Enabled, Settings};
 use nix::unistd::{AccessFlags, access};
 
+use crate::folder::check_writable;
+
 const ENABLE_VARIABLE: &str = "ENABLE_FUNCTION_MONITOR";
 
 /// A launcher that has one of these is one task of many.
@@ -31,7 +33,7 @@ impl RunLogs {
     /// Switches monitoring on, unless it is on standby.
     pub fn prepare(folder: Option<PathBuf>, command: &mut Command) -> Result<Self> {
         let settings = Settings::from_environment().0;
-        let folder = match folder {
+        let asked = match folder {
             Some(folder) => make_writable(&folder).map_err(|error| {
                 anyhow!("cannot write logs in {}: {error}; give -o another folder", folder.display())
             })?,
@@ -44,7 +46,10 @@ impl RunLogs {
         if settings.enabled != Enabled::Standby {
             command.env(ENABLE_VARIABLE, "1");
         }
-        command.env("FUNCTION_MONITOR_LOG_PATH", &folder).env("FUNCMON_RUN_ID", &run_id);
+        command.env("FUNCTION_MONITOR_LOG_PATH", &asked).env("FUNCMON_RUN_ID", &run_id);
+        // The job turns to the default folder in the same way, and warns of that itself.
+        let folder = [&asked, &settings.default_log_dir].into_iter().find(|it| check_writable(it).is_ok());
+        let folder = folder.unwrap_or(&asked).clone();
         Ok(Self { earlier: logs_in(&folder).collect(), folder, run_id, id_is_shared })
     }
 
@@ -58,6 +63,17 @@ impl RunLogs {
     pub fn files(&self) -> Vec<PathBuf> {
         let new = logs_in(&self.folder).filter(|path| !self.earlier.contains(path));
         new.filter(|path| run_id_of(path).is_some_and(|id| id == self.run_id)).collect()
+    }
+
+    /// Why there are no [`Self::files`], and what to do about it.
+    pub fn why_empty(&self) -> String {
+        let folder = self.folder.display();
+        match check_writable(&self.folder) {
+            Ok(()) => {
+                format!("the job logged no call to {folder}; -f MODULE:NAME names functions to monitor")
+            }
+            Err(refusal) => format!("there are no logs, since {refusal}; give -o another folder"),
+        }
     }
 
     /// What to type to give this run to another command.
