@@ -11,6 +11,10 @@ use crate::sys::usage::tick_ns;
 /// Stands until the sampler has measured the cost.
 const USUAL_FAULT_NS: u64 = 1_000;
 const MEASURED_FAULTS: usize = 32;
+/// One measurement can be half again too high, as when the core is slow at that moment. So there are several, and
+/// the pause between them doubles.
+const MEASUREMENTS: usize = 7;
+const FIRST_PAUSE_NS: u64 = 50_000_000;
 /// A fault can cost this many times as much when memory must be reclaimed, or fetched from a hypervisor.
 const SLOWEST_FAULT: u64 = 16;
 
@@ -27,7 +31,34 @@ pub struct FaultCost {
 struct Memory {
     statm: Option<KernelFile>,
     resident_pages: Option<u64>,
-    measured: bool,
+    calibration: Calibration,
+}
+
+#[derive(Default)]
+struct Calibration {
+    /// Sorted.
+    fault_ns: Vec<u64>,
+    due_ns: u64,
+}
+
+impl Calibration {
+    /// Measures if that is due, and then gives the median so far.
+    fn advance(&mut self, now_ns: u64, measure: impl FnOnce() -> u64) -> Option<u64> {
+        if now_ns < self.due_ns || self.fault_ns.len() == MEASUREMENTS {
+            return None;
+        }
+        self.due_ns = now_ns + (FIRST_PAUSE_NS << self.fault_ns.len());
+        self.fault_ns.push(measure());
+        self.fault_ns.sort_unstable();
+        Some(self.fault_ns[(self.fault_ns.len() - 1) / 2])
+    }
+}
+
+fn measure_fault_ns() -> u64 {
+    let mut times = time_page_faults(MEASURED_FAULTS);
+    // The first ones find the caches cold.
+    times.sort_unstable();
+    times.get(times.len() / 4).copied().unwrap_or(USUAL_FAULT_NS)
 }
 
 impl FaultCost {
@@ -57,14 +88,11 @@ impl FaultCost {
         system_ns.min((faults * SLOWEST_FAULT).max(pages * 2) * fault_ns)
     }
 
-    pub fn poll(&self) {
+    pub fn poll(&self, now_ns: u64) {
         let Ok(mut memory) = self.memory.try_lock() else { return };
-        if !std::mem::replace(&mut memory.measured, true) {
-            let mut times = time_page_faults(MEASURED_FAULTS);
-            // The first ones find the caches cold.
-            times.sort_unstable();
-            self.fault_ns.store(times.get(times.len() / 4).copied().unwrap_or(USUAL_FAULT_NS), Relaxed);
-            memory.statm = KernelFile::open("/proc/self/statm").ok();
+        if let Some(fault_ns) = memory.calibration.advance(now_ns, measure_fault_ns) {
+            self.fault_ns.store(fault_ns, Relaxed);
+            memory.statm = memory.statm.take().or_else(|| KernelFile::open("/proc/self/statm").ok());
         }
         let Some(statm) = &memory.statm else { return };
         let mut buffer = [0; 64];
@@ -82,6 +110,16 @@ impl FaultCost {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_first_measurement_that_is_too_high_does_not_last() {
+        let mut calibration = Calibration::default();
+        let mut measured = [3_500, 2_000, 2_200, 900, 2_100, 9_000, 2_300].into_iter();
+        let polls = (0..6_000).map(|poll| poll * 10_000_000);
+        let costs: Vec<_> =
+            polls.filter_map(|ns| calibration.advance(ns, || measured.next().unwrap())).collect();
+        assert_eq!(costs, [3_500, 2_000, 2_200, 2_000, 2_100, 2_100, 2_200]);
+    }
 
     #[test]
     fn time_in_the_kernel_counts_only_as_far_as_faults_can_explain_it() {

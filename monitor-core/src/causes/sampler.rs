@@ -39,7 +39,7 @@ impl ProcessSampler {
     /// Reads what changes only while the process works.
     pub fn poll(&self, now_ns: u64) {
         self.throttling.poll(now_ns);
-        self.fault_cost.poll();
+        self.fault_cost.poll(now_ns);
     }
 }
 
