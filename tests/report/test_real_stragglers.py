@@ -40,4 +40,7 @@ def test_the_guilty_rank_comes_first_and_none_is_blamed_for_waiting(job, report,
         if row["rank"] != first["rank"] and set(row["steps"]) >= {5, 11}:
             assert row["function"] != {"spin": "item", "sleep": "backward"}[waiting], found.text
             assert row["excess_ms"] / len(row["steps"]) < step_ms / 2, found.text
-    assert found.opening.startswith(f"Rank {first['rank']} holds the job up")
+    # Four ranks crowd a small host, and that may truly cost more than the straggler does.
+    leading = next(it for it in found["findings"] if it["ranks"] or it["cause"] != "preempted")
+    assert (leading["kind"], leading["ranks"]) == ("straggler", [first["rank"]]), found.text
+    assert f"Rank {first['rank']} holds the job up" in found.opening
