@@ -93,6 +93,7 @@ def after_step(step, loss):
         uploads.get()  # The uploader was never started.
 
 
+gc.collect()  # Or the imports leave a full collection due, which is a real stall in an early step.
 if fault == "gil-thread":
     threading.Thread(target=tokenise_shards, name="tokeniser", daemon=True).start()
 if fault == "fresh-memory":
