@@ -38,6 +38,7 @@ pub mod slow_periods;
 pub mod stacks;
 pub mod stall_analysis;
 pub mod stalls;
+pub mod steal;
 pub mod steps;
 mod store;
 mod thread_waits;

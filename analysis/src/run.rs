@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use log_format::Evidence;
 use log_format::Parts;
 use log_format::meta::{Collection, Header, OpenRegion, Status};
+use log_format::steal::Steal;
 use log_format::steps::{Compilation, Exception, LoopState};
 
 use super::baseline::{Baseline, CallStats, Counted, Threshold};
@@ -86,6 +87,7 @@ pub struct Process {
     pub dropped: u64,
     /// Of its last throttled call.
     pub quota: Evidence,
+    pub steal: Option<Steal>,
     pub functions: Vec<ProcessFunction>,
     /// Positions in [`Run::events`].
     pub events: Vec<usize>,

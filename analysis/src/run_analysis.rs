@@ -16,6 +16,7 @@ use super::run_time::RunTime;
 use super::stacks::culprit::Culprit;
 use super::stacks::hangs::HungThreads;
 use super::stall_analysis::{StallAnalysis, stall_analysis};
+use super::steal::WorstSteal;
 
 pub struct Analysis<'a> {
     pub run: &'a Run,
@@ -24,6 +25,7 @@ pub struct Analysis<'a> {
     pub time: RunTime,
     /// The most pressing first.
     pub findings: Vec<Finding>,
+    pub steal: Option<WorstSteal<'a>>,
     pub ranks: Ranks,
     /// The longest open first.
     pub open: Vec<OpenCall<'a>>,
@@ -61,6 +63,7 @@ impl<'a> Analysis<'a> {
             labels,
             time,
             findings,
+            steal: WorstSteal::of(run),
             ranks,
             open: open_calls(run, &hung),
             advice,

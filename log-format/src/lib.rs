@@ -11,6 +11,7 @@ mod parts;
 pub mod ranges;
 pub mod record;
 pub mod stacks;
+pub mod steal;
 pub mod steps;
 
 pub use counts::{Counts, MAX_EVENTS};

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::histogram::Histogram;
 use crate::stacks::{Definitions, Dump, Samples};
+use crate::steal::Steal;
 use crate::steps::{Compilation, Exception, Interval, LoopState};
 
 pub const LEVEL: &str = "META";
@@ -39,6 +40,8 @@ pub enum Meta {
     Gap(Interval),
     Loop(Box<LoopState>),
     Compile(Compilation),
+    /// Since the log began. The last one holds.
+    Steal(Steal),
     Definitions(Definitions),
     Samples(Samples),
     /// Written when a region or a gap has lasted `hang_s`, and then whenever the stacks have changed.

@@ -356,6 +356,8 @@ def print_result(result: Result, *, crowded: bool) -> None:
         verdict = f"ERROR: {result.error}"
     elif result.mistake:
         verdict = f"WRONG: {result.mistake}"
+        if (result.finding or {}).get("may_be_steal"):
+            verdict += ", marked as perhaps the hypervisor's"
     else:
         verdict = "not scored" if crowded and not result.case.expected else "right"
     costs = result.true_cost_ms, (result.finding or {}).get("cost_ms")

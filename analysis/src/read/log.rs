@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use log_format::meta::{Anchor, Collection, Header, Meta, OpenRegion, Status, Totals};
+use log_format::steal::Steal;
 use log_format::steps::{Compilation, Exception, LoopState};
 
 use super::chunk::Chunk;
@@ -76,6 +77,7 @@ pub struct LogMetadata {
     pub compilations: Vec<Compilation>,
     pub loop_state: Option<Box<LoopState>>,
     pub exception: Option<Exception>,
+    pub steal: Option<Steal>,
     pub dropped: u64,
     /// The size of the lines that [`super::StackLines`] reads, and when all threads' stacks were last logged.
     pub sampled_bytes: u64,
@@ -117,6 +119,7 @@ impl LogMetadata {
                 self.loop_state = Some(state);
             }
             Meta::Compile(compilation) => self.compilations.push(compilation),
+            Meta::Steal(steal) => self.steal = Some(steal),
             Meta::End { at_ns, exception } => {
                 self.seen_at(at_ns);
                 (self.ended, self.exception) = (true, exception.or(self.exception.take()));
@@ -144,6 +147,7 @@ impl LogMetadata {
         self.compilations.extend(later.compilations);
         self.loop_state = later.loop_state.or(self.loop_state.take());
         self.exception = later.exception.or(self.exception.take());
+        self.steal = later.steal.or(self.steal);
         if lists_open_regions {
             self.open_regions = later.open_regions;
         }

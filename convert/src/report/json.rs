@@ -28,6 +28,13 @@ pub struct Report<'a> {
     advice: Vec<AdviceJson>,
     warnings: &'a [String],
     dropped: u64,
+    steal: Option<StealJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct StealJson<'a> {
+    host: Option<&'a str>,
+    share: f64,
 }
 
 #[derive(Serialize)]
@@ -167,6 +174,9 @@ impl<'a> Report<'a> {
             advice: advice.collect(),
             warnings,
             dropped: run.dropped(),
+            steal: analysis
+                .steal
+                .map(|worst| StealJson { host: worst.process.host.as_deref(), share: worst.share }),
         }
     }
 }

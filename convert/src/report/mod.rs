@@ -11,6 +11,7 @@ pub mod opening;
 mod ranks;
 mod sections;
 mod stacks;
+mod steal;
 mod time;
 
 use analysis::Analysis;

@@ -23,6 +23,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
     );
     sentences.extend(ranks::rank_zero_work(analysis));
     sentences.extend(findings::in_workers(analysis));
+    sentences.extend(super::steal::sentence(analysis));
     sentences.extend(super::cores::sentence(analysis));
     sentences.extend(super::device_idle::sentences(analysis));
     sentences.extend(lost_records(analysis));

@@ -2,52 +2,32 @@
 
 use std::collections::BTreeMap;
 
+use log_format::steal::{HARMFUL_SHARE, Steal};
+use monitor_core::causes::steal::since_boot;
+
 use super::cpu_list::CpuList;
 use super::finding::Finding;
 use super::host::Host;
 
 /// An interrupt takes a few microseconds, so this many a second take about 1% of a core.
 const BUSY_INTERRUPT_RATE: f64 = 3000.0;
-const HARMFUL_STEAL: f64 = 0.02;
 /// A short watch has few ticks, and chance moves its share more.
 const HARMFUL_BRIEF_STEAL: f64 = 0.1;
-/// Fewer ticks than this give no fair share.
-const MIN_TICKS: u64 = 100;
 
 /// The kernel's counts since boot, for the job's cores.
 pub struct CpuStats {
     /// By core and interrupt number.
     interrupts: BTreeMap<(usize, u32), u64>,
     devices: BTreeMap<u32, String>,
-    ticks: CpuTicks,
-}
-
-#[derive(Clone, Copy, Default)]
-struct CpuTicks {
-    /// Those in which a core had work, the stolen ones included.
-    busy: u64,
-    steal: u64,
+    steal: Steal,
 }
 
 impl CpuStats {
     pub fn read(host: &Host) -> Self {
         let cores = host.allowed_cores();
-        let mut stats =
-            Self { interrupts: BTreeMap::new(), devices: BTreeMap::new(), ticks: CpuTicks::default() };
+        let steal = since_boot(&host.read("proc/stat").unwrap_or_default(), |core| cores.0.contains(&core));
+        let mut stats = Self { interrupts: BTreeMap::new(), devices: BTreeMap::new(), steal };
         stats.read_interrupts(&host.read("proc/interrupts").unwrap_or_default(), &cores);
-        for line in host.read("proc/stat").unwrap_or_default().lines() {
-            let mut words = line.split_whitespace();
-            if words
-                .next()
-                .and_then(|name| core_number(name, "cpu"))
-                .is_some_and(|core| cores.0.contains(&core))
-                && let [user, nice, system, _idle, _iowait, irq, softirq, steal, ..] =
-                    words.map_while(|word| word.parse().ok()).collect::<Vec<u64>>()[..]
-            {
-                stats.ticks.busy += user + nice + system + irq + softirq + steal;
-                stats.ticks.steal += steal;
-            }
-        }
         stats
     }
 
@@ -109,19 +89,15 @@ pub fn interrupts(before: &CpuStats, after: &CpuStats, seconds: f64) -> Finding 
 /// An idle core has nothing stolen, so a quiet moment proves nothing: the share since boot stands in.
 pub fn steal(before: &CpuStats, after: &CpuStats) -> Finding {
     const CHECK: &str = "steal";
-    let share = |from: CpuTicks, to: CpuTicks| {
-        let busy = to.busy.saturating_sub(from.busy);
-        (busy >= MIN_TICKS).then(|| to.steal.saturating_sub(from.steal) as f64 / busy as f64)
-    };
-    let Some(since_boot) = share(CpuTicks::default(), after.ticks) else {
+    let Some(since_boot) = after.steal.share() else {
         return Finding::unknown(CHECK, "/proc/stat has no times for the job's cores");
     };
-    let (share, when) = match share(before.ticks, after.ticks) {
+    let (share, when) = match after.steal.since(before.steal).share() {
         Some(now) if now > since_boot.max(HARMFUL_BRIEF_STEAL) => (now, "just now"),
         _ => (since_boot, "since boot"),
     };
     let evidence = format!("a hypervisor took {:.1}% of the cores' busy time {when}", share * 100.0);
-    if share < HARMFUL_STEAL {
+    if share < HARMFUL_SHARE {
         return Finding::ok(CHECK, if share > 0.0 { &evidence } else { "none since boot" });
     }
     Finding::warning(CHECK, evidence, "move to a machine with dedicated cores, not a shared or burstable one")

@@ -12,6 +12,7 @@ mod shared_waits;
 pub(crate) mod shortfalls;
 pub mod sleep_site;
 mod sleeps;
+pub mod steal;
 mod switches;
 pub(crate) mod thread_view;
 pub(crate) mod tracker;

@@ -8,6 +8,7 @@ use log_format::steps::{Exception, LoopState};
 use super::dates::Dates;
 use super::hang_dumps::HangDumps;
 use super::queue::Call;
+use crate::causes::steal::StealWatch;
 use crate::causes::waits::take_collections;
 use crate::clock::{anchor, raw_ns};
 use crate::totals::{CallSample, Function, StepTotals};
@@ -71,6 +72,7 @@ pub struct Summary {
     open: Option<Vec<OpenRegion>>,
     last_loop: Option<Box<LoopState>>,
     dumps: HangDumps,
+    steal: Option<StealWatch>,
     /// The clocks at the last look.
     clocks: Anchor,
     status_at_ns: u64,
@@ -99,7 +101,10 @@ impl Summary {
     pub fn update(&mut self, mut snapshot: Snapshot) {
         self.functions.append(&mut snapshot.new_functions);
         self.rows.resize_with(self.rows.len().max(self.functions.len()), FunctionRow::default);
-        self.started_at_ns.get_or_insert(snapshot.at_ns);
+        if self.started_at_ns.is_none() {
+            self.started_at_ns = Some(snapshot.at_ns);
+            self.steal = (!snapshot.worker).then(|| StealWatch::start(snapshot.at_ns)).flatten();
+        }
         self.now = Some(snapshot);
     }
 
@@ -168,7 +173,13 @@ impl Summary {
             lines.extend(self.changed_totals().map(Meta::Totals));
             (self.totals_at_ns, self.totals_stand_still) = (now.at_ns, !due.totals && lines.len() == before);
         }
-        lines.extend(self.loop_line(&now, with_totals, due.end && !self.ended));
+        let at_end = due.end && !self.ended;
+        lines.extend(self.loop_line(&now, with_totals, at_end));
+        // Only beside other news, so that an idle process reads and writes nothing.
+        if at_end || lines.iter().any(|line| matches!(line, Meta::Totals(_) | Meta::Loop(_))) {
+            lines
+                .extend(self.steal.as_mut().and_then(|watch| watch.look(now.at_ns, at_end)).map(Meta::Steal));
+        }
         // While regions stay open the line is repeated, so that it says how long they have been.
         let repeats = !now.open.is_empty() && (periodic || due.everything);
         if repeats || self.open.as_ref().map_or(recovers, |open| *open != now.open) {

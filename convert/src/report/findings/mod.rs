@@ -23,6 +23,7 @@ pub fn sentences(analysis: &Analysis<'_>) -> Vec<Sentence> {
             .details
             .push("The host is crowded: other tasks had the cores while the job was ready to run.".into());
     }
+    super::steal::add_doubts(analysis, &mut sentences);
     sentences
 }
 

@@ -19,6 +19,7 @@ pub struct FindingJson<'a> {
     ranks: Option<&'a [i64]>,
     #[serde(rename = "where")]
     frame: Option<&'a Frame>,
+    may_be_steal: bool,
     text: String,
 }
 
@@ -53,6 +54,7 @@ pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<FindingJson<'a>> {
             }
             _ => super::culprit::line(finding.culprit.as_ref()),
         },
+        may_be_steal: analysis.steal.is_some_and(|steal| steal.may_explain(finding, busy_ns)),
         text: [vec![text], details].concat().join(" "),
     };
     analysis.findings.iter().zip(crate::report::findings::sentences(analysis)).map(one).collect()
