@@ -33,6 +33,7 @@ def test_json_has_the_interfaces_keys_even_with_nothing_to_say(job, report):
         "advice": [],
         "warnings": [],
         "dropped": 0,
+        "steal": None,
     }
     ten = pytest.approx(10, rel=0.008)
     assert found["functions"] == [
