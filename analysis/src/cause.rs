@@ -44,6 +44,11 @@ impl Cause {
         matches!(self, Self::Part(Part::Cpu | Part::PageFaults) | Self::Cache)
     }
 
+    /// Whether healthy jobs have such delays too, on any host.
+    pub fn may_be_noise(self) -> bool {
+        self.may_be_more_work() || matches!(self, Self::Part(Part::Preempted) | Self::Unknown)
+    }
+
     pub fn kind(self) -> Option<PartKind> {
         match self {
             Self::Part(part) => Some(part.kind()),

@@ -1,7 +1,5 @@
 //! What is large enough to be a finding. Smaller things stay in the tables.
 
-use log_format::Part;
-
 use super::cause::Cause;
 
 /// A finding must cost this share of the busy time, or hold one stall that adds this much and half its usual time.
@@ -36,10 +34,7 @@ impl Delays {
         waits_for_others: bool,
     ) {
         let is_marked = excess_ns >= typical_ns / 2;
-        let may_be_noise = waits_for_others
-            || cause.may_be_more_work()
-            || matches!(cause, Cause::Part(Part::Preempted) | Cause::Unknown);
-        let is_clear = if may_be_noise {
+        let is_clear = if waits_for_others || cause.may_be_noise() {
             excess_ns >= NOISE_NS.max(typical_ns)
         } else {
             excess_ns >= NOISE_NS || is_marked && excess_ns >= NOISE_NS / 5
@@ -97,6 +92,8 @@ pub fn exceeds(ns: u64, percent: u64, whole_ns: u64) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use log_format::Part;
+
     use super::*;
 
     const MS: u64 = 1_000_000;

@@ -39,10 +39,7 @@ impl<'a> WorstSteal<'a> {
             Trouble::UnrecordedStalls(_) | Trouble::SlowPeriod(_) | Trouble::Straggler(_) => true,
             _ => false,
         };
-        let hides_it = |cause: Cause| {
-            cause.may_be_more_work()
-                || matches!(cause, Cause::Unknown | Cause::Part(Part::Blocked | Part::Preempted))
-        };
+        let hides_it = |cause: Cause| cause.may_be_noise() || cause == Cause::Part(Part::Blocked);
         // Other tasks on these cores bore some of it, so the job lost its share at most.
         let most_ns = self.steal.stolen_ns.min((self.share * busy_ns as f64) as u64);
         has_its_shape

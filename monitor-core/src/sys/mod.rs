@@ -1,5 +1,6 @@
 //! System calls, and all of the crate's unsafe code.
 
+pub mod affinity;
 pub mod descriptor;
 pub mod futex;
 pub mod kernel_file;

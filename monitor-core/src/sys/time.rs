@@ -1,6 +1,7 @@
 //! The kernel's clocks and the CPU's own counter.
 
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{SysconfVar, sysconf};
 
 pub fn read_ns(clock: ClockId) -> u64 {
     clock_gettime(clock).map_or(0, |time| time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64)
@@ -25,4 +26,9 @@ pub fn cpu_ticks() -> u64 {
         std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags))
     };
     ticks
+}
+
+/// The unit of the times in `/proc`.
+pub fn tick_ns() -> Option<u64> {
+    Some(1_000_000_000 / sysconf(SysconfVar::CLK_TCK).ok()??.max(1) as u64)
 }

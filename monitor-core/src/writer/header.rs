@@ -8,11 +8,12 @@ use log_format::FORMAT_VERSION;
 use log_format::meta::Header;
 use log_format::record::limited;
 use nix::time::ClockId;
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::unistd::Pid;
 
 use crate::causes::quota::Throttling;
 use crate::run_id::{LAUNCH_VARIABLE, of_scheduler, variable};
-use crate::sys::time::read_ns;
+use crate::sys::affinity::allowed_cores;
+use crate::sys::time::{read_ns, tick_ns};
 
 /// Only these are logged: the environment as a whole holds secrets.
 const VARIABLES: [&str; 15] = [
@@ -37,7 +38,7 @@ const VARIABLES: [&str; 15] = [
 pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String, String>) -> Header {
     let machine = nix::sys::utsname::uname().ok();
     let huge_pages = start_of("/sys/kernel/mm/transparent_hugepage/enabled");
-    let (cores, quota) = (allowed_cores(), Throttling::find("/proc/self".into()).quota());
+    let (cores, quota) = (allowed_cores(Pid::from_raw(0)), Throttling::find("/proc/self".into()).quota());
     let facts = [
         ("kernel", machine.map(|machine| machine.release().to_string_lossy().into_owned())),
         ("architecture", Some(std::env::consts::ARCH.to_owned())),
@@ -73,8 +74,7 @@ pub fn describe_process(run_id: Option<String>, mut environment: BTreeMap<String
 fn age_ns() -> Option<u64> {
     let stat = start_of("/proc/self/stat")?;
     let start_ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-    let tick_ns = 1_000_000_000 / sysconf(SysconfVar::CLK_TCK).ok()??.max(1) as u64;
-    read_ns(ClockId::CLOCK_BOOTTIME).checked_sub((start_ticks + 1) * tick_ns)
+    read_ns(ClockId::CLOCK_BOOTTIME).checked_sub((start_ticks + 1) * tick_ns()?)
 }
 
 fn cpu_model() -> Option<String> {
@@ -84,11 +84,6 @@ fn cpu_model() -> Option<String> {
     };
     let arm = || Some(format!("implementer {} part {}", field("CPU implementer")?, field("CPU part")?));
     field("model name").map(String::from).or_else(arm)
-}
-
-fn allowed_cores() -> Option<Vec<usize>> {
-    let cores = nix::sched::sched_getaffinity(Pid::from_raw(0)).ok()?;
-    Some((0..nix::sched::CpuSet::count()).filter(|core| cores.is_set(*core) == Ok(true)).collect())
 }
 
 /// As `taskset` takes them: `0-3,8`.

@@ -163,7 +163,8 @@ impl Summary {
             }
         }
         let periodic = recovers || has_passed(self.anchor_at_ns, PERIOD_NS);
-        self.add_anchors(periodic || (due.end && !self.ended), dates, &mut lines);
+        let at_end = due.end && !self.ended;
+        self.add_anchors(periodic || at_end, dates, &mut lines);
         lines.extend(take_collections().into_iter().map(Meta::Collection));
 
         // A little early, since the next look may be too late.
@@ -173,7 +174,6 @@ impl Summary {
             lines.extend(self.changed_totals().map(Meta::Totals));
             (self.totals_at_ns, self.totals_stand_still) = (now.at_ns, !due.totals && lines.len() == before);
         }
-        let at_end = due.end && !self.ended;
         lines.extend(self.loop_line(&now, with_totals, at_end));
         // Only beside other news, so that an idle process reads and writes nothing.
         if at_end || lines.iter().any(|line| matches!(line, Meta::Totals(_) | Meta::Loop(_))) {
